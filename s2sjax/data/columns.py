@@ -1,0 +1,100 @@
+"""Takes the source and target columns out of a table."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+
+from s2sjax.data.column_names import SOURCE_AND_TARGET, is_number, matches
+from s2sjax.data.formats.table import Row, Table
+from s2sjax.errors import UserError
+
+_log = logging.getLogger(__name__)
+
+Column = int | str
+"""A position from 1, or a name."""
+
+# JSON can spell half of a surrogate pair, which no tokenizer or terminal accepts.
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+
+
+def select_columns(table: Table, columns: Sequence[Column] | None) -> Iterator[tuple[str, str]]:
+    """The source and target of every row. A row of the wrong width is an error: its cells have shifted."""
+    heading = table.rows[0].cells if table.names is None else table.names
+    width = len(heading)
+    if width < 2:
+        raise UserError(
+            f"{table.place(table.rows[0])} has only one column; give a second file for the targets, "
+            "or the character between the columns with --delimiter"
+        )
+    source, target = [_index(table, width, column) for column in columns or _obvious_columns(table, width)]
+    if source == target:
+        raise UserError(f"{table.path}: --columns names column {source + 1} as both source and target")
+    # Delimiters that trail a line make empty cells, which other lines need not have.
+    needed = 1 + max(source, target, *(index for index, cell in enumerate(heading) if cell))
+    for row in table.rows:
+        if len(row.cells) < needed or Row(row.number, row.cells[width:]).filled:
+            raise UserError(
+                f"{table.place(row)} has {len(row.cells)} cell(s) where the table has {width}; "
+                "look for a stray or missing delimiter, quote or line break"
+            )
+        yield _text(table, row, source), _text(table, row, target)
+
+
+def _index(table: Table, width: int, column: Column) -> int:
+    if isinstance(column, int):
+        found = [column - 1] if column <= width else []
+    else:
+        found = matches(column, table.names or ())
+    if len(found) != 1:
+        raise UserError(
+            f"{table.path} has {'more than one' if found else 'no'} column {column!r}; "
+            f"choose with --columns from {_describe(table, range(width))}"
+        )
+    return found[0]
+
+
+def _obvious_columns(table: Table, width: int) -> list[int]:
+    """The positions of the source and target, where the file leaves no doubt about them."""
+    chosen = _named_columns(table.names or ()) or _text_columns(table, width)
+    if len(chosen) != 2:
+        raise UserError(
+            f"{table.path}: choose the source and target with --columns SOURCE,TARGET "
+            f"from {_describe(table, range(width))}"
+        )
+    if width > 2 or chosen != [0, 1]:
+        _log.warning(f"{table.path}: reading columns {_describe(table, chosen)} (--columns chooses others)")
+    return [index + 1 for index in chosen]
+
+
+def _named_columns(names: Sequence[str]) -> list[int]:
+    found = ([matches(name, names) for name in pair] for pair in SOURCE_AND_TARGET)
+    pairs = {(*sources, *targets) for sources, targets in found if sources and targets}
+    return list(pairs.pop()) if len(pairs) == 1 else []
+
+
+def _text_columns(table: Table, width: int) -> list[int]:
+    """Of more than two columns, those that are not blank, numbers, or Tatoeba's attribution."""
+    if width == 2:
+        return [0, 1]
+    filled = {
+        index: cells
+        for index in range(width)
+        if (cells := [cell for row in table.rows for cell in row.cells[index : index + 1] if cell])
+    }
+    return [
+        index
+        for index, cells in filled.items()
+        if len(filled) == 2 or not all(is_number(cell) or cell.startswith("CC-BY") for cell in cells)
+    ]
+
+
+def _describe(table: Table, indices: Sequence[int]) -> str:
+    labels = table.names or [(cell or "")[:30] for cell in table.rows[0].cells]
+    return ", ".join(f"{index + 1} {labels[index]!r}" for index in indices)
+
+
+def _text(table: Table, row: Row, index: int) -> str:
+    cell = row.cells[index]
+    if cell is None or _HALF_CHARACTER.search(cell):
+        raise UserError(f"{table.place(row)}: column {_describe(table, [index])} is missing or is not text")
+    return cell

@@ -1,0 +1,69 @@
+"""Opens a file as bytes: local or `gs://`, compressed or not, or standard input."""
+
+import bz2
+import contextlib
+import gzip
+import lzma
+import os
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import PurePath
+from typing import IO, Any
+
+from etils import epath
+
+from s2sjax.errors import UserError
+
+STANDARD_INPUT = "-"
+
+_DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+def display_name(path: str) -> str:
+    return "standard input" if path == STANDARD_INPUT else path
+
+
+def format_suffix(path: str) -> str:
+    """The suffix under any compression: `.csv` for `pairs.CSV.gz`."""
+    name = PurePath(path.lower())
+    return PurePath(name.stem).suffix if name.suffix in _DECOMPRESSORS else name.suffix
+
+
+def check_file(path: str) -> None:
+    """Raises a `UserError` unless there is a file to open at `path`."""
+    if path == STANDARD_INPUT:
+        return
+    if path.startswith(("http://", "https://")):
+        raise UserError(f"{path} is a web address; download the file and give its path")
+    with _explain_faults(path):
+        if not epath.Path(path).exists():
+            raise UserError(f"{path}: no such file")
+        if epath.Path(path).is_dir():
+            raise UserError(f"{path} is a folder, not a file")
+
+
+@contextlib.contextmanager
+def open_bytes(path: str) -> Iterator[IO[bytes]]:
+    """The file's decompressed bytes. A fault while reading them becomes a `UserError`."""
+    if path == STANDARD_INPUT:
+        yield sys.stdin.buffer
+        return
+    decompress = _DECOMPRESSORS.get(os.path.splitext(path)[1].lower(), contextlib.nullcontext)
+    with _explain_faults(path), epath.Path(path).open("rb") as raw, decompress(raw) as stream:
+        yield stream
+
+
+def read_bytes(path: str) -> bytes:
+    with open_bytes(path) as stream:
+        return stream.read()
+
+
+@contextlib.contextmanager
+def _explain_faults(path: str) -> Iterator[None]:
+    try:
+        yield
+    except EOFError:
+        raise UserError(f"{path} is cut off: its compressed data ends early") from None
+    except (OSError, zlib.error, lzma.LZMAError) as error:
+        raise UserError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from None

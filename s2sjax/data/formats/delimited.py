@@ -1,0 +1,90 @@
+"""TSV and CSV."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from s2sjax.data.files import display_name, format_suffix
+from s2sjax.data.formats.table import Row, Table
+from s2sjax.data.text import read_lines
+from s2sjax.errors import UserError
+
+_CSV_DELIMITERS = ",;\t|"
+_SAMPLE_LINES = 200
+_LONGEST_CELL = 2**31 - 1
+_EXCEL_DELIMITER_LINE = re.compile(r"sep=(.)")
+_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
+
+
+def read_delimited(path: str, encoding: str, delimiter: str | None) -> Table:
+    name = display_name(path)
+    lines = list(read_lines(path, encoding))
+    if lines and (declared := _EXCEL_DELIMITER_LINE.fullmatch(lines[0])):
+        delimiter, lines[0] = delimiter or declared[1], ""
+    # The module's default limit, 128 KiB, is shorter than some articles.
+    csv.field_size_limit(_LONGEST_CELL)
+    if delimiter is None:
+        delimiter = _find_delimiter(name, lines) if format_suffix(path) == ".csv" else "\t"
+    rows = _tab_rows(name, lines) if delimiter == "\t" else list(_quoted_rows(name, lines, delimiter))
+    return Table(name, "line", rows)
+
+
+def _find_delimiter(name: str, lines: Sequence[str]) -> str:
+    """The delimiter that cuts the most rows to one width. `csv.Sniffer` is misled by prose."""
+    sample = lines[:_SAMPLE_LINES]
+    evenness = {
+        delimiter: _evenness(list(_quoted_rows(name, sample, delimiter, strict=False)))
+        for delimiter in _CSV_DELIMITERS
+    }
+    best, second = sorted(evenness, key=lambda delimiter: -evenness[delimiter])[:2]
+    if evenness[best] == evenness[second] > 0:
+        raise UserError(f"{name} splits as evenly at {best!r} as at {second!r}; choose with --delimiter")
+    return best
+
+
+def _evenness(rows: Sequence[Row]) -> float:
+    """The share of rows that have the commonest width above one."""
+    widths = [len(row.cells) for row in rows if row.filled]
+    counts = Counter(width for width in widths if width > 1)
+    return max(counts.values()) / len(widths) if counts else 0.0
+
+
+def _quoted_rows(name: str, lines: Sequence[str], delimiter: str, strict: bool = True) -> Iterator[Row]:
+    reader = csv.reader(
+        (line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=strict
+    )
+    start = 1
+    try:
+        for cells in reader:
+            yield Row(start, cells)
+            start = reader.line_num + 1
+    except csv.Error as error:
+        if "new-line" in str(error):
+            raise UserError(f"{name}, line {start}: a bare CR; save the file with LF or CRLF") from None
+        if strict:
+            raise UserError(
+                f"{name}, line {start}: a quoted cell does not end at its closing quote; "
+                'close it, and write each quote inside it as ""'
+            ) from None
+
+
+def _tab_rows(name: str, lines: Sequence[str]) -> list[Row]:
+    """In a corpus, quotes are text. Spreadsheets and pandas quote a TSV's cells as they do a CSV's.
+
+    Quotes count as markup only where the whole file bears that out: otherwise one stray quote would
+    swallow the rows after it.
+    """
+    plain = [Row(number, line.split("\t")) for number, line in enumerate(lines, start=1)]
+    cells = [cell for row in plain for cell in row.cells if cell]
+    if not any(cell.startswith('"') for cell in cells):
+        return plain
+    try:
+        quoted = list(_quoted_rows(name, lines, "\t"))
+    except UserError:
+        return plain
+    with_quotes = [cell for cell in cells if '"' in cell]
+    if all(_QUOTED_CELL.fullmatch(cell) for cell in with_quotes):
+        written_by_program = len(with_quotes) == len(cells) or any('""' in cell for cell in with_quotes)
+        return quoted if written_by_program else plain
+    return quoted if _evenness(quoted) > _evenness(plain) else plain

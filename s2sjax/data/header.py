@@ -1,0 +1,93 @@
+"""Finds the header in a grid of cells, where nothing marks it."""
+
+import logging
+from collections.abc import Sequence
+
+from s2sjax.data.column_names import could_be_name, is_number, is_usual_name, matches
+from s2sjax.data.formats.table import Row, Table
+from s2sjax.errors import UserError
+
+_log = logging.getLogger(__name__)
+
+_MOST_TITLE_ROWS = 10
+_SAMPLE_ROWS = 100
+
+
+def split_header(table: Table, wanted: Sequence[str], header: bool | None) -> Table:
+    """Moves the header, if there is one, from the rows to the names, and drops blank rows and titles.
+
+    `wanted` holds the column names that the user asked for, and `header` whether they said there is one.
+    """
+    rows = [row for row in table.rows if row.filled]
+    table = table._replace(rows=rows)
+    if not rows or header is False:
+        return table
+    index = _find_by_names(rows, wanted) if wanted else _find_by_looks(rows)
+    if index is None and (header or wanted):
+        index = next((index for index, row in enumerate(rows) if row.filled > 1), 0)
+    if index is None:
+        _refuse_doubtful_header(table)
+        return table
+
+    names = _texts(rows[index])
+    if index:
+        _log.warning(f"{table.place(rows[index])}: skipping the {index} title row(s) above this header")
+    if not header and not wanted:
+        _log.warning(
+            f"{table.place(rows[index])}: taking {', '.join(map(repr, names))} as the header "
+            "(--no-header reads it as a pair)"
+        )
+    return table._replace(rows=rows[index + 1 :], names=names)
+
+
+def _find_by_names(rows: Sequence[Row], wanted: Sequence[str]) -> int | None:
+    for index, row in enumerate(rows[: _MOST_TITLE_ROWS + 1]):
+        if all(matches(name, _texts(row)) for name in wanted):
+            return index
+    return None
+
+
+def _find_by_looks(rows: Sequence[Row]) -> int | None:
+    for index, row in enumerate(rows[: _MOST_TITLE_ROWS + 1]):
+        below = rows[index + 1 : index + 1 + _SAMPLE_ROWS]
+        if _could_be_titles(rows[:index], row) and _looks_like_header(row, below):
+            return index
+    return None
+
+
+def _could_be_titles(above: Sequence[Row], header: Row) -> bool:
+    """Titles are narrower than the table, or a blank row parts them from it."""
+    return all(row.filled < header.filled for row in above) or above[-1].number < header.number - 1
+
+
+def _looks_like_header(row: Row, below: Sequence[Row]) -> bool:
+    cells = _texts(row)
+    if row.filled < 2 or not all(map(could_be_name, cells)) or any(map(is_number, cells)):
+        return False
+    columns = [[text for other in below for text in _texts(other)[i : i + 1]] for i in range(len(cells))]
+    # A name that recurs below is a value, as in a column of language codes.
+    usual = {
+        cell
+        for cell, column in zip(cells, columns, strict=True)
+        if is_usual_name(cell) and column.count(cell) <= len(column) // 2
+    }
+    heads_numbers = any(len(column) > 1 and all(map(is_number, column)) for column in columns)
+    return len(usual) >= 2 or heads_numbers
+
+
+def _refuse_doubtful_header(table: Table) -> None:
+    """Bare words above rows of sentences may be names that we do not know, or a very short pair."""
+
+    def is_bare(row: Row) -> bool:
+        return all(could_be_name(cell) and len(cell.split()) <= 2 for cell in _texts(row))
+
+    first, *below = table.rows[:_SAMPLE_ROWS]
+    if first.filled > 1 and is_bare(first) and len(below) >= 5 and not any(map(is_bare, below)):
+        raise UserError(
+            f"{table.place(first)}: {', '.join(map(repr, _texts(first)))} could be a header or a pair; "
+            "say which with --header or --no-header"
+        )
+
+
+def _texts(row: Row) -> list[str]:
+    return [(cell or "").strip() for cell in row.cells]

@@ -1,0 +1,55 @@
+"""Reads a text file line by line."""
+
+import io
+import os
+import re
+from collections.abc import Iterator
+
+from s2sjax.data.files import check_file, display_name, open_bytes
+from s2sjax.errors import UserError
+
+# `surrogateescape` leaves a surrogate for each bad byte, which tells us the line; a strict decoder fails
+# on a whole buffer. NUL is valid UTF-8, but it means UTF-16 or a binary file.
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+
+
+def read_lines(path: str | os.PathLike[str], encoding: str = "utf-8") -> Iterator[str]:
+    """Streams the lines of a file, or of standard input for `-`, without their line ends.
+
+    Only a line feed ends a line. Corpora hold U+0085 and U+2028 inside sentences, and splitting there
+    would shift one side of a parallel corpus against the other.
+    """
+    name = os.fspath(path)
+    check_file(name)
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise UserError(f"--encoding {encoding!r} is unknown; try utf-8, utf-16 or cp1252") from None
+    return _lines(name, encoding)
+
+
+def _lines(path: str, encoding: str) -> Iterator[str]:
+    name = display_name(path)
+    number = 0
+    with open_bytes(path) as stream:
+        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="\n")
+        try:
+            for number, raw in enumerate(text, start=1):
+                line = raw.removeprefix("\ufeff").rstrip("\r\n")
+                if _NOT_TEXT.search(line):
+                    raise _undecodable(f"{name}, line {number}", encoding)
+                if number == 1 and "\r" in line and not raw.endswith("\n"):
+                    raise UserError(f"{name} ends its lines with a bare CR; save it with LF or CRLF")
+                yield line
+        except UnicodeError:
+            raise _undecodable(f"{name}, line {number + 1} or soon after", encoding) from None
+        finally:
+            # A wrapper closes its stream when collected, and standard input is not ours to close.
+            if not stream.closed:
+                text.detach()
+
+
+def _undecodable(place: str, encoding: str) -> UserError:
+    return UserError(
+        f"{place}: not {encoding} text; name the file's encoding with --encoding, such as cp1252 or utf-16"
+    )
