@@ -1,0 +1,1 @@
+"""Scores of generated text: BLEU, chrF, ROUGE and measures of variety."""
