@@ -1,7 +1,7 @@
 """The base of every config class: frozen, hashable, and strict about keys."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import pydantic
@@ -31,12 +31,18 @@ class Settings(pydantic.BaseModel):
         """A checked copy with some keys changed."""
         return self.parse(self.model_dump(exclude_unset=True) | changes)
 
+    @classmethod
+    def check_keys(cls, keys: Iterable[Any], also: Sequence[str] = ()) -> None:
+        known = [*also, *cls.model_fields]
+        for key in keys:
+            if key not in known:
+                near = difflib.get_close_matches(str(key), known, n=1)
+                hint = f"did you mean {near[0]!r}?" if near else f"the keys are {', '.join(known)}"
+                raise ValueError(f"unknown key {key!r}; {hint}")
+
     @pydantic.model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, Mapping) else ():
-            if key not in cls.model_fields:
-                near = difflib.get_close_matches(str(key), cls.model_fields, n=1)
-                hint = f"did you mean {near[0]!r}?" if near else f"the keys are {', '.join(cls.model_fields)}"
-                raise ValueError(f"unknown key {key!r}; {hint}")
+        if isinstance(values, Mapping):
+            cls.check_keys(values)
         return values

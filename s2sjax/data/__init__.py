@@ -1,0 +1,1 @@
+"""Corpora: reading them, tokenizing them and cutting them into batches."""

@@ -1,0 +1,72 @@
+"""Token batches. The batch at step n is a pure function of the seed and n, which makes resuming exact."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Int, UInt32
+
+from s2sjax.data.encoded import EncodedCorpus
+from s2sjax.data.layouts import Bucket
+from s2sjax.interface import Tokens
+
+
+class Batch(NamedTuple):
+    source: Tokens
+    target: Tokens
+    seeds: UInt32[Array, " batch"]  # of each row's noise
+
+
+class Batches:
+    """An endless sequence of batches, in which each epoch shows every pair once.
+
+    A batch has as many rows as fit in `batch_tokens`, counting the longer side with its padding.
+    Empty rows then round that up to `multiple`, so the pairs in it do not depend on the devices.
+    """
+
+    def __init__(
+        self,
+        corpus: EncodedCorpus,
+        buckets: Sequence[Bucket],
+        *,
+        batch_tokens: int,
+        pad: int,
+        seed: int = 0,
+        multiple: int = 1,
+    ) -> None:
+        self._corpus, self._buckets, self._pad, self._seed, self._multiple = corpus, buckets, pad, seed, multiple
+        self._sizes = [_rows_in_batch(bucket, batch_tokens) for bucket in buckets]
+        self._counts = [-(-len(bucket.rows) // size) for bucket, size in zip(buckets, self._sizes, strict=True)]
+        self.per_epoch = sum(self._counts)
+        self._epoch, self._plan = 0, self._plan_epoch(0)
+
+    def __getitem__(self, step: int) -> Batch:
+        epoch, place = divmod(step, self.per_epoch)
+        if epoch != self._epoch:
+            self._epoch, self._plan = epoch, self._plan_epoch(epoch)
+        index, chosen = self._plan[place]
+        bucket, size = self._buckets[index], self._sizes[index]
+        rows = np.full((size + -size % self._multiple, bucket.rows.shape[1]), -1)
+        rows[: len(chosen)] = bucket.rows[chosen]
+        seeds = np.random.default_rng([self._seed, 1, step]).integers(2**32, size=len(rows), dtype=np.uint32)
+        return Batch(
+            self._corpus.sources.lay_out(rows, bucket.source_length, self._pad),
+            self._corpus.targets.lay_out(rows, bucket.target_length, self._pad),
+            seeds,  # type: ignore[arg-type]
+        )
+
+    def _plan_epoch(self, epoch: int) -> list[tuple[int, Int[np.ndarray, " rows"]]]:
+        """The bucket and the rows of each batch. A bucket's batches differ in size by one row at most."""
+        random = np.random.default_rng([self._seed, 0, epoch])
+        plan = [
+            (index, rows)
+            for index, bucket in enumerate(self._buckets)
+            for rows in np.array_split(random.permutation(len(bucket.rows)), self._counts[index])
+        ]
+        return [plan[i] for i in random.permutation(len(plan))]
+
+
+def _rows_in_batch(bucket: Bucket, batch_tokens: int) -> int:
+    most = max(1, batch_tokens // max(bucket.source_length, bucket.target_length))
+    batches = -(-len(bucket.rows) // most)
+    return -(-len(bucket.rows) // batches)

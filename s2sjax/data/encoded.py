@@ -1,0 +1,68 @@
+"""A corpus as token ids."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from s2sjax.data.corpus import Pair
+from s2sjax.data.tokenizers.base import Tokenizer
+from s2sjax.interface import Tokens
+
+_CHUNK = 20_000
+
+
+class Ragged(NamedTuple):
+    """Sentences laid end to end. Sentence i is `ids[offsets[i]:offsets[i + 1]]`."""
+
+    ids: Int[np.ndarray, " tokens"]
+    offsets: Int[np.ndarray, " sentences_and_1"]
+
+    @staticmethod
+    def of(sentences: Sequence[Sequence[int]]) -> "Ragged":
+        ids = np.fromiter(itertools.chain.from_iterable(sentences), np.int32)
+        return Ragged(ids, np.cumsum([0, *map(len, sentences)]))
+
+    @staticmethod
+    def concatenate(parts: Sequence["Ragged"]) -> "Ragged":
+        lengths = np.concatenate([[0], *(part.lengths for part in parts)])
+        return Ragged(np.concatenate([part.ids for part in parts]), lengths.cumsum())
+
+    @property
+    def lengths(self) -> Int[np.ndarray, " sentences"]:
+        return np.diff(self.offsets)
+
+    def lay_out(self, rows: Int[np.ndarray, "batch places"], length: int, pad: int) -> Tokens:
+        """Each row holds the sentences that it names, one after another; -1 names none."""
+        starts = self.offsets[rows]
+        lengths = np.where(rows >= 0, self.offsets[rows + 1] - starts, 0)
+        ends, columns = lengths.cumsum(1), np.arange(length)
+        real = columns < ends[:, -1:]
+        place = np.where(real, (ends[:, None] <= columns[:, None]).sum(-1), 0)
+        index = np.take_along_axis(starts - (ends - lengths), place, axis=1) + columns
+        ids = np.where(real, self.ids[np.where(real, index, 0)], pad)
+        return Tokens(ids.astype(np.int32), (real * (place + 1)).astype(np.int32))  # type: ignore[arg-type]
+
+
+class EncodedCorpus(NamedTuple):
+    sources: Ragged
+    targets: Ragged
+
+
+def encode_corpus(pairs: Sequence[Pair], tokenizer: Tokenizer, *, copying: bool, prefix: str = "") -> EncodedCorpus:
+    sources, targets = [], []
+    for start in range(0, len(pairs), _CHUNK):
+        chunk = pairs[start : start + _CHUNK]
+        encoded = tokenizer.encode_sources([prefix + pair.source for pair in chunk])
+        sources.append(Ragged.of([source.ids for source in encoded]))
+        texts = [pair.target for pair in chunk]
+        targets.append(Ragged.of(tokenizer.encode_targets(texts, encoded if copying else None)))
+    return EncodedCorpus(Ragged.concatenate(sources), Ragged.concatenate(targets))
+
+
+def padded(sentences: Sequence[Sequence[int]], batch: int, length: int, pad: int) -> Tokens:
+    """One sentence a row, then empty rows up to `batch`."""
+    rows = np.where(np.arange(batch) < len(sentences), np.arange(batch), -1)
+    return Ragged.of(sentences).lay_out(rows[:, None], length, pad)

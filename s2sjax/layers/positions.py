@@ -1,0 +1,43 @@
+"""Ways to tell a Transformer where each token is."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from s2sjax.layers.linear import Embedding
+
+
+def sinusoids(length: int, width: int) -> Float[Array, "length width"]:
+    """Vaswani et al. 2017, section 3.5, with all the sines first and then all the cosines."""
+    angles = np.arange(length)[:, None] / 10000 ** (np.arange(0, width, 2) / width)
+    return jnp.asarray(np.concatenate([np.sin(angles), np.cos(angles)], axis=1)[:, :width], jnp.float32)
+
+
+class RelativeBias(nnx.Module):
+    """T5's learned attention bias for each distance (Raffel et al. 2020, section 2.1).
+
+    Half of the buckets hold one distance each; the rest widen logarithmically up to `reach`.
+    """
+
+    def __init__(self, heads: int, buckets: int, reach: int, *, causal: bool, rngs: nnx.Rngs) -> None:
+        self.buckets, self.reach, self.causal = buckets, reach, causal
+        self.embedding = Embedding(buckets, heads, rngs=rngs)
+
+    def __call__(self, queries: Int[Array, " query"], length: int) -> Float[Array, "heads query length"]:
+        """The bias from each of the positions `queries` to the positions 0 to `length` - 1."""
+        offsets = jnp.clip(jnp.arange(length) - queries[:, None], -self.reach, self.reach)
+        return self.embedding(jnp.asarray(self._bucket_table())[offsets + self.reach]).transpose(2, 0, 1)
+
+    def _bucket_table(self) -> np.ndarray:
+        offsets = np.arange(-self.reach, self.reach + 1)
+        per_side = self.buckets if self.causal else self.buckets // 2
+        distances = np.maximum(-offsets, 0) if self.causal else np.abs(offsets)
+        exact = per_side // 2
+        # float32, as in T5's own code, so that a distance on a bucket's edge falls on the same side.
+        growth = np.log(np.maximum(distances, 1).astype(np.float32) / exact) / math.log(self.reach / exact)
+        far = np.minimum(exact + (growth * (per_side - exact)).astype(int), per_side - 1)
+        side = 0 if self.causal else per_side * (offsets > 0)
+        return side + np.where(distances < exact, distances, far)

@@ -1,0 +1,1 @@
+"""Architectures. `build.build_model` makes one from its config."""

@@ -1,0 +1,39 @@
+"""From a config to a model."""
+
+import jax
+from flax import nnx
+
+from s2sjax.models.config import ModelConfig
+from s2sjax.models.encoder_decoder import EncoderDecoder
+from s2sjax.models.halves import Decoder, Encoder
+from s2sjax.models.recurrent.encoder import RecurrentEncoder
+from s2sjax.models.recurrent.wirings import WIRINGS
+from s2sjax.models.transformer.config import TransformerConfig
+from s2sjax.models.transformer.decoder import TransformerDecoder
+from s2sjax.models.transformer.encoder import TransformerEncoder
+
+
+def build_model(config: ModelConfig, vocab_size: int, unknown: int, seed: int = 0) -> EncoderDecoder:
+    """A model with fresh weights."""
+    rngs = nnx.Rngs(params=seed)
+    encoder = _build_encoder(config, rngs)
+    decoder = _build_decoder(config, encoder.output_width, rngs)
+    return EncoderDecoder(config, encoder, decoder, vocab_size, unknown, rngs=rngs)
+
+
+def outline_model(config: ModelConfig, vocab_size: int, unknown: int) -> EncoderDecoder:
+    """A model with shapes in place of weights."""
+    return jax.eval_shape(lambda: build_model(config, vocab_size, unknown))
+
+
+def _build_encoder(config: ModelConfig, rngs: nnx.Rngs) -> Encoder:
+    if isinstance(config.encoder, TransformerConfig):
+        return TransformerEncoder(config.encoder, config.width, config.dropout, rngs=rngs)
+    return RecurrentEncoder(config.encoder, config.width, config.dropout, rngs=rngs)
+
+
+def _build_decoder(config: ModelConfig, memory_width: int, rngs: nnx.Rngs) -> Decoder:
+    shared = (config.width, memory_width, config.dropout, config.coverage)
+    if isinstance(config.decoder, TransformerConfig):
+        return TransformerDecoder(config.decoder, *shared, rngs=rngs)
+    return WIRINGS[config.decoder.attention](config.decoder, *shared, rngs=rngs)

@@ -1,0 +1,97 @@
+"""The `model` section of a config."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import Field, PositiveInt
+
+from s2sjax.models.presets import PRESETS
+from s2sjax.models.recurrent.config import RecurrentDecoderConfig, RecurrentEncoderConfig
+from s2sjax.models.transformer.config import TransformerConfig
+from s2sjax.settings import Settings
+
+
+class ModelConfig(Settings):
+    width: PositiveInt = 128  # of the embeddings, and of a Transformer's layers
+    encoder: Annotated[TransformerConfig | RecurrentEncoderConfig, Field(discriminator="kind")] = (
+        TransformerConfig()
+    )
+    decoder: Annotated[TransformerConfig | RecurrentDecoderConfig, Field(discriminator="kind")] = (
+        TransformerConfig()
+    )
+    dropout: float = Field(0.1, ge=0, lt=1)
+    # One table for source, target and output; for source and target; for target and output; or three.
+    tie: Literal["all", "inputs", "target", "none"] = "all"
+    scale_embeddings: bool = True  # by sqrt(width)
+    scale_output: bool = False  # by 1 / sqrt(width), as T5 1.0 does
+    output_bias: bool = False
+    pointer: bool = False
+    coverage: bool = False
+
+    @property
+    def has_attention(self) -> bool:
+        return isinstance(self.decoder, TransformerConfig) or self.decoder.attention != "none"
+
+    @property
+    def can_pack(self) -> bool:
+        """Whether a row may hold several sentences. A recurrent state would leak from one to the next."""
+        return self.encoder.kind == self.decoder.kind == "transformer"
+
+    @property
+    def source_limit(self) -> int | None:
+        """The longest source, in tokens, that the weights have a place for."""
+        limits = [self.encoder.length_limit if isinstance(self.encoder, TransformerConfig) else None]
+        if isinstance(self.decoder, RecurrentDecoderConfig) and self.decoder.score == "location":
+            limits.append(self.decoder.max_positions)
+        return min(filter(None, limits), default=None)
+
+    @property
+    def target_limit(self) -> int | None:
+        return self.decoder.length_limit if isinstance(self.decoder, TransformerConfig) else None
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _expand_preset(cls, values: Any) -> Any:
+        """Lays the given keys over the preset's. A half of another kind replaces the preset's whole."""
+        if not isinstance(values, Mapping):
+            return values
+        given = dict(values)
+        name = given.pop("preset", "transformer-tiny")
+        if not isinstance(name, str) or name not in PRESETS:
+            raise ValueError(f"unknown preset {name!r}; the presets are {', '.join(PRESETS)}")
+        expanded = PRESETS[name] | given
+        for half in ("encoder", "decoder"):
+            base, changes = PRESETS[name][half], given.get(half)
+            if isinstance(changes, Mapping) and _is_transformer(base | dict(changes)) == _is_transformer(base):
+                expanded[half] = base | dict(changes)
+        cls.check_keys(expanded, also=["preset"])
+        return expanded
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        for name in ("pointer", "coverage"):
+            if getattr(self, name) and not self.has_attention:
+                raise ValueError(f"{name} needs attention, but decoder.attention is 'none'")
+        for half in (self.encoder, self.decoder):
+            if isinstance(half, TransformerConfig) and not half.key_size and self.width % half.heads:
+                raise ValueError(f"width {self.width} does not divide into {half.heads} heads; set key_size")
+        if isinstance(self.decoder, RecurrentDecoderConfig):
+            self._check_recurrent_decoder(self.decoder)
+        elif self.coverage and not self.pointer:
+            raise ValueError("a Transformer's coverage steers what it copies, so it needs pointer: true")
+        return self
+
+    def _check_recurrent_decoder(self, decoder: RecurrentDecoderConfig) -> None:
+        memory = self.width if isinstance(self.encoder, TransformerConfig) else self.encoder.output_width
+        if decoder.score in ("dot", "scaled-dot", "cosine") and memory != decoder.hidden:
+            raise ValueError(
+                f"the {decoder.score} score needs states of one size, but the encoder's are {memory} wide "
+                f"and decoder.hidden is {decoder.hidden}; make them equal, or use the general score"
+            )
+        if self.tie in ("all", "target") and decoder.readout not in (None, self.width):
+            raise ValueError(f"a tied output layer needs decoder.readout to equal width, {self.width}")
+
+
+def _is_transformer(half: Mapping[str, Any]) -> bool:
+    return half["kind"] == "transformer"

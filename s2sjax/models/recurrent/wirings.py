@@ -1,0 +1,131 @@
+"""The classic ways to wire a recurrent decoder to its source.
+
+Where a paper joins a vector to the cell's input, W [x; c] is computed as W_x x + W_c c, so that
+the first term can be made for all time steps at once.
+"""
+
+import jax.numpy as jnp
+from flax import nnx
+
+from s2sjax.layers.attention import Attention
+from s2sjax.layers.linear import Linear
+from s2sjax.layers.scores import SCORES, Sizes
+from s2sjax.layers.windows import WINDOWS
+from s2sjax.models.recurrent.config import RecurrentDecoderConfig
+from s2sjax.models.recurrent.decoder import Output, RecurrentDecoder, RecurrentMemory, RecurrentState, Vectors
+from s2sjax.noise import Noise
+
+
+def _build_attention(
+    config: RecurrentDecoderConfig, default_score: str, memory_width: int, coverage: bool, rngs: nnx.Rngs
+) -> Attention:
+    sizes = Sizes(config.hidden, memory_width, config.max_positions)
+    score = SCORES[config.score or default_score](sizes, rngs=rngs)
+    return Attention(score, WINDOWS[config.window](config.hidden, config.radius, rngs=rngs), coverage=coverage)
+
+
+class FixedContextDecoder(RecurrentDecoder):
+    """The source is one vector c. It sets the first state (Sutskever et al. 2014) and, with
+    `feed_context`, also joins every input and the output layer (Cho et al. 2014)."""
+
+    def __init__(
+        self,
+        config: RecurrentDecoderConfig,
+        width: int,
+        memory_width: int,
+        dropout: float,
+        coverage: bool,
+        *,
+        rngs: nnx.Rngs,
+    ) -> None:
+        super().__init__(config, width, memory_width, dropout, None, rngs=rngs)
+        fed = memory_width if config.feed_context else 0
+        self.feed = Linear(fed, self.cells[0].gate_width, bias=False, rngs=rngs) if fed else None
+        self.readout = Linear(config.hidden + fed, self.output_width, rngs=rngs)
+
+    def project(self, memory: RecurrentMemory, x: Vectors) -> Vectors:
+        projected = super().project(memory, x)
+        return projected if self.feed is None else projected + self.feed(memory.context)
+
+    def advance(
+        self, memory: RecurrentMemory, state: RecurrentState, projected: Vectors, noise: Noise
+    ) -> tuple[RecurrentState, Output]:
+        state = self.run_cells(state, projected, noise)
+        if self.feed is None:
+            return state, Output(state.top)
+        context = memory.context.repeat(state.top.shape[1], axis=1)
+        return state, Output(jnp.concatenate([state.top, context], axis=-1))
+
+    def read_out(self, x: Vectors, vector: Vectors) -> Vectors:
+        return self.readout(vector)
+
+
+class BahdanauDecoder(RecurrentDecoder):
+    """Bahdanau et al. 2015, section 3.1: attend with s_(i-1), then s_i = f(s_(i-1), y_(i-1), c_i)."""
+
+    def __init__(
+        self,
+        config: RecurrentDecoderConfig,
+        width: int,
+        memory_width: int,
+        dropout: float,
+        coverage: bool,
+        *,
+        rngs: nnx.Rngs,
+    ) -> None:
+        attention = _build_attention(config, "additive", memory_width, coverage, rngs)
+        super().__init__(config, width, memory_width, dropout, attention, rngs=rngs)
+        self.feed = Linear(memory_width, self.cells[0].gate_width, bias=False, rngs=rngs)
+        self.readout = Linear(config.hidden + memory_width + width, 2 * self.output_width, rngs=rngs)
+
+    def advance(
+        self, memory: RecurrentMemory, state: RecurrentState, projected: Vectors, noise: Noise
+    ) -> tuple[RecurrentState, Output]:
+        context, weights = self.attend(memory, state)
+        state = self.run_cells(state, projected + self.feed(context), noise)
+        return state, Output(jnp.concatenate([state.top, context], axis=-1), weights)
+
+    def read_out(self, x: Vectors, vector: Vectors) -> Vectors:
+        """Appendix A.2.2: maxout over pairs of U_o s_i + C_o c_i + V_o E y_(i-1)."""
+        return jnp.maximum(*jnp.split(self.readout(jnp.concatenate([vector, x], axis=-1)), 2, axis=-1))
+
+
+class LuongDecoder(RecurrentDecoder):
+    """Luong et al. 2015, section 3: attend with the new h_t, then o_t = tanh(W_c [c_t; h_t]).
+    With input feeding, o_t joins the next input."""
+
+    def __init__(
+        self,
+        config: RecurrentDecoderConfig,
+        width: int,
+        memory_width: int,
+        dropout: float,
+        coverage: bool,
+        *,
+        rngs: nnx.Rngs,
+    ) -> None:
+        attention = _build_attention(config, "general", memory_width, coverage, rngs)
+        super().__init__(config, width, memory_width, dropout, attention, rngs=rngs)
+        self.readout = Linear(memory_width + config.hidden, self.output_width, bias=False, rngs=rngs)
+        gates = self.cells[0].gate_width
+        self.feed = Linear(self.output_width, gates, bias=False, rngs=rngs) if config.input_feeding else None
+
+    def init_state(self, memory: RecurrentMemory, beams: int, max_length: int) -> RecurrentState:
+        state = super().init_state(memory, beams, max_length)
+        return state._replace(fed_back=jnp.zeros((len(state.top), beams, self.output_width), state.top.dtype))
+
+    def advance(
+        self, memory: RecurrentMemory, state: RecurrentState, projected: Vectors, noise: Noise
+    ) -> tuple[RecurrentState, Output]:
+        if self.feed is not None and state.fed_back is not None:
+            projected += self.feed(state.fed_back)
+        state = self.run_cells(state, projected, noise)
+        context, weights = self.attend(memory, state)
+        output = jnp.tanh(self.readout(jnp.concatenate([context, state.top], axis=-1)))
+        return state._replace(fed_back=output), Output(output, weights)
+
+    def read_out(self, x: Vectors, vector: Vectors) -> Vectors:
+        return vector
+
+
+WIRINGS = {"none": FixedContextDecoder, "bahdanau": BahdanauDecoder, "luong": LuongDecoder}

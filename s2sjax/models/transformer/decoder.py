@@ -1,0 +1,151 @@
+"""The Transformer's decoder (Vaswani et al. 2017, section 3.1)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from s2sjax.interface import IMPOSSIBLE, Tokens, take_beams
+from s2sjax.layers.cache import Ancestry, KeysValues
+from s2sjax.models.halves import Decoded, Encoded
+from s2sjax.models.transformer.config import TransformerConfig
+from s2sjax.models.transformer.sublayers import (
+    FeedForward,
+    Positions,
+    Residual,
+    Stream,
+    build_attention,
+    build_norm,
+)
+from s2sjax.noise import SILENCE, Noise
+
+Weights = Float[Array, "batch query source"]
+
+
+class TransformerMemory(NamedTuple):
+    layers: tuple[KeysValues, ...]
+    segments: Int[Array, "batch source"]
+
+
+class TransformerState(NamedTuple):
+    caches: tuple[KeysValues, ...]
+    ancestry: Ancestry
+    coverage: Float[Array, "batch beam source"] | None
+
+
+class DecoderLayer(nnx.Module):
+    def __init__(
+        self, config: TransformerConfig, width: int, memory_width: int, dropout: float, *, rngs: nnx.Rngs
+    ) -> None:
+        self.self_attention = build_attention(config, width, width, rngs)
+        self.self_residual = Residual(config, width, dropout)
+        self.cross_attention = build_attention(config, width, memory_width, rngs)
+        self.cross_residual = Residual(config, width, dropout)
+        self.feedforward = FeedForward(config, width, dropout, rngs=rngs)
+
+    def read_target(
+        self,
+        x: Stream,
+        visible: Bool[Array, "batch target target"],
+        bias: Float[Array, "heads target target"] | None,
+        noise: Noise,
+    ) -> Stream:
+        y = self.self_residual.enter(x)
+        y, _ = self.self_attention(y, self.self_attention.project(y), visible, bias, noise.fork(0))
+        return self.self_residual.leave(x, y, noise.fork(1))
+
+    def read_cache(
+        self, x: Stream, cache: KeysValues, ancestry: Ancestry, bias: Float[Array, "heads 1 steps"] | None
+    ) -> tuple[Stream, KeysValues]:
+        y, cache = self.self_attention.step(self.self_residual.enter(x), cache, ancestry, bias)
+        return self.self_residual.leave(x, y, SILENCE), cache
+
+    def read_source(
+        self, x: Stream, source: KeysValues, visible: Bool[Array, "batch #query source"], noise: Noise
+    ) -> tuple[Stream, Weights]:
+        """Cross-attention, then the feed-forward layer. The weights are the mean over heads."""
+        y, weights = self.cross_attention(self.cross_residual.enter(x), source, visible, None, noise.fork(2))
+        x = self.cross_residual.leave(x, y, noise.fork(3))
+        return self.feedforward(x, noise.fork(4)), weights.mean(1)
+
+
+class TransformerDecoder(nnx.Module):
+    """The attention that it exposes, and that a pointer copies by, is its last layer's."""
+
+    def __init__(
+        self,
+        config: TransformerConfig,
+        width: int,
+        memory_width: int,
+        dropout: float,
+        coverage: bool,
+        *,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.output_width, self.dropout = width, dropout
+        self.positions = Positions(config, width, causal=True, rngs=rngs)
+        self.layers = nnx.List(
+            [DecoderLayer(config, width, memory_width, dropout, rngs=rngs) for _ in range(config.layers)]
+        )
+        self.final_norm = build_norm(config, width) if config.norm == "pre" else None
+        self.coverage_weight = nnx.Param(jnp.zeros(1)) if coverage else None
+
+    def prepare(self, encoded: Encoded) -> TransformerMemory:
+        layers = tuple(layer.cross_attention.project(encoded.states) for layer in self.layers)
+        return TransformerMemory(layers, encoded.source.segments)
+
+    def __call__(self, memory: TransformerMemory, x: Stream, inputs: Tokens, noise: Noise) -> Decoded:
+        length = x.shape[1]
+        first, *noises = noise.split(1 + len(self.layers))
+        x = first.dropout(self.positions.add(x, inputs.positions, length), self.dropout)
+        earlier = (inputs.segments[:, :, None] == inputs.segments[:, None]) & jnp.tri(length, dtype=bool)
+        own_source = inputs.segments[:, :, None] == memory.segments[:, None]
+        bias = self.positions.bias(jnp.arange(length), length)
+        for layer, source, layer_noise in zip(self.layers, memory.layers, noises, strict=True):
+            x = layer.read_target(x, earlier, bias, layer_noise)
+            x, weights = layer.read_source(x, source, own_source, layer_noise)
+        if self.coverage_weight is not None:
+            _, by_step = jax.lax.scan(self._cover, jnp.zeros_like(weights[:, 0]), weights.swapaxes(0, 1))
+            weights = by_step.swapaxes(0, 1)
+        return self._finish(x, weights)
+
+    def init_state(self, memory: TransformerMemory, beams: int, max_length: int) -> TransformerState:
+        batch, source = memory.segments.shape
+        ancestry = Ancestry.start(batch, beams, max_length)
+        dtype = memory.layers[0].keys.dtype
+        caches = tuple(layer.self_attention.empty_cache(ancestry, dtype) for layer in self.layers)
+        coverage = None if self.coverage_weight is None else jnp.zeros((batch, beams, source))
+        return TransformerState(caches, ancestry, coverage)
+
+    def step(
+        self, memory: TransformerMemory, state: TransformerState, x: Stream
+    ) -> tuple[Decoded, TransformerState]:
+        ancestry, coverage = state.ancestry.claim(), state.coverage
+        steps = ancestry.writers.shape[-1]
+        x = self.positions.add(x, ancestry.step, steps)
+        bias = self.positions.bias(ancestry.step[None], steps)
+        caches = []
+        for layer, source, cache in zip(self.layers, memory.layers, state.caches, strict=True):
+            x, cache = layer.read_cache(x, cache, ancestry, bias)
+            x, weights = layer.read_source(x, source, memory.segments[:, None] > 0, SILENCE)
+            caches.append(cache)
+        if coverage is not None:
+            coverage, weights = self._cover(coverage, weights)
+        ancestry = ancestry._replace(step=ancestry.step + 1)
+        return self._finish(x, weights), TransformerState(tuple(caches), ancestry, coverage)
+
+    def reorder(self, state: TransformerState, parents: Int[Array, "batch beam"]) -> TransformerState:
+        ancestry, coverage = take_beams((state.ancestry, state.coverage), parents)
+        return TransformerState(state.caches, ancestry, coverage)
+
+    def _cover(self, coverage: Array, weights: Array) -> tuple[Array, Array]:
+        """See et al.'s equation 11, with log a as the score: a' = softmax(log a + w_c coverage)."""
+        assert self.coverage_weight is not None
+        energies = jnp.where(weights > 0, jnp.log(weights + 1e-20), IMPOSSIBLE)
+        weights = jax.nn.softmax(energies + self.coverage_weight[...] * coverage)
+        return coverage + weights, weights
+
+    def _finish(self, x: Stream, weights: Weights) -> Decoded:
+        return Decoded(x if self.final_norm is None else self.final_norm(x), weights)

@@ -1,0 +1,102 @@
+"""The parts that the Transformer's encoder and decoder share."""
+
+from functools import partial
+
+import jax
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from s2sjax.layers.linear import Embedding, Linear
+from s2sjax.layers.multihead import MultiHeadAttention
+from s2sjax.layers.norm import Norm
+from s2sjax.layers.positions import RelativeBias, sinusoids
+from s2sjax.models.transformer.config import TransformerConfig
+from s2sjax.noise import Noise
+
+Stream = Float[Array, "batch length width"]
+
+_ACTIVATIONS = {
+    "relu": jax.nn.relu,
+    "gelu": partial(jax.nn.gelu, approximate=False),
+    "gelu-tanh": partial(jax.nn.gelu, approximate=True),
+    "silu": jax.nn.silu,
+}
+
+
+def build_norm(config: TransformerConfig, width: int) -> Norm:
+    return Norm(width, centre=not config.rms_norm, epsilon=config.norm_epsilon)
+
+
+def build_attention(
+    config: TransformerConfig, width: int, memory_width: int, rngs: nnx.Rngs
+) -> MultiHeadAttention:
+    return MultiHeadAttention(
+        width,
+        memory_width,
+        heads=config.heads,
+        key_size=config.key_size or width // config.heads,
+        value_size=config.value_size or config.key_size or width // config.heads,
+        bias=config.bias,
+        scaled=config.scale_attention,
+        dropout=config.attention_dropout,
+        rngs=rngs,
+    )
+
+
+class Residual(nnx.Module):
+    """Wraps a sub-layer f. Post-norm is Norm(x + dropout(f(x))); pre-norm is x + dropout(f(Norm(x)))."""
+
+    def __init__(self, config: TransformerConfig, width: int, dropout: float) -> None:
+        self.norm = build_norm(config, width)
+        self.pre_norm, self.dropout = config.norm == "pre", dropout
+
+    def enter(self, x: Stream) -> Stream:
+        return self.norm(x) if self.pre_norm else x
+
+    def leave(self, x: Stream, update: Stream, noise: Noise) -> Stream:
+        x += noise.dropout(update, self.dropout)
+        return x if self.pre_norm else self.norm(x)
+
+
+class FeedForward(nnx.Module):
+    """Equation 2, W2 relu(W1 x + b1) + b2, in its residual; or the gated form of Shazeer 2020."""
+
+    def __init__(self, config: TransformerConfig, width: int, dropout: float, *, rngs: nnx.Rngs) -> None:
+        self.activation, self.dropout = config.activation, config.activation_dropout
+        self.residual = Residual(config, width, dropout)
+        self.up = Linear(width, config.feedforward, bias=config.bias, rngs=rngs)
+        self.gate = Linear(width, config.feedforward, bias=config.bias, rngs=rngs) if config.gated else None
+        self.down = Linear(config.feedforward, width, bias=config.bias, rngs=rngs)
+
+    def __call__(self, x: Stream, noise: Noise) -> Stream:
+        inner, outer = noise.split(2)
+        y = self.residual.enter(x)
+        hidden = _ACTIVATIONS[self.activation](self.up(y))
+        if self.gate is not None:
+            hidden *= self.gate(y)
+        return self.residual.leave(x, self.down(inner.dropout(hidden, self.dropout)), outer)
+
+
+class Positions(nnx.Module):
+    """Tells a stack where its tokens are: through its input, or through a bias on self-attention."""
+
+    def __init__(self, config: TransformerConfig, width: int, *, causal: bool, rngs: nnx.Rngs) -> None:
+        self.kind = config.positions
+        self.learned = Embedding(config.max_positions, width, rngs=rngs) if self.kind == "learned" else None
+        self.relative = (
+            RelativeBias(config.heads, config.relative_buckets, config.relative_reach, causal=causal, rngs=rngs)
+            if self.kind == "relative"
+            else None
+        )
+        self.norm = build_norm(config, width) if config.embedding_norm else None
+
+    def add(self, x: Stream, positions: Int[Array, "..."], length: int) -> Stream:
+        """`length` is an upper bound on the positions."""
+        if self.learned is not None:
+            x += self.learned(positions)
+        elif self.kind == "sinusoidal":
+            x += sinusoids(length, x.shape[-1])[positions].astype(x.dtype)
+        return x if self.norm is None else self.norm(x)
+
+    def bias(self, queries: Int[Array, " query"], length: int) -> Float[Array, "heads query length"] | None:
+        return None if self.relative is None else self.relative(queries, length)

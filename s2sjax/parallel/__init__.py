@@ -1,0 +1,1 @@
+"""Ways to spread one pure step function over devices."""

@@ -1,0 +1,83 @@
+"""Which tokens may come next, and at what cost. Every strategy gets its log-probabilities here."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from s2sjax.interface import IMPOSSIBLE
+from s2sjax.search.problem import Problem
+
+Table = Float[Array, "batch beam vocab"]
+History = Int[Array, "batch beam max_length"]
+Step = Int[Array, ""]
+
+
+def next_log_probs(
+    problem: Problem, logits: Table, history: History, step: Step, limits: Int[Array, " batch"]
+) -> Table:
+    """The model's log-probabilities, with what is ruled out set to impossible and not renormalised."""
+    config, seen = problem.config, _seen(problem, history)
+    # As in transformers: a search that follows one path penalises logits, one that compares paths log P.
+    penalise_logits = config.strategy in ("greedy", "sample")
+    if penalise_logits:
+        logits = _penalise_repeats(logits, seen, step, config.repetition_penalty)
+    unconstrained = log_probs = jax.nn.log_softmax(logits)
+    if not penalise_logits:
+        log_probs = _penalise_repeats(log_probs, seen, step, config.repetition_penalty)
+
+    if config.no_repeat_ngram:
+        log_probs = _set(log_probs, seen, _repeating_ngrams(seen, step, config.no_repeat_ngram), IMPOSSIBLE)
+    vocab = jnp.arange(logits.shape[-1])
+    banned = jnp.asarray(np.isin(np.arange(logits.shape[-1]), config.banned_tokens))
+    too_soon = (vocab == problem.specials.end) & (step < config.min_length)
+    log_probs = jnp.where(banned | too_soon, IMPOSSIBLE, log_probs)
+
+    forced = _forced_token(problem, step, limits)
+    if forced is None:
+        return log_probs
+    cost = 0.0 if config.beam_rule == "transformers" else unconstrained
+    forced = forced[:, None, None]
+    return jnp.where(forced < 0, log_probs, jnp.where(vocab == forced, cost, IMPOSSIBLE))
+
+
+def _forced_token(problem: Problem, step: Step, limits: Int[Array, " batch"]) -> Int[Array, " batch"] | None:
+    """-1 where the choice is free."""
+    config = problem.config
+    first = () if config.forced_first_token is None else (config.forced_first_token,)
+    opening = first + config.forced_prefix
+    if not opening and config.forced_last_token is None:
+        return None
+    forced = jnp.full_like(limits, jnp.array([*opening, -1])[jnp.minimum(step, len(opening))])
+    if config.forced_last_token is not None:
+        forced = jnp.where(step + 1 == limits, config.forced_last_token, forced)
+    return forced
+
+
+def _seen(problem: Problem, history: History) -> History:
+    """The decoder's inputs so far. As in transformers, the start token is among them."""
+    return jnp.roll(history, 1, axis=-1).at[..., 0].set(problem.specials.start)
+
+
+def _penalise_repeats(table: Table, seen: History, step: Step, penalty: float) -> Table:
+    """Keskar et al. 2019, section 4.1, for every token written so far."""
+    if penalty == 1:
+        return table
+    old = jnp.take_along_axis(table, seen, axis=-1)
+    written = jnp.arange(seen.shape[-1]) <= step
+    return _set(table, seen, written, jnp.where(old < 0, old * penalty, old / penalty))
+
+
+def _repeating_ngrams(seen: History, step: Step, n: int) -> Bool[Array, "..."]:
+    """Marks each earlier token that followed the same n - 1 tokens as the next one will."""
+    places = jnp.arange(seen.shape[-1])
+    matches = (places >= n - 1) & (places <= step)
+    for back in range(1, min(n, seen.shape[-1])):
+        matches &= jnp.roll(seen, back, axis=-1) == seen[..., step + 1 - back, None]
+    return matches
+
+
+def _set(table: Table, tokens: History, where: Bool[Array, "..."], values: Array | float) -> Table:
+    batch, beams, vocab = table.shape
+    index = (jnp.arange(batch)[:, None, None], jnp.arange(beams)[:, None], jnp.where(where, tokens, vocab))
+    return table.at[index].set(values, mode="drop")

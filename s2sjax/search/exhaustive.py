@@ -1,0 +1,66 @@
+"""Exhaustive search: the score of every output up to the length limit."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+from s2sjax.errors import UserError
+from s2sjax.interface import IMPOSSIBLE, State
+from s2sjax.search.expansion import Beams, extend, finish, predict
+from s2sjax.search.problem import Hypotheses, Problem, Sentences
+
+MAX_OUTPUTS = 1_000_000
+_PATHS_AT_ONCE = 64
+
+
+class _Walk(NamedTuple):
+    state: State
+    paths: Beams
+    best: Hypotheses
+
+
+def check_size(vocab: int, max_length: int) -> None:
+    if vocab**max_length > MAX_OUTPUTS:
+        raise UserError(
+            f"exhaustive search would score {vocab}^{max_length} outputs, and its limit is {MAX_OUTPUTS:,}; "
+            "lower max_length, or use beam search"
+        )
+
+
+def exhaustive_search(problem: Problem, sentences: Sentences) -> Hypotheses:
+    """Walks every string of max_length - 1 tokens, numbered in base V, and tries each way to end it."""
+    model, length, batch = problem.model, problem.max_length, len(sentences.request.limits)
+    one_step = partial(model.step, sentences.memory, model.init_state(sentences.memory, 1, 1))
+    vocab = jax.eval_shape(one_step, jnp.zeros((batch, 1), jnp.int32))[0].logits.shape[-1]
+    check_size(vocab, length)
+    strings = vocab ** (length - 1)
+    width = min(strings, _PATHS_AT_ONCE)
+
+    def walk_chunk(chunk: Array, best: Hypotheses) -> Hypotheses:
+        numbers = chunk * width + jnp.arange(width)
+        # The first token is the lowest digit, so the strings below V^t differ in their first t tokens.
+        digits = numbers[:, None] // vocab ** jnp.arange(length) % vocab
+        paths = Beams(jnp.broadcast_to(digits, (batch, width, length)), jnp.zeros((batch, width)), None)
+        start = _Walk(model.init_state(sentences.memory, width, length), paths, best)
+        return jax.lax.fori_loop(0, length, partial(_advance, problem, sentences, numbers), start).best
+
+    nothing = Hypotheses.none(batch, problem.config.n_best, length)
+    return jax.lax.fori_loop(0, -(-strings // width), walk_chunk, nothing)
+
+
+def _advance(
+    problem: Problem, sentences: Sentences, numbers: Int[Array, " beam"], step: Int[Array, ""], now: _Walk
+) -> _Walk:
+    table, paths, state = predict(problem, sentences, now.paths, now.state, step)
+    vocab, limits = table.shape[-1], sentences.request.limits[:, None, None]
+    ends = (jnp.arange(vocab) == problem.specials.end) | (step + 1 >= limits)
+    first_with_prefix = (numbers < vocab**step)[:, None]
+    endings = jnp.where(ends & first_with_prefix & (step < limits), table, IMPOSSIBLE)
+    candidates, _ = extend(paths, endings, step, problem.config.n_best)
+    best = now.best.admit(finish(problem, sentences, candidates, step + 1).only(jnp.bool(True)))
+
+    onward = jnp.take_along_axis(jnp.where(ends, IMPOSSIBLE, table), paths.tokens[..., step, None], axis=-1)
+    return _Walk(state, paths._replace(log_probs=paths.log_probs + onward[..., 0]), best)

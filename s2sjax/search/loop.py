@@ -1,0 +1,56 @@
+"""The loop that every step-by-step search runs in, which drops finished sentences as it goes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
+
+from s2sjax.search.problem import Hypotheses, Sentences
+
+
+class Progress(Protocol):
+    """A search's loop state: a pytree whose leaves are scalars or start with the batch axis."""
+
+    @property
+    def done(self) -> Bool[Array, " batch"]: ...
+
+    @property
+    def result(self) -> Hypotheses: ...
+
+
+P = TypeVar("P", bound=Progress)
+
+
+def run_until_done(advance: Callable[[Sentences, P], P], sentences: Sentences, progress: P) -> Hypotheses:
+    """Repeats `advance`, which must leave the result of a sentence that is done as it is.
+
+    Shapes are fixed inside a loop, so this is a chain of loops: each runs until the sentences
+    still at work fit the next, smaller one.
+    """
+    result, rows = progress.result, jnp.arange(len(progress.done))
+    for next_size in _smaller_sizes(len(rows)):
+        progress = jax.lax.while_loop(partial(_exceeds, next_size), partial(advance, sentences), progress)
+        result = jax.tree.map(partial(_put, rows), result, progress.result)
+        kept = jnp.argsort(progress.done)[:next_size]
+        sentences, progress, rows = jax.tree.map(partial(_take, kept), (sentences, progress, rows))
+    return result
+
+
+def _smaller_sizes(batch: int) -> list[int]:
+    """Each loop compiles the step again, so there are few."""
+    return [size for size in (batch // 2, batch // 8) if size >= 2] + [0]
+
+
+def _exceeds(size: int, progress: Progress) -> Bool[Array, ""]:
+    return (~progress.done).sum() > size
+
+
+def _take(rows: Int[Array, " kept"], leaf: Any) -> Any:
+    return leaf[rows] if leaf.ndim else leaf
+
+
+def _put(rows: Int[Array, " kept"], whole: Array, part: Array) -> Array:
+    return whole.at[rows].set(part)

@@ -1,0 +1,1 @@
+"""Loss, optimiser, step and loop. `job.train` is the way in."""

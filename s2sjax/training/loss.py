@@ -1,0 +1,44 @@
+"""The training objective, as sums over target tokens. The step divides by the global token count."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+Logits = Float[Array, "batch target vocab"]
+PerToken = Float[Array, "batch target"]
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def cross_entropy(logits: Logits, targets: Int[Array, "batch target"], smoothing: float, vocab_size: int) -> PerToken:
+    """(1 - e) (-log p_y) + (e / V) sum_v (-log p_v), label smoothing by Szegedy et al. 2016.
+
+    The sum leaves out a copying model's ids beyond V. The gradient, p minus the smoothed labels, is
+    written out because autodiff would build and add two more tables the size of the logits.
+    """
+    return _forward(logits, targets, smoothing, vocab_size)[0]
+
+
+def _forward(logits: Logits, targets: Array, smoothing: float, vocab_size: int) -> tuple[PerToken, tuple[Array, ...]]:
+    log_total = jax.nn.logsumexp(logits, axis=-1)
+    right = jnp.take_along_axis(logits, targets[..., None], axis=-1)[..., 0]
+    loss = log_total - (1 - smoothing) * right
+    if smoothing:
+        loss -= smoothing * logits[..., :vocab_size].mean(-1)
+    return loss, (logits, targets, log_total)
+
+
+def _backward(smoothing: float, vocab_size: int, saved: tuple[Array, ...], scale: PerToken) -> tuple[Logits, None]:
+    logits, targets, log_total = saved
+    vocab = jnp.arange(logits.shape[-1])
+    labels = (1 - smoothing) * (vocab == targets[..., None]) + smoothing / vocab_size * (vocab < vocab_size)
+    return (jnp.exp(logits - log_total[..., None]) - labels) * scale[..., None], None
+
+
+cross_entropy.defvjp(_forward, _backward)
+
+
+def coverage_loss(attention: Float[Array, "batch target source"]) -> PerToken:
+    """See et al. 2017, equation 12: sum_i min(a_ti, c_ti), where c_t is the sum of earlier attention."""
+    return jnp.minimum(attention, attention.cumsum(1) - attention).sum(-1)
