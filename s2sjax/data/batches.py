@@ -34,9 +34,17 @@ class Batches:
         seed: int = 0,
         multiple: int = 1,
     ) -> None:
-        self._corpus, self._buckets, self._pad, self._seed, self._multiple = corpus, buckets, pad, seed, multiple
+        self._corpus, self._buckets, self._pad, self._seed, self._multiple = (
+            corpus,
+            buckets,
+            pad,
+            seed,
+            multiple,
+        )
         self._sizes = [_rows_in_batch(bucket, batch_tokens) for bucket in buckets]
-        self._counts = [-(-len(bucket.rows) // size) for bucket, size in zip(buckets, self._sizes, strict=True)]
+        self._counts = [
+            -(-len(bucket.rows) // size) for bucket, size in zip(buckets, self._sizes, strict=True)
+        ]
         self.per_epoch = sum(self._counts)
         self._epoch, self._plan = 0, self._plan_epoch(0)
 

@@ -51,7 +51,9 @@ class EncodedCorpus(NamedTuple):
     targets: Ragged
 
 
-def encode_corpus(pairs: Sequence[Pair], tokenizer: Tokenizer, *, copying: bool, prefix: str = "") -> EncodedCorpus:
+def encode_corpus(
+    pairs: Sequence[Pair], tokenizer: Tokenizer, *, copying: bool, prefix: str = ""
+) -> EncodedCorpus:
     sources, targets = [], []
     for start in range(0, len(pairs), _CHUNK):
         chunk = pairs[start : start + _CHUNK]

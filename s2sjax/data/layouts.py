@@ -29,7 +29,10 @@ def by_length(lengths: Lengths, pairs: Int[np.ndarray, " kept"], count: int) -> 
     cheapest: list[tuple[float, list[int]]] = [(0, [0])] + [(np.inf, [])] * len(marks)
     for _ in range(count):
         cheapest = cheapest[:1] + [
-            min((cheapest[i][0] + (edges[j] - edges[i]) * marks[j - 1], [*cheapest[i][1], j]) for i in range(j))
+            min(
+                (cheapest[i][0] + (edges[j] - edges[i]) * marks[j - 1], [*cheapest[i][1], j])
+                for i in range(j)
+            )
             for j in range(1, len(edges))
         ]
     groups = np.split(pairs, edges[cheapest[-1][1][1:-1]])
@@ -60,7 +63,9 @@ def packed(lengths: Lengths, pairs: Int[np.ndarray, " kept"]) -> Bucket:
     return Bucket(int(room[0]), int(room[1]), np.concatenate(rows))
 
 
-def _row_shape(shapes: Int[np.ndarray, "kinds 2"], counts: Int[np.ndarray, " kinds"]) -> Int[np.ndarray, " 2"]:
+def _row_shape(
+    shapes: Int[np.ndarray, "kinds 2"], counts: Int[np.ndarray, " kinds"]
+) -> Int[np.ndarray, " 2"]:
     """The shortest row that takes the longest pair and has the proportions of the mean one."""
     mean = np.average(shapes, axis=0, weights=counts)
     return np.ceil(mean * (shapes.max(0) / mean).max() - 1e-6).astype(int)

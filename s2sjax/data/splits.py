@@ -50,7 +50,9 @@ def _hold_out(pairs: list[Pair], counts: HoldOut) -> tuple[list[Pair], list[Pair
     gists = [_gist(pair.source) for pair in pairs]
     order = sorted(set(gists), key=lambda gist: hashlib.sha256(gist.encode()).digest())
     if counts.valid + counts.test >= len(order):
-        raise UserError(f"data.hold_out asks for {counts.valid + counts.test} of only {len(order)} distinct sources")
+        raise UserError(
+            f"data.hold_out asks for {counts.valid + counts.test} of only {len(order)} distinct sources"
+        )
     test, valid = set(order[: counts.test]), set(order[counts.test : counts.test + counts.valid])
     splits: tuple[list[Pair], list[Pair], list[Pair]] = ([], [], [])
     for pair, gist in zip(pairs, gists, strict=True):

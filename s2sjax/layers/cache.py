@@ -73,14 +73,18 @@ def attend(
         def cut(x: Array, axis: int) -> Array:
             return jax.lax.dynamic_slice_in_dim(x, block * slots, slots, axis)
 
-        scores = jnp.einsum("bhqd,bhkd->bhqk", queries, cut(cache.keys, 2), preferred_element_type=jnp.float32)
+        scores = jnp.einsum(
+            "bhqd,bhkd->bhqk", queries, cut(cache.keys, 2), preferred_element_type=jnp.float32
+        )
         if slot_bias is not None:
             scores += cut(slot_bias, 2)
         scores = jnp.where(cut(visible, 3), scores, IMPOSSIBLE)
         peak = jnp.maximum(so_far.peak, scores.max(-1, keepdims=True))
         weights, fade = jnp.exp(scores - peak), jnp.exp(so_far.peak - peak)
         mixed = jnp.einsum("bhqk,bhkd->bhqd", weights.astype(queries.dtype), cut(cache.values, 2))
-        return _Softmax(peak, so_far.total * fade + weights.sum(-1, keepdims=True), so_far.mixed * fade + mixed)
+        return _Softmax(
+            peak, so_far.total * fade + weights.sum(-1, keepdims=True), so_far.mixed * fade + mixed
+        )
 
     zeros = jnp.zeros((*queries.shape[:3], 1))
     nothing = _Softmax(zeros + IMPOSSIBLE, zeros, zeros.repeat(cache.values.shape[-1], axis=-1))

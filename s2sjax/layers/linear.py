@@ -5,7 +5,9 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 
-def _multiply(x: Float[Array, "... inputs"], weight: Float[Array, "outputs inputs"]) -> Float[Array, "... outputs"]:
+def _multiply(
+    x: Float[Array, "... inputs"], weight: Float[Array, "outputs inputs"]
+) -> Float[Array, "... outputs"]:
     """x W^T, multiplied in the weights' precision and returned in the input's."""
     rows = x.reshape(-1, x.shape[-1]).astype(weight.dtype)
     return jnp.einsum("ri,oi->ro", rows, weight, preferred_element_type=x.dtype).reshape(*x.shape[:-1], -1)

@@ -59,7 +59,9 @@ class MultiHeadAttention(nnx.Module):
     def empty_cache(self, ancestry: Ancestry, dtype: jnp.dtype) -> KeysValues:
         batch, beams, steps = ancestry.writers.shape
         shape = (batch, self.heads, steps * beams)
-        return KeysValues(jnp.zeros((*shape, self.key_size), dtype), jnp.zeros((*shape, self.value_size), dtype))
+        return KeysValues(
+            jnp.zeros((*shape, self.key_size), dtype), jnp.zeros((*shape, self.value_size), dtype)
+        )
 
     def step(
         self,

@@ -63,7 +63,9 @@ class ModelConfig(Settings):
         expanded = PRESETS[name] | given
         for half in ("encoder", "decoder"):
             base, changes = PRESETS[name][half], given.get(half)
-            if isinstance(changes, Mapping) and _is_transformer(base | dict(changes)) == _is_transformer(base):
+            if isinstance(changes, Mapping) and _is_transformer(base | dict(changes)) == _is_transformer(
+                base
+            ):
                 expanded[half] = base | dict(changes)
         cls.check_keys(expanded, also=["preset"])
         return expanded

@@ -21,7 +21,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "transformer-tiny": _transformer(128, layers=4, heads=4, feedforward=256),
     # Vaswani et al. 2017, table 3.
     "transformer-base": _transformer(512, layers=6, heads=8, feedforward=2048, norm="post"),
-    "transformer-big": _transformer(1024, layers=6, heads=16, feedforward=4096, norm="post") | {"dropout": 0.3},
+    "transformer-big": _transformer(1024, layers=6, heads=16, feedforward=4096, norm="post")
+    | {"dropout": 0.3},
     # Small forms of the recurrent classics.
     "gru-attention": _recurrent("gru", 256, attention="bahdanau"),
     "gru-fixed-context": _recurrent("gru", 256, attention="none", feed_context=True),

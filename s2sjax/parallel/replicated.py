@@ -15,7 +15,9 @@ class Replicated:
         self.shards = jax.local_device_count()
 
     def place(self, state: Any) -> Any:
-        copies = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (self.shards, *leaf.shape)), jax.device_get(state))
+        copies = jax.tree.map(
+            lambda leaf: np.broadcast_to(leaf, (self.shards, *leaf.shape)), jax.device_get(state)
+        )
         return jax.pmap(lambda leaves: leaves)(copies)
 
     def fetch(self, tree: Any) -> Any:

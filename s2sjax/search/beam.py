@@ -31,7 +31,9 @@ def beam_search(problem: Problem, sentences: Sentences) -> Hypotheses:
     config, limits = problem.config, sentences.request.limits
     live, state = first_beams(problem, sentences)
     places = config.beam_size if config.beam_rule == "transformers" else config.n_best
-    start = BeamProgress(jnp.int32(0), state, live, Hypotheses.none(len(limits), places, problem.max_length), limits == 0)
+    start = BeamProgress(
+        jnp.int32(0), state, live, Hypotheses.none(len(limits), places, problem.max_length), limits == 0
+    )
     return run_until_done(partial(_advance, problem), sentences, start).best(config.n_best)
 
 

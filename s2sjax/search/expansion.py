@@ -40,7 +40,11 @@ def predict(
     prediction, state = problem.model.step(sentences.memory, state, inputs)
     if beams.coverage is not None and prediction.attention is not None:
         beams = beams._replace(coverage=beams.coverage + prediction.attention)
-    return next_log_probs(problem, prediction.logits, beams.tokens, step, sentences.request.limits), beams, state
+    return (
+        next_log_probs(problem, prediction.logits, beams.tokens, step, sentences.request.limits),
+        beams,
+        state,
+    )
 
 
 def extend(
@@ -63,4 +67,6 @@ def finish(problem: Problem, sentences: Sentences, beams: Beams, lengths: Int[Ar
     """The beams as they would be scored if they ended here."""
     config, lengths = problem.config, jnp.broadcast_to(lengths, beams.log_probs.shape)
     penalty = coverage_penalty(config.coverage_penalty, beams.coverage, sentences.request.source.mask)
-    return Hypotheses(beams.tokens, lengths, beams.log_probs, normalised(config, beams.log_probs, lengths) + penalty)
+    return Hypotheses(
+        beams.tokens, lengths, beams.log_probs, normalised(config, beams.log_probs, lengths) + penalty
+    )

@@ -27,7 +27,11 @@ class _Round(NamedTuple):
 
 
 def draw(
-    keys: Key[Array, " row"], log_probs: Float[Array, "row vocab"], temperature: float, top_k: int | None, top_p: float
+    keys: Key[Array, " row"],
+    log_probs: Float[Array, "row vocab"],
+    temperature: float,
+    top_k: int | None,
+    top_p: float,
 ) -> Int[Array, " row"]:
     """Temperature first, then top-k, then top-p of what is left. Of equal tokens, the lower id is ahead."""
     if top_k is not None and top_k < log_probs.shape[-1]:

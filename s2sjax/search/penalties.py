@@ -23,7 +23,10 @@ def normalised(config: SearchConfig, log_probs: Float[Array, "..."], lengths: In
 
 
 def best_reachable(
-    config: SearchConfig, log_probs: Float[Array, "..."], lengths: Int[Array, "..."], limits: Int[Array, "..."]
+    config: SearchConfig,
+    log_probs: Float[Array, "..."],
+    lengths: Int[Array, "..."],
+    limits: Int[Array, "..."],
 ) -> Array:
     """No continuation scores higher: log P only falls, and every length penalty is monotonic."""
     return jnp.maximum(normalised(config, log_probs, lengths + 1), normalised(config, log_probs, limits))

@@ -44,8 +44,13 @@ class Hypotheses(NamedTuple):
 
     @staticmethod
     def none(batch: int, count: int, max_length: int) -> "Hypotheses":
-        tokens, impossible = jnp.zeros((batch, count, max_length), jnp.int32), jnp.full((batch, count), IMPOSSIBLE)
-        return Hypotheses(tokens, tokens[..., 0], impossible.astype(jnp.float32), impossible.astype(jnp.float32))
+        tokens, impossible = (
+            jnp.zeros((batch, count, max_length), jnp.int32),
+            jnp.full((batch, count), IMPOSSIBLE),
+        )
+        return Hypotheses(
+            tokens, tokens[..., 0], impossible.astype(jnp.float32), impossible.astype(jnp.float32)
+        )
 
     def only(self, keep: Array) -> "Hypotheses":
         keep &= is_possible(self.log_probs)
@@ -72,6 +77,8 @@ def append(
     return jnp.where(jnp.arange(tokens.shape[-1]) == step, new[..., None], tokens)
 
 
-def latest(tokens: Int[Array, "batch beam max_length"], step: Int[Array, ""], start: int) -> Int[Array, "batch beam"]:
+def latest(
+    tokens: Int[Array, "batch beam max_length"], step: Int[Array, ""], start: int
+) -> Int[Array, "batch beam"]:
     """The model's input at `step`."""
     return jnp.where(step == 0, start, tokens[..., jnp.maximum(step - 1, 0)])

@@ -11,7 +11,9 @@ PerToken = Float[Array, "batch target"]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def cross_entropy(logits: Logits, targets: Int[Array, "batch target"], smoothing: float, vocab_size: int) -> PerToken:
+def cross_entropy(
+    logits: Logits, targets: Int[Array, "batch target"], smoothing: float, vocab_size: int
+) -> PerToken:
     """(1 - e) (-log p_y) + (e / V) sum_v (-log p_v), label smoothing by Szegedy et al. 2016.
 
     The sum leaves out a copying model's ids beyond V. The gradient, p minus the smoothed labels, is
@@ -20,7 +22,9 @@ def cross_entropy(logits: Logits, targets: Int[Array, "batch target"], smoothing
     return _forward(logits, targets, smoothing, vocab_size)[0]
 
 
-def _forward(logits: Logits, targets: Array, smoothing: float, vocab_size: int) -> tuple[PerToken, tuple[Array, ...]]:
+def _forward(
+    logits: Logits, targets: Array, smoothing: float, vocab_size: int
+) -> tuple[PerToken, tuple[Array, ...]]:
     log_total = jax.nn.logsumexp(logits, axis=-1)
     right = jnp.take_along_axis(logits, targets[..., None], axis=-1)[..., 0]
     loss = log_total - (1 - smoothing) * right
@@ -29,7 +33,9 @@ def _forward(logits: Logits, targets: Array, smoothing: float, vocab_size: int) 
     return loss, (logits, targets, log_total)
 
 
-def _backward(smoothing: float, vocab_size: int, saved: tuple[Array, ...], scale: PerToken) -> tuple[Logits, None]:
+def _backward(
+    smoothing: float, vocab_size: int, saved: tuple[Array, ...], scale: PerToken
+) -> tuple[Logits, None]:
     logits, targets, log_total = saved
     vocab = jnp.arange(logits.shape[-1])
     labels = (1 - smoothing) * (vocab == targets[..., None]) + smoothing / vocab_size * (vocab < vocab_size)

@@ -26,7 +26,9 @@ def build_optimizer(config: TrainConfig) -> optax.GradientTransformation:
     return optax.chain(
         optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
         _direction(config),
-        optax.add_decayed_weights(config.weight_decay, _matrices) if config.weight_decay else optax.identity(),
+        optax.add_decayed_weights(config.weight_decay, _matrices)
+        if config.weight_decay
+        else optax.identity(),
         optax.scale_by_learning_rate(lambda done: learning_rate(config, done)),
     )
 

@@ -8,7 +8,9 @@ from s2sjax.interface import Memory, Seq2Seq, State, Tokens
 from s2sjax.noise import Noise
 
 
-def mixed_inputs(model: Seq2Seq, memory: Memory, inputs: Tokens, share: Float[Array, ""], noise: Noise) -> Tokens:
+def mixed_inputs(
+    model: Seq2Seq, memory: Memory, inputs: Tokens, share: Float[Array, ""], noise: Noise
+) -> Tokens:
     """Replaces each input but the first, with probability `share`, by a sample from the step before.
 
     No gradient flows through the choice, so teacher forcing on the result is the paper's method.

@@ -63,11 +63,15 @@ class Learner:
         dropout, sampling = Noise(batch.seeds).split(2)
         memory, inputs = model.encode(batch.source, dropout), batch.target.shifted(self.start_token)
         if config.scheduled_sampling:
-            inputs = mixed_inputs(model, memory, inputs, config.scheduled_sampling * (step + 1) / config.steps, sampling)
+            inputs = mixed_inputs(
+                model, memory, inputs, config.scheduled_sampling * (step + 1) / config.steps, sampling
+            )
         prediction = model.teacher_force(memory, inputs, dropout)
         losses = cross_entropy(prediction.logits, batch.target.ids, config.label_smoothing, model.vocab_size)
         if prediction.attention is not None and any(map(_is_coverage, weights)):
-            losses += config.coverage_loss * (step >= config.coverage_from) * coverage_loss(prediction.attention)
+            losses += (
+                config.coverage_loss * (step >= config.coverage_from) * coverage_loss(prediction.attention)
+            )
         return jnp.where(batch.target.mask, losses, 0).sum()
 
     def _summed_gradients(self, state: TrainState, batch: Batch) -> tuple[Scalar, Weights]:
@@ -79,7 +83,9 @@ class Learner:
             return of(batch)
         micro_batches = jax.tree.map(lambda rows: rows.reshape(parts, -1, *rows.shape[1:]), batch)
         zeros = optax.tree.zeros_like((jnp.float32(0), state.weights))
-        return jax.lax.scan(lambda sums, rows: (optax.tree.add(sums, of(rows)), None), zeros, micro_batches)[0]
+        return jax.lax.scan(lambda sums, rows: (optax.tree.add(sums, of(rows)), None), zeros, micro_batches)[
+            0
+        ]
 
     def _averaged(self, state: TrainState, weights: Weights) -> Any:
         if state.average is None:

@@ -53,7 +53,9 @@ class Tokenizer(abc.ABC):
             sources.append(Source(self._encode(pieces, own_words), own_words))
         return sources
 
-    def encode_targets(self, texts: Sequence[str], copied_from: Sequence[Source] | None = None) -> list[list[int]]:
+    def encode_targets(
+        self, texts: Sequence[str], copied_from: Sequence[Source] | None = None
+    ) -> list[list[int]]:
         """With `copied_from`, an unknown word that its source also has takes the id that it has there."""
         return [
             self._encode(pieces, copied_from[i].own_words if copied_from else ())

@@ -118,7 +118,9 @@ class RecurrentDecoder(nnx.Module):
             coverage = jnp.zeros((len(first), beams, memory.source.mask.shape[1]))
         return RecurrentState(cells, jnp.int32(0), coverage)
 
-    def step(self, memory: RecurrentMemory, state: RecurrentState, x: Vectors) -> tuple[Decoded, RecurrentState]:
+    def step(
+        self, memory: RecurrentMemory, state: RecurrentState, x: Vectors
+    ) -> tuple[Decoded, RecurrentState]:
         state, output = self._tick(memory, state, self.project(memory, x), SILENCE)
         return Decoded(self.read_out(x, output.vector), output.attention), state
 

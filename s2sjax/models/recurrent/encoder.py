@@ -35,7 +35,11 @@ class RecurrentEncoder(nnx.Module):
         return Encoded(x, last, source)
 
     def _read(
-        self, cell: Cell, x: Float[Array, "batch source in"], mask: Bool[Array, "batch source"], backwards: bool
+        self,
+        cell: Cell,
+        x: Float[Array, "batch source in"],
+        mask: Bool[Array, "batch source"],
+        backwards: bool,
     ) -> tuple[Float[Array, "batch source hidden"], Float[Array, "batch hidden"]]:
         def advance(state: CellState, inputs: tuple[Array, Array]) -> tuple[CellState, Array]:
             projected, real = inputs
@@ -44,5 +48,7 @@ class RecurrentEncoder(nnx.Module):
             return state, state.hidden
 
         start = cell.start(jnp.zeros((len(x), self.hidden), x.dtype))
-        last, states = jax.lax.scan(advance, start, (cell.project(x.swapaxes(0, 1)), mask.T), reverse=backwards)
+        last, states = jax.lax.scan(
+            advance, start, (cell.project(x.swapaxes(0, 1)), mask.T), reverse=backwards
+        )
         return states.swapaxes(0, 1), last.hidden

@@ -21,7 +21,9 @@ def _build_attention(
 ) -> Attention:
     sizes = Sizes(config.hidden, memory_width, config.max_positions)
     score = SCORES[config.score or default_score](sizes, rngs=rngs)
-    return Attention(score, WINDOWS[config.window](config.hidden, config.radius, rngs=rngs), coverage=coverage)
+    return Attention(
+        score, WINDOWS[config.window](config.hidden, config.radius, rngs=rngs), coverage=coverage
+    )
 
 
 class FixedContextDecoder(RecurrentDecoder):

@@ -40,7 +40,9 @@ class TransformerEncoder(nnx.Module):
     def __init__(self, config: TransformerConfig, width: int, dropout: float, *, rngs: nnx.Rngs) -> None:
         self.output_width, self.dropout = width, dropout
         self.positions = Positions(config, width, causal=False, rngs=rngs)
-        self.layers = nnx.List([EncoderLayer(config, width, dropout, rngs=rngs) for _ in range(config.layers)])
+        self.layers = nnx.List(
+            [EncoderLayer(config, width, dropout, rngs=rngs) for _ in range(config.layers)]
+        )
         self.final_norm = build_norm(config, width) if config.norm == "pre" else None
 
     def __call__(self, x: Stream, source: Tokens, noise: Noise) -> Encoded:

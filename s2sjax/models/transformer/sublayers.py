@@ -84,7 +84,9 @@ class Positions(nnx.Module):
         self.kind = config.positions
         self.learned = Embedding(config.max_positions, width, rngs=rngs) if self.kind == "learned" else None
         self.relative = (
-            RelativeBias(config.heads, config.relative_buckets, config.relative_reach, causal=causal, rngs=rngs)
+            RelativeBias(
+                config.heads, config.relative_buckets, config.relative_reach, causal=causal, rngs=rngs
+            )
             if self.kind == "relative"
             else None
         )
