@@ -21,7 +21,8 @@ class Settings(pydantic.BaseModel):
             return cls.model_validate(values)
         except pydantic.ValidationError as error:
             fault = error.errors()[0]
-            key = ".".join(map(str, fault["loc"]))
+            # A part in angle brackets names one form of a section, and is no key.
+            key = ".".join(str(part) for part in fault["loc"] if not str(part).startswith("<"))
             reason = fault["msg"].removeprefix("Value error, ")
             if fault["type"] not in ("value_error", "missing"):
                 reason += f", not {fault['input']!r}"

@@ -1,20 +1,49 @@
-"""The `s2sjax` program: its commands, and how it ends on an error."""
+"""The `s2sjax` program: its commands, and how it ends on an error.
 
+A command imports what it needs when it runs, so that `--help` does not wait for JAX.
+"""
+
+import io
+import logging
 import sys
 
 import typer
 
+from s2sjax.cli.chat import chat
+from s2sjax.cli.data import data
+from s2sjax.cli.demo import demo
+from s2sjax.cli.evaluate import evaluate
+from s2sjax.cli.export import export
+from s2sjax.cli.generate import generate
+from s2sjax.cli.score import score
+from s2sjax.cli.train import train
 from s2sjax.errors import UserError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    help="Train, decode and score sequence-to-sequence models with JAX.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo, train, generate, evaluate, score, data, chat, export):
+    app.command()(command)
 
 
-@app.callback()
-def _describe() -> None:
-    """Train, decode and score sequence-to-sequence models with JAX."""
+class _Notes(logging.Handler):
+    """Looks `sys.stderr` up each time, since the progress bar puts its own in that place."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
 
 
 def main() -> None:
+    notes = logging.getLogger("s2sjax")
+    notes.handlers, notes.propagate = [_Notes()], False
+    notes.setLevel(logging.INFO)
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs each fault that it also raises
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app()
     except UserError as error:

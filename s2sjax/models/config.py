@@ -35,8 +35,8 @@ class ModelConfig(Settings):
 
     @property
     def can_pack(self) -> bool:
-        """Whether a row may hold several sentences. A recurrent state would leak from one to the next."""
-        return self.encoder.kind == self.decoder.kind == "transformer"
+        """Whether a row may hold several sentences. A recurrent state or coverage would leak between them."""
+        return self.encoder.kind == self.decoder.kind == "transformer" and not self.coverage
 
     @property
     def source_limit(self) -> int | None:
@@ -93,6 +93,13 @@ class ModelConfig(Settings):
             )
         if self.tie in ("all", "target") and decoder.readout not in (None, self.width):
             raise ValueError(f"a tied output layer needs decoder.readout to equal width, {self.width}")
+
+
+class PretrainedConfig(Settings):
+    """The other form of the section: a model to fine-tune, which brings its own shape and tokenizer."""
+
+    pretrained: str  # a Hugging Face model id, or a folder in that format
+    dropout: float | None = Field(None, ge=0, lt=1)  # the model's own by default
 
 
 def _is_transformer(half: Mapping[str, Any]) -> bool:

@@ -10,6 +10,8 @@ import jax
 from flax import nnx
 from jaxtyping import Array
 
+from s2sjax.errors import UserError
+
 Weights = dict[str, Array]
 Model = TypeVar("Model")
 
@@ -29,4 +31,8 @@ def named_weights(model: Any) -> Weights:
 
 def with_weights(model: Model, weights: Mapping[str, Any]) -> Model:
     """A copy of `model`, which may hold shapes alone, with these weights."""
-    return jax.tree.unflatten(jax.tree.structure(model), [weights[name] for name in named_weights(model)])
+    wanted = named_weights(model)
+    for name in sorted(wanted.keys() | weights.keys()):
+        if name not in wanted or name not in weights or wanted[name].shape != weights[name].shape:
+            raise UserError(f"the stored weights do not fit the model that their config describes, at {name}")
+    return jax.tree.unflatten(jax.tree.structure(model), [weights[name] for name in wanted])

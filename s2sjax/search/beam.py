@@ -34,7 +34,7 @@ def beam_search(problem: Problem, sentences: Sentences) -> Hypotheses:
     start = BeamProgress(
         jnp.int32(0), state, live, Hypotheses.none(len(limits), places, problem.max_length), limits == 0
     )
-    return run_until_done(partial(_advance, problem), sentences, start).best(config.n_best)
+    return run_until_done(partial(_advance, problem), sentences, start, problem.shrink).best(config.n_best)
 
 
 def _advance(problem: Problem, sentences: Sentences, now: BeamProgress) -> BeamProgress:

@@ -33,6 +33,7 @@ class SearchConfig(Settings):
     no_repeat_ngram: NonNegativeInt = 0
     repetition_penalty: PositiveFloat = 1.0
     banned_tokens: tuple[NonNegativeInt, ...] = ()
+    renormalize: bool = False  # make what is still allowed add up to 1 again, as Marian does
     forced_first_token: NonNegativeInt | None = None
     forced_last_token: NonNegativeInt | None = None  # at the length limit
     forced_prefix: tuple[NonNegativeInt, ...] = ()  # after the forced first token

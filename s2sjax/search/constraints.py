@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from s2sjax.interface import IMPOSSIBLE
-from s2sjax.search.problem import Problem
+from s2sjax.search.problem import Problem, is_possible
 
 Table = Float[Array, "batch beam vocab"]
 History = Int[Array, "batch beam max_length"]
@@ -16,7 +16,7 @@ Step = Int[Array, ""]
 def next_log_probs(
     problem: Problem, logits: Table, history: History, step: Step, limits: Int[Array, " batch"]
 ) -> Table:
-    """The model's log-probabilities, with what is ruled out set to impossible and not renormalised."""
+    """The model's log-probabilities, with what is ruled out set to impossible."""
     config, seen = problem.config, _seen(problem, history)
     # As in transformers: a search that follows one path penalises logits, one that compares paths log P.
     penalise_logits = config.strategy in ("greedy", "sample")
@@ -32,6 +32,8 @@ def next_log_probs(
     banned = jnp.asarray(np.isin(np.arange(logits.shape[-1]), config.banned_tokens))
     too_soon = (vocab == problem.specials.end) & (step < config.min_length)
     log_probs = jnp.where(banned | too_soon, IMPOSSIBLE, log_probs)
+    if config.renormalize:
+        log_probs = jnp.where(is_possible(log_probs), jax.nn.log_softmax(log_probs), IMPOSSIBLE)
 
     forced = _forced_token(problem, step, limits)
     if forced is None:

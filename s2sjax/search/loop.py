@@ -24,14 +24,16 @@ class Progress(Protocol):
 P = TypeVar("P", bound=Progress)
 
 
-def run_until_done(advance: Callable[[Sentences, P], P], sentences: Sentences, progress: P) -> Hypotheses:
+def run_until_done(
+    advance: Callable[[Sentences, P], P], sentences: Sentences, progress: P, shrink: bool
+) -> Hypotheses:
     """Repeats `advance`, which must leave the result of a sentence that is done as it is.
 
     Shapes are fixed inside a loop, so this is a chain of loops: each runs until the sentences
     still at work fit the next, smaller one.
     """
     result, rows = progress.result, jnp.arange(len(progress.done))
-    for next_size in _smaller_sizes(len(rows)):
+    for next_size in _smaller_sizes(len(rows)) if shrink else [0]:
         progress = jax.lax.while_loop(partial(_exceeds, next_size), partial(advance, sentences), progress)
         result = jax.tree.map(partial(_put, rows), result, progress.result)
         kept = jnp.argsort(progress.done)[:next_size]

@@ -59,7 +59,7 @@ def _follow(problem: Problem, sentences: Sentences, paths: int, choose: Choose) 
         nothing._replace(log_probs=jnp.zeros_like(nothing.log_probs)),
         (limits == 0)[:, None].repeat(paths, axis=1),
     )
-    result = run_until_done(partial(_advance, problem, choose), sentences, start)
+    result = run_until_done(partial(_advance, problem, choose), sentences, start, problem.shrink)
     scores = normalised(problem.config, result.log_probs, result.lengths)
     return result._replace(scores=scores).only(result.lengths > 0)
 

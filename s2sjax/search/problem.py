@@ -32,6 +32,7 @@ class Problem(NamedTuple):
     config: SearchConfig
     specials: Specials
     max_length: int
+    shrink: bool  # whether to drop finished sentences from the batch
 
 
 class Hypotheses(NamedTuple):

@@ -29,12 +29,17 @@ _STRATEGIES: dict[str, Strategy] = {
 }
 
 
-@partial(jax.jit, static_argnames=("config", "specials", "max_length"))
+@partial(jax.jit, static_argnames=("config", "specials", "max_length", "shrink"))
 def search(
-    model: Seq2Seq, request: Request, config: SearchConfig, specials: Specials, max_length: int
+    model: Seq2Seq,
+    request: Request,
+    config: SearchConfig,
+    specials: Specials,
+    max_length: int,
+    shrink: bool = True,
 ) -> Hypotheses:
     """Encodes, decodes and ranks. No limit in the request may pass `max_length`."""
     sentences = Sentences(model.encode(request.source), request)
-    found = _STRATEGIES[config.strategy](Problem(model, config, specials, max_length), sentences)
+    found = _STRATEGIES[config.strategy](Problem(model, config, specials, max_length, shrink), sentences)
     written = jnp.arange(max_length) < found.lengths[..., None]
     return found._replace(tokens=jnp.where(written, found.tokens, specials.pad))

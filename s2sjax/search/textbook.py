@@ -30,7 +30,7 @@ def textbook_beam_search(problem: Problem, sentences: Sentences) -> Hypotheses:
     beams, state = first_beams(problem, sentences)
     result = Hypotheses.none(len(limits), config.beam_size, problem.max_length)
     start = TextbookProgress(jnp.int32(0), state, beams, result, limits == 0)
-    return run_until_done(partial(_advance, problem), sentences, start).best(config.n_best)
+    return run_until_done(partial(_advance, problem), sentences, start, problem.shrink).best(config.n_best)
 
 
 def _advance(problem: Problem, sentences: Sentences, now: TextbookProgress) -> TextbookProgress:

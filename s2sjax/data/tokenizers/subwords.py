@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 
 import sentencepiece
 
-from s2sjax.data.tokenizers.base import SPECIALS, Tokenizer, tidy
+from s2sjax.data.tokenizers.base import tidy
+from s2sjax.data.tokenizers.trained import SPECIALS, TrainedTokenizer
 from s2sjax.errors import UserError
 
 
-class SubwordTokenizer(Tokenizer):
+class SubwordTokenizer(TrainedTokenizer):
     file_name = "tokenizer.model"
 
     def __init__(self, saved: bytes) -> None:

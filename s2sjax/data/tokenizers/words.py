@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 
 import regex
 
-from s2sjax.data.tokenizers.base import SPECIAL_PIECES, Tokenizer, tidy
+from s2sjax.data.tokenizers.base import tidy
+from s2sjax.data.tokenizers.trained import SPECIAL_PIECES, TrainedTokenizer
 
 # Punctuation carries this mark on each side where it touches its neighbour. Words never do, so a
 # word is the same token wherever it stands, and the text can be put back together exactly.
@@ -14,7 +15,7 @@ _GLUE = "￭"
 _TOKEN = regex.compile(r"([\p{L}\p{M}\p{N}]+)|\S")
 
 
-class WordTokenizer(Tokenizer):
+class WordTokenizer(TrainedTokenizer):
     file_name = "vocabulary.json"
 
     def __init__(self, saved: bytes) -> None:

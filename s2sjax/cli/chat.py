@@ -1,0 +1,27 @@
+"""`s2sjax chat`."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from s2sjax.cli.decode_options import Models, load_generator, with_decode_options
+
+
+@with_decode_options
+def chat(models: Models, **options: Any) -> None:
+    """Reply to each line that you type, until Ctrl-D. The model sees that line alone."""
+    from s2sjax.data.lines import one_line
+    from s2sjax.data.text import read_lines
+
+    generator = load_generator(models, options | {"batch_size": 1})
+    for replies in generator.stream(_typed_lines() if sys.stdin.isatty() else read_lines("-")):
+        print(*map(one_line, replies), sep="\n", flush=True)
+
+
+def _typed_lines() -> Iterator[str]:
+    while True:
+        try:
+            yield input("> ")
+        except EOFError:
+            print()
+            return

@@ -1,0 +1,82 @@
+"""The options of the commands that decode. Each is a key of the config's `decode` section."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from s2sjax import machine
+
+if TYPE_CHECKING:
+    from s2sjax.inference.generator import Generator
+
+Models = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="MODEL...", help="A run folder, a Hugging Face id or such a folder. Several make an ensemble."
+    ),
+]
+
+_OPTIONS: dict[str, tuple[Any, str]] = {
+    "checkpoint": (str, "best, last, a step, or last:N for the mean of the latest N."),
+    "prefix": (str, "Text to put before every source, such as 'summarize: '."),
+    "truncate": (bool, "Cut a source that is past the model's limit, instead of refusing it."),
+    "batch_size": (int, "Sentences that a device decodes together."),
+    "precision": (str, "float32, bfloat16, int8 or auto."),
+    "strategy": (str, "beam, greedy, sample or exhaustive."),
+    "n_best": (int, "Outputs for each line."),
+    "beam_size": (int, "Up to 256."),
+    "beam_rule": (str, "default, textbook or transformers."),
+    "length_penalty": (str, "power, gnmt or none."),
+    "alpha": (float, "The length penalty's exponent."),
+    "coverage_penalty": (float, "The weight of the penalty for source words left unattended."),
+    "temperature": (float, "Of sampling."),
+    "top_k": (int, "Sample among this many of the likeliest tokens."),
+    "top_p": (float, "Sample among the fewest tokens whose mass passes this."),
+    "samples": (int, "How many to draw for each line."),
+    "mbr": (bool, "Choose the sample that agrees most with the others, by chrF."),
+    "seed": (int, "Of sampling."),
+    "max_length": (int, "The most tokens in an output, up to 4096."),
+    "min_length": (int, "The fewest tokens before the end token."),
+    "no_repeat_ngram": (int, "Forbid any n-gram of this size to come twice."),
+    "repetition_penalty": (float, "Above 1, discourages tokens that are already written."),
+    "target_prefix": (str, "Text that every output starts with."),
+    "banned_words": (list[str], "A word of one token that no output may hold. Repeatable."),
+    "forced_first_token": (int, "A token id."),
+    "forced_last_token": (int, "A token id, written at the length limit."),
+    "replace_unknown": (bool, "Replace each unknown word by the source word with the most attention."),
+}
+
+
+def with_decode_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options to a command that takes `**options`. It gets only those given, as the model has
+    its own defaults."""
+    own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+    added = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[kind | None, typer.Option(help=text)],
+        )
+        for name, (kind, text) in _OPTIONS.items()
+    ]
+
+    @functools.wraps(command)
+    def wrapped(**values: Any) -> None:
+        command(
+            **{name: value for name, value in values.items() if name not in _OPTIONS or value is not None}
+        )
+
+    wrapped.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    wrapped.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+    return wrapped
+
+
+def load_generator(models: list[str], options: dict[str, Any]) -> "Generator":
+    from s2sjax import load
+
+    machine.prepare_process()
+    return load(*models, **options)

@@ -1,0 +1,53 @@
+"""`s2sjax generate`."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import typer
+
+from s2sjax.cli.decode_options import Models, load_generator, with_decode_options
+from s2sjax.cli.score_options import Encoding
+from s2sjax.errors import UserError
+
+
+@with_decode_options
+def generate(
+    models: Models,
+    source: Annotated[str, typer.Option("--input", metavar="FILE", help="One source a line.")] = "-",
+    output: Annotated[str, typer.Option(metavar="FILE", help="Written whole or not at all.")] = "-",
+    layout: Annotated[Literal["text", "jsonl"], typer.Option("--format", help="jsonl adds scores.")] = "text",
+    attention: Annotated[
+        bool, typer.Option("--attention", help="Add attention and copying to jsonl.")
+    ] = False,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Do not search: give the log-probability of these outputs."),
+    ] = None,
+    encoding: Encoding = "utf-8",
+    **options: Any,
+) -> None:
+    """Write one line of output for each line of input."""
+    from s2sjax.data.lines import json_line, one_line
+    from s2sjax.data.output import replacing
+    from s2sjax.data.text import read_lines
+
+    if attention and (layout != "jsonl" or target):
+        raise UserError("--attention needs --format jsonl, and does not go with --target")
+    if source == "-" and sys.stdin.isatty():
+        options["batch_size"] = 1  # so that each line is answered as it is typed
+    sources, targets = read_lines(source, encoding), read_lines(target, encoding) if target else None
+    with contextlib.nullcontext(sys.stdout.buffer) if output == "-" else replacing(output) as stream:
+        generator = load_generator(models, options)
+        lines: Iterator[str]
+        if targets is not None:
+            records = generator.score(sources, targets)
+            lines = (json_line(r) if layout == "jsonl" else f"{r['log_prob']:.5f}" for r in records)
+        elif layout == "jsonl":
+            lines = map(json_line, generator.records(sources, attention=attention))
+        else:
+            lines = ("\t".join(map(one_line, texts)) for texts in generator.stream(sources))
+        for line in lines:
+            stream.write(line.encode() + b"\n")
+            stream.flush()

@@ -1,0 +1,55 @@
+"""What the tokenizers that a run trains share: the extended vocabulary, for copying unknown words."""
+
+import abc
+from collections.abc import Sequence
+from typing import ClassVar
+
+from s2sjax.data.tokenizers.base import Source, Tokenizer
+from s2sjax.interface import Specials
+
+SPECIALS = Specials(pad=0, unknown=1, start=2, end=3)
+SPECIAL_PIECES = ("<pad>", "<unk>", "<s>", "</s>")
+
+
+class TrainedTokenizer(Tokenizer):
+    file_name: ClassVar[str]
+    specials = SPECIALS
+    unwritten = (SPECIALS.pad, SPECIALS.start)
+
+    def __init__(self, saved: bytes, pieces: Sequence[str]) -> None:
+        self.files, self.vocab_size, self._pieces = {self.file_name: saved}, len(pieces), pieces
+        # Special tokens are left out, so that text which spells one is only text.
+        self._ids = {piece: i for i, piece in enumerate(pieces) if i not in self.specials}
+
+    @abc.abstractmethod
+    def split(self, texts: Sequence[str]) -> list[list[str]]:
+        """The pieces of each text, those outside the vocabulary included."""
+
+    @abc.abstractmethod
+    def join(self, pieces: Sequence[str]) -> str: ...
+
+    def encode_sources(self, texts: Sequence[str]) -> list[Source]:
+        sources = []
+        for pieces in self.split(texts):
+            own_words = tuple(dict.fromkeys(piece for piece in pieces if piece not in self._ids))
+            sources.append(Source(self._encode(pieces, own_words), own_words))
+        return sources
+
+    def encode_targets(
+        self, texts: Sequence[str], copied_from: Sequence[Source] | None = None
+    ) -> list[list[int]]:
+        return [
+            self._encode(pieces, copied_from[i].own_words if copied_from else ())
+            for i, pieces in enumerate(self.split(texts))
+        ]
+
+    def pieces(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> list[str]:
+        return [self._pieces[i] if i < self.vocab_size else own_words[i - self.vocab_size] for i in ids]
+
+    def decode(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> str:
+        return self.join(self.pieces([i for i in ids if i != self.specials.end], own_words))
+
+    def _encode(self, pieces: Sequence[str], own_words: Sequence[str]) -> list[int]:
+        own_ids = {word: self.vocab_size + i for i, word in enumerate(own_words)}
+        ids = [self._ids.get(piece) or own_ids.get(piece, self.specials.unknown) for piece in pieces]
+        return [*ids, self.specials.end]

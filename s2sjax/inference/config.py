@@ -1,0 +1,75 @@
+"""The `decode` section of a config. Its keys are also the options of `generate`."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import pydantic
+from pydantic import Field
+
+from s2sjax.search.config import MAX_LENGTH, SearchConfig
+
+_SAMPLING_KEYS = frozenset({"samples", "temperature", "top_k", "top_p", "mbr"})
+_BEAM_KEYS = frozenset({"beam_size", "coverage_penalty"})
+_MBR_SAMPLES = 16
+
+
+class DecodeConfig(SearchConfig):
+    # In tokens, the end token included. By default, twice the source's length and 32 more.
+    max_length: int | None = Field(None, ge=1, le=MAX_LENGTH)
+    batch_size: int = Field(32, ge=1, le=4096)  # sentences that one device decodes together
+    precision: Literal["float32", "bfloat16", "int8", "auto"] = "float32"
+    seed: int = Field(0, ge=0, lt=2**32)
+    prefix: str = ""  # put before every source, as T5 needs
+    target_prefix: str = ""  # what every output starts with
+    banned_words: tuple[str, ...] = ()
+    truncate: bool = False  # cut a source that is past the model's limit, instead of refusing it
+    replace_unknown: bool = False  # by the source word with the most attention (Jean et al. 2015)
+    mbr: bool = False  # of the samples, put first the one that agrees most with the others
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        values = _with_strategy(values)
+        if values.get("strategy") == "sample":
+            values.setdefault("samples", _MBR_SAMPLES if values.get("mbr") else values.get("n_best", 1))
+        return values
+
+    @pydantic.model_validator(mode="after")
+    def _check_decoding(self) -> Self:
+        if self.mbr and (self.strategy != "sample" or self.samples < 2):
+            raise ValueError(
+                "mbr chooses among samples, so it needs the sample strategy and 2 or more samples"
+            )
+        if self.max_length and self.min_length > self.max_length:
+            raise ValueError(f"min_length {self.min_length} is above max_length {self.max_length}")
+        if self.strategy == "exhaustive" and self.max_length is None:
+            raise ValueError("exhaustive search tries every output, so it needs a small max_length")
+        return self
+
+    @classmethod
+    def layered(cls, *layers: Mapping[str, Any]) -> Self:
+        """Each layer overrides those before it, and sets aside what of theirs no longer applies."""
+        values: dict[str, Any] = {}
+        for layer in map(_with_strategy, layers):
+            if layer.get("strategy", "sample") != "sample":
+                values = {key: value for key, value in values.items() if key not in _SAMPLING_KEYS}
+            if layer.get("strategy", "beam") != "beam":
+                values.pop("coverage_penalty", None)
+            if isinstance(layer.get("max_length"), int) and "min_length" in values:
+                values["min_length"] = max(0, min(values["min_length"], layer["max_length"]))
+            values |= layer
+        return cls.parse(values)
+
+    @property
+    def beams(self) -> int:
+        """How many outputs of a sentence grow side by side."""
+        return {"beam": self.beam_size, "sample": self.samples}.get(self.strategy, 1)
+
+
+def _with_strategy(options: Mapping[str, Any]) -> dict[str, Any]:
+    """An option of one strategy asks for that strategy, unless one is named."""
+    given = {key for key, value in options.items() if value is not False and value is not None}
+    implied = "sample" if given & _SAMPLING_KEYS else "beam" if given & _BEAM_KEYS else None
+    return ({"strategy": implied} if implied else {}) | dict(options)

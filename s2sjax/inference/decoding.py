@@ -1,0 +1,84 @@
+"""From lines of text to their outputs, a window of lines at a time, so that any amount streams through."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from s2sjax.data.encoded import padded
+from s2sjax.data.tokenizers.base import Source
+from s2sjax.inference.engine import Engine, Job
+from s2sjax.inference.shapes import Group, group_by_length
+from s2sjax.inference.task import Task
+from s2sjax.search.problem import Hypotheses, Request
+
+_BATCHES_IN_WINDOW = 32
+
+
+class Output(NamedTuple):
+    text: str
+    ids: list[int]
+    score: float
+    log_prob: float
+    complete: bool  # false if the length limit cut it
+
+
+class Result(NamedTuple):
+    """The outputs for one line, best first. A blank line has none."""
+
+    line: str
+    source: Source
+    outputs: list[Output]
+
+    @property
+    def text(self) -> str:
+        return self.outputs[0].text if self.outputs else ""
+
+
+def decode_windows(engine: Engine, task: Task, lines: Iterable[str]) -> Iterator[list[Result]]:
+    """At a batch size of 1 there is nothing to sort, so each line is answered before the next is read."""
+    rows, lines, first = task.config.batch_size, iter(lines), 0
+    size = 1 if rows == 1 else rows * engine.devices * _BATCHES_IN_WINDOW
+    while window := list(itertools.islice(lines, size)):
+        if first == 0:
+            rows = min(rows, 1 << ((len(window) - 1) // engine.devices).bit_length())
+        yield _decode_window(engine, task, window, first, rows)
+        first += len(window)
+
+
+def _decode_window(engine: Engine, task: Task, lines: Sequence[str], first: int, rows: int) -> list[Result]:
+    sources = task.encode(lines, first + 1)
+    places = [place for place, line in enumerate(lines) if line.strip()]
+    groups = group_by_length(
+        [len(sources[place].ids) for place in places],
+        rows,
+        devices=engine.devices,
+        fine=engine.is_large,
+        footprint=lambda length: max(length, task.config.beams * task.limit(length) // 8),
+    )
+    groups = [group._replace(members=[places[member] for member in group.members]) for group in groups]
+    found = engine.run([_job(task, group, sources, first) for group in groups], task.search)
+
+    results = [Result(line, source, []) for line, source in zip(lines, sources, strict=True)]
+    for group, hypotheses in zip(groups, found, strict=True):
+        for row, place in enumerate(group.members):
+            results[place].outputs.extend(_outputs(task, hypotheses, row, sources[place]))
+    return results
+
+
+def _job(task: Task, group: Group, sources: Sequence[Source], first: int) -> Job:
+    ids = [sources[place].ids for place in group.members]
+    limits, seeds = np.zeros(group.rows, np.int32), np.zeros((group.rows, 2), np.uint32)
+    limits[: len(ids)] = [task.limit(len(source)) for source in ids]
+    seeds[: len(ids)] = [(task.config.seed, first + place) for place in group.members]
+    source = padded(ids, group.rows, group.length, task.bundle.tokenizer.specials.pad)
+    return Job(Request(source, limits, seeds), task.limit(group.length))  # type: ignore[arg-type]
+
+
+def _outputs(task: Task, found: Hypotheses, row: int, source: Source) -> Iterator[Output]:
+    tokenizer = task.bundle.tokenizer
+    for tokens, length, log_prob, score in zip(*(field[row] for field in found), strict=True):
+        if ids := tokens[:length].tolist():
+            text = tokenizer.decode(ids, source.own_words)
+            yield Output(text, ids, float(score), float(log_prob), ids[-1] == tokenizer.specials.end)

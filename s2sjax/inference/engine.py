@@ -1,0 +1,65 @@
+"""Runs searches on all of the machine: sharded over its devices, or side by side on a CPU's cores."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from s2sjax import machine
+from s2sjax.interface import Seq2Seq, Specials
+from s2sjax.search.config import SearchConfig
+from s2sjax.search.problem import Hypotheses, Request
+from s2sjax.search.run import search
+
+_MOST_WORKERS = 8
+# Below this many weights, more compilations cost more time than padding and finished rows do.
+_LARGE_MODEL = 20_000_000
+
+
+class Job(NamedTuple):
+    request: Request
+    max_length: int
+
+
+class Engine:
+    def __init__(self, model: Seq2Seq, specials: Specials) -> None:
+        devices = jax.local_devices()
+        self.devices, self._specials = len(devices), specials
+        self.is_large = sum(leaf.size for leaf in jax.tree.leaves(model)) >= _LARGE_MODEL
+        self._mesh = Mesh(np.array(devices), "batch")
+        self.model = jax.device_put(model, NamedSharding(self._mesh, P()) if self.devices > 1 else devices[0])
+        # A step's matmuls are too small to share out, so each core is better off with its own batch.
+        lone_cpu = self.devices == 1 and devices[0].platform == "cpu"
+        self._workers = min(machine.cores(), _MOST_WORKERS) if lone_cpu else 2
+
+    def run(self, jobs: Sequence[Job], config: SearchConfig) -> list[Hypotheses]:
+        def run_one(job: Job) -> Hypotheses:
+            arguments = (self.model, job.request, config, self._specials, job.max_length, self.is_large)
+            found = search(*arguments) if self.devices == 1 else _sharded_search(self._mesh, *arguments)
+            return jax.device_get(found)
+
+        with ThreadPoolExecutor(self._workers) as pool:
+            return list(pool.map(run_one, jobs))
+
+
+@partial(jax.jit, static_argnums=(0, 3, 4, 5, 6))
+def _sharded_search(
+    mesh: Mesh,
+    model: Seq2Seq,
+    request: Request,
+    config: SearchConfig,
+    specials: Specials,
+    max_length: int,
+    shrink: bool,
+) -> Hypotheses:
+    """Each device searches its own rows to the end, and waits for no other on the way."""
+    local = partial(search, config=config, specials=specials, max_length=max_length, shrink=shrink)
+    rows = P("batch")
+    return jax.shard_map(local, mesh=mesh, in_specs=(P(), rows), out_specs=rows, check_vma=False)(
+        model, request
+    )

@@ -1,0 +1,77 @@
+"""What `s2sjax.load` returns."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from s2sjax.errors import UserError
+from s2sjax.inference.bundle import Bundle
+from s2sjax.inference.config import DecodeConfig
+from s2sjax.inference.decoding import Result, decode_windows
+from s2sjax.inference.engine import Engine
+from s2sjax.inference.likelihood import score_pairs
+from s2sjax.inference.precision import at_precision
+from s2sjax.inference.records import Record, as_records
+from s2sjax.inference.refinement import refined
+from s2sjax.inference.task import Task
+
+_log = logging.getLogger(__name__)
+
+
+class Generator:
+    """A model that takes text. In every method, `options` are keys of a config's `decode` section."""
+
+    def __init__(self, bundle: Bundle, **options: Any) -> None:
+        self._bundle, self._layers = bundle, [*bundle.defaults, options]
+        self._engines: dict[str, Engine] = {}
+        self._task({})
+
+    def generate(self, texts: Iterable[str], **options: Any) -> list[str]:
+        """The best output for each text. A blank text gives an empty one."""
+        return [outputs[0] if outputs else "" for outputs in self.stream(texts, **options)]
+
+    def stream(self, texts: Iterable[str], **options: Any) -> Iterator[list[str]]:
+        """The `n_best` outputs for each text, in order. It reads only a little ahead."""
+        windows = self._windows(_checked(texts), self._task(options))
+        return ([output.text for output in result.outputs] for window in windows for result in window)
+
+    def records(self, texts: Iterable[str], *, attention: bool = False, **options: Any) -> Iterator[Record]:
+        """As `stream`, but with scores and tokens: the records of `--format jsonl`."""
+        task = self._task(options)
+        if attention and not self._bundle.has_attention:
+            raise UserError("this model has no attention to show")
+        return (
+            record
+            for window in self._windows(_checked(texts), task)
+            for record in as_records(self._engine(task), task, window, attention=attention)
+        )
+
+    def score(self, sources: Iterable[str], targets: Iterable[str], **options: Any) -> list[Record]:
+        """For each pair: `log_prob`, `perplexity`, `tokens` and `token_log_probs`."""
+        task = self._task(options)
+        return score_pairs(self._engine(task), task, list(_checked(sources)), list(_checked(targets)))
+
+    def _task(self, options: dict[str, Any]) -> Task:
+        return Task(self._bundle, DecodeConfig.layered(*self._layers, options))
+
+    def _engine(self, task: Task) -> Engine:
+        precision = task.config.precision
+        if precision not in self._engines:
+            model = at_precision(self._bundle.model, precision)
+            self._engines[precision] = Engine(model, self._bundle.tokenizer.specials)
+        return self._engines[precision]
+
+    def _windows(self, texts: Iterable[str], task: Task) -> Iterator[list[Result]]:
+        engine, cut = self._engine(task), 0
+        for window in decode_windows(engine, task, texts):
+            results = refined(engine, task, window)
+            cut += sum(not result.outputs[0].complete for result in results if result.outputs)
+            yield results
+        if cut:
+            _log.warning(f"Outputs that reached the length limit before their end: {cut:,}")
+
+
+def _checked(texts: Iterable[str]) -> Iterable[str]:
+    if isinstance(texts, str):
+        raise UserError("give a list of texts, not one string")
+    return texts

@@ -1,0 +1,68 @@
+"""Opens whatever a user may name as a model."""
+
+from collections.abc import Sequence
+
+from s2sjax.errors import UserError
+from s2sjax.inference.bundle import Bundle
+from s2sjax.models.build import outline_model
+from s2sjax.models.config import ModelConfig
+from s2sjax.models.ensemble import Ensemble
+from s2sjax.models.weights import Weights, with_weights
+from s2sjax.pretrained.description import Description
+from s2sjax.pretrained.hub import find_folder
+from s2sjax.pretrained.weights import read_weights
+from s2sjax.runs.folder import RunFolder
+
+
+def open_models(names: Sequence[str], checkpoint: str = "best") -> Bundle:
+    """An ensemble decodes with the options of its first member."""
+    if not names:
+        raise UserError("name a model to load")
+    first, *others = bundles = [_open(name, checkpoint) for name in names]
+    for name, other in zip(names[1:], others, strict=True):
+        if _vocabulary(other) != _vocabulary(first):
+            raise UserError(
+                f"{names[0]} and {name} have different vocabularies, so they cannot be an ensemble"
+            )
+    if not others:
+        return first
+    members = [member for bundle in bundles for member in bundle.members]
+    return first._replace(model=Ensemble([bundle.model for bundle in bundles]), members=members)
+
+
+def open_run(folder: RunFolder, checkpoint: str = "best") -> Bundle:
+    from s2sjax.runs.checkpoints import Checkpoints  # Orbax takes a second to import
+
+    stored = folder.read_config()
+    weights = Checkpoints(folder.path).weights(checkpoint)
+    if "pretrained" in stored["model"]:
+        bundle = pretrained_bundle(Description(folder.pretrained), weights)
+    elif tokenizer := folder.read_tokenizer():
+        config = ModelConfig.parse(stored["model"])
+        outline = outline_model(config, tokenizer.vocab_size, tokenizer.specials.unknown)
+        bundle = Bundle(with_weights(outline, weights), tokenizer, [config])
+    else:
+        raise UserError(f"{folder} has lost its tokenizer")
+    return bundle._replace(defaults=[*bundle.defaults, stored["decode"]])
+
+
+def pretrained_bundle(description: Description, weights: Weights, dropout: float | None = None) -> Bundle:
+    config = description.model_config(own_output="output.weight" in weights, dropout=dropout)
+    outline = outline_model(config, description.vocab_size, description.tokenizer.specials.unknown)
+    return Bundle(
+        with_weights(outline, weights), description.tokenizer, [config], [description.decode_options]
+    )
+
+
+def _open(name: str, checkpoint: str) -> Bundle:
+    if (folder := RunFolder(name)).holds_run():
+        return open_run(folder, checkpoint)
+    description = Description(find_folder(name))
+    if checkpoint != "best":
+        raise UserError(f"{name} is not a run folder, so it has no checkpoint {checkpoint!r}")
+    return pretrained_bundle(description, read_weights(description))
+
+
+def _vocabulary(bundle: Bundle) -> object:
+    tokenizer = bundle.tokenizer
+    return tokenizer.specials, bundle.model.vocab_size, tokenizer.pieces(range(tokenizer.vocab_size))

@@ -1,0 +1,64 @@
+"""What this computer has, and the settings of a whole process that make JAX fast on it.
+
+Only the command line changes those settings. A program that imports s2sjax keeps its own.
+"""
+
+import ctypes
+import os
+import platform
+from importlib import metadata
+from pathlib import Path
+
+import platformdirs
+
+_MOST_CPU_DEVICES = 4
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cpu_fact(name: str) -> str:
+    """A line of Linux's /proc/cpuinfo, such as `flags`. It is empty on other systems."""
+    listing = Path("/proc/cpuinfo")
+    lines = (line.partition(":") for line in listing.read_text().split("\n")) if listing.exists() else ()
+    return next((value.strip() for key, _, value in lines if key.strip() == name), "")
+
+
+def describe() -> dict[str, object]:
+    """The hardware and the versions, for a record of results."""
+    import jax
+
+    packages = ("s2sjax", "jax", "flax", "optax", "sacrebleu")
+    return {
+        "cpu": cpu_fact("model name") or platform.machine(),
+        "cores": cores(),
+        "devices": f"{jax.device_count()} x {jax.devices()[0].device_kind}",
+        "python": platform.python_version(),
+        **{package: metadata.version(package) for package in packages},
+    }
+
+
+def prepare_process(*, split_cpu: bool = False) -> None:
+    """Call this before importing JAX. What the user has set in the environment stays.
+
+    With `split_cpu`, each core is a device of its own. Data parallelism keeps them busier than
+    sharing out every small matmul does.
+    """
+    _keep_freed_memory()
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(platformdirs.user_cache_path("s2sjax") / "xla"))
+    # libtpu asks a cloud metadata server about its topology, which is of use only on a TPU machine.
+    if not any(Path("/dev").glob("accel[0-9]*")) and not any(Path("/dev/vfio").glob("[0-9]*")):
+        os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
+    if split_cpu and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+        os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores(), _MOST_CPU_DEVICES)))
+
+
+def _keep_freed_memory() -> None:
+    """XLA allocates its scratch space anew for each call. By default glibc returns such large blocks
+    to the kernel, and faulting them in again takes a quarter of a training step."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
+            ctypes.CDLL(None).mallopt(option, value)

@@ -1,0 +1,64 @@
+"""Reads a YAML config, and lays `--set key.path=value` changes over it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+
+from s2sjax.data.text import read_lines
+from s2sjax.errors import UserError
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML libraries let a repeated key win in silence, which would drop a whole section."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for place, (key, _) in enumerate(node.value):
+            if key.value in keys[:place]:
+                raise yaml.MarkedYAMLError(
+                    problem=f"the key {key.value!r} comes twice", problem_mark=key.start_mark
+                )
+        return super().construct_mapping(node, deep)
+
+
+def read_config_file(path: str) -> dict[str, Any]:
+    try:
+        values = yaml.load("\n".join(read_lines(path)), _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{path}{line}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise UserError(f"{path} is not YAML") from None
+    if not isinstance(values, dict):
+        raise UserError(f"{path} is not a config: it should hold sections such as data: and model:")
+    # A run folder's own config has a format version, and a section may be left empty.
+    return {key: section for key, section in values.items() if key != "format" and section is not None}
+
+
+def with_changes(values: dict[str, Any], changes: Sequence[str]) -> dict[str, Any]:
+    for change in changes:
+        path, equals, text = change.partition("=")
+        if not equals or not path:
+            raise UserError(f"--set takes key.path=value, such as train.steps=500, not {change!r}")
+        values = _with_value(values, path.strip().split("."), _parse_value(text))
+    return values
+
+
+def _with_value(section: Any, keys: Sequence[str], value: Any) -> dict[str, Any]:
+    if not isinstance(section, dict):
+        raise UserError(f"--set cannot put {keys[0]!r} inside {section!r}, which is not a section")
+    key, *inner = keys
+    return section | {key: _with_value(section.get(key) or {}, inner, value) if inner else value}
+
+
+def _parse_value(text: str) -> Any:
+    """As YAML would, except that plain text stays whole: `summarize: ` is a prefix, not a mapping."""
+    marked = text.startswith(("{", "[", "'", '"'))
+    try:
+        value = yaml.load(text, _Loader)
+    except yaml.YAMLError:
+        if marked:
+            raise UserError(f"--set cannot read {text!r} as YAML") from None
+        return text
+    return value if marked or isinstance(value, int | float) or text == "null" else text

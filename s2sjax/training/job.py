@@ -1,0 +1,113 @@
+"""A whole run: from raw text to scored outputs in a run folder."""
+
+import logging
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from s2sjax import machine
+from s2sjax.data.corpus import Pair
+from s2sjax.data.lines import as_lines
+from s2sjax.data.splits import Splits, read_splits
+from s2sjax.inference.generator import Generator
+from s2sjax.inference.loading import open_run
+from s2sjax.metrics.scoring import score
+from s2sjax.models.weights import named_weights
+from s2sjax.parallel.replicated import Replicated
+from s2sjax.runs.folder import RunFolder
+from s2sjax.training.loop import Loop
+from s2sjax.training.preparation import first_model, training_batches
+from s2sjax.training.progress import Progress
+from s2sjax.training.resumption import DATA_HASHES, check_config, check_data
+from s2sjax.training.run_config import RunConfig
+from s2sjax.training.step import Learner
+from s2sjax.training.validation import check_pairs, validate
+
+_RESULTS = "results.json"
+
+_log = logging.getLogger(__name__)
+
+
+def train(config: RunConfig, folder: RunFolder, beside: Path | None = None) -> dict[str, Any]:
+    """Starts or resumes the run, and returns its results. All input is checked before anything is written.
+
+    `beside` is where the config lies, and so where its corpora are looked for first.
+    """
+    check_config(folder, config)
+    splits = read_splits(config.data, beside)
+    hashes = splits.hashes()
+    check_data(folder, hashes)
+    if (results := folder.read_json(_RESULTS)) and results["planned_steps"] == config.train.steps:
+        _log.info(f"{folder} is already finished")
+        return results
+
+    bundle, files = first_model(config, splits.train, folder)
+    check_pairs(bundle, splits.valid, "valid")
+    check_pairs(bundle, splits.test, "test")
+    devices, weights = Replicated(), named_weights(bundle.model)
+    batches = training_batches(config, splits.train, bundle, devices.shards)
+    parameters = sum(weight.size for weight in weights.values())
+
+    with folder.locked():
+        check_config(folder, config)  # again: another process may have come and gone meanwhile
+        folder.write_config(config.stored())
+        folder.write_json(DATA_HASHES, hashes)
+        for name, content in files.items():
+            folder.write(name, content)
+        _announce(splits, parameters, config.train.steps / batches.per_epoch)
+
+        bundle = bundle._replace(model=jax.eval_shape(lambda model: model, bundle.model))
+        learner = Learner(bundle.model, config.train, bundle.tokenizer.specials.start)
+        on_valid = partial(validate, config, bundle, splits.valid) if splits.valid else None
+        loop = Loop(learner, weights, devices, folder, on_valid)
+        loop.run(batches)
+
+        results = _summary(config, loop.progress) | {"parameters": parameters}
+        generator = Generator(open_run(folder))
+        for split, pairs in (("valid", splits.valid), ("test", splits.test)):
+            if pairs:
+                results |= _evaluate(config, generator, pairs, split, folder)
+        results |= {"data": hashes, "machine": machine.describe()}
+        folder.write_json(_RESULTS, results)
+    return results
+
+
+def _announce(splits: Splits, parameters: int, epochs: float) -> None:
+    for reason, count in splits.left_out.items():
+        if count:
+            _log.warning(f"Training pairs left out, those {reason}: {count:,}")
+    devices = f"{jax.local_device_count()} x {jax.devices()[0].device_kind}"
+    _log.info(
+        f"Training {parameters:,} weights on {len(splits.train):,} pairs, {epochs:.1f} epochs, on {devices}"
+    )
+
+
+def _summary(config: RunConfig, progress: Progress) -> dict[str, Any]:
+    return {
+        "planned_steps": config.train.steps,
+        "steps": progress.step,
+        "best_step": progress.best_step,
+        "train_seconds": round(progress.seconds, 1),
+        "train_tokens_per_second": round(progress.tokens / progress.seconds),
+    }
+
+
+def _evaluate(
+    config: RunConfig, generator: Generator, pairs: Sequence[Pair], split: str, folder: RunFolder
+) -> dict[str, Any]:
+    """Leaves the split's sources, references and outputs in the folder, a line for each pair."""
+    _log.info(f"Decoding the {len(pairs):,} sources of the {split} set")
+    started = time.perf_counter()
+    sources, references = zip(*pairs, strict=True)
+    outputs = generator.generate(sources)
+    seconds = time.perf_counter() - started
+    for name, texts in (("source", sources), ("reference", references), ("output", outputs)):
+        folder.write(f"{split}/{name}.txt", as_lines(texts))
+    return {
+        split: score(outputs, [references], config.score.metrics, config.score),
+        f"{split}_seconds": round(seconds, 1),
+    }

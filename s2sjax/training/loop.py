@@ -1,0 +1,117 @@
+"""The thin shell around the pure step: logging, validation, checkpoints and stopping."""
+
+import collections
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Callable
+
+import jax
+
+from s2sjax.data.batches import Batches
+from s2sjax.errors import UserError
+from s2sjax.models.weights import Weights
+from s2sjax.parallel.replicated import Replicated
+from s2sjax.runs.checkpoints import Checkpoints
+from s2sjax.runs.folder import RunFolder
+from s2sjax.runs.journal import Journal
+from s2sjax.training.display import Display
+from s2sjax.training.interruption import deferred_signals
+from s2sjax.training.optimizer import learning_rate
+from s2sjax.training.progress import Progress
+from s2sjax.training.snapshots import as_checkpoint, from_checkpoint
+from s2sjax.training.step import Learner, StepReport
+
+Validate = Callable[[Weights], dict[str, float]]
+
+# A step's report is read this many steps later, so the devices never wait for the host.
+_STEPS_IN_FLIGHT = 2
+
+_log = logging.getLogger(__name__)
+
+
+class Loop:
+    def __init__(
+        self,
+        learner: Learner,
+        weights: Weights,
+        devices: Replicated,
+        folder: RunFolder,
+        validate: Validate | None,
+    ) -> None:
+        """Starts from the folder's latest checkpoint, or if it has none, from `weights`."""
+        self._config, self._devices, self._folder, self._validate = learner.config, devices, folder, validate
+        self._checkpoints = Checkpoints(folder.path)
+        if saved := self._checkpoints.latest(for_training=True):
+            state, self.progress = from_checkpoint(saved, jax.eval_shape(learner.init, weights))
+            _log.info(f"Resuming {folder} after step {self.progress.step}")
+        else:
+            state, self.progress = jax.jit(learner.init)(weights), Progress()
+        self._checkpoints.keep_only(
+            [step for step in self._checkpoints.steps() if step <= self.progress.step]
+        )
+        self._state, self._step = devices.place(state), devices.compile(learner.step)
+        self._reports: collections.deque[StepReport] = collections.deque()
+        self._gradient_norm, self._clock = math.nan, time.perf_counter()
+
+    def run(self, batches: Batches) -> None:
+        config, progress = self._config, self.progress
+        journal, display = Journal(self._folder.path, progress.step), Display(progress.step, config.steps)
+        with contextlib.closing(journal), display, deferred_signals() as signals:
+            for step in range(progress.step + 1, config.steps + 1):
+                if progress.is_out_of_patience(config):
+                    _log.info(f"Stopping early: no better {config.select_by} in {progress.stale} validations")
+                    return
+                self._state, report = self._step(self._state, batches[step - 1])
+                self._reports.append(report)
+
+                last, stopping = step == config.steps, bool(signals)
+                log = last or step % config.log_every == 0
+                validate = self._validate is not None and (last or step % config.validate_every == 0)
+                save = last or validate or stopping or step % config.checkpoint_every == 0
+                self._read_reports(leave=0 if log or save else _STEPS_IN_FLIGHT)
+                display.stepped(step)
+                if log or save:
+                    self._record(journal, display, log=log, validate=validate)
+                    if save:
+                        self._save()
+                    self._clock = time.perf_counter()
+                if stopping:
+                    _log.warning(f"Stopped, with step {step} saved. The same command resumes.")
+                    raise SystemExit(128 + signals[0])
+
+    def _read_reports(self, leave: int) -> None:
+        while len(self._reports) > leave:
+            loss, tokens, self._gradient_norm = map(float, self._devices.fetch(self._reports.popleft()))
+            if not math.isfinite(loss + self._gradient_norm):
+                kept = max(self._checkpoints.steps(), default=None)
+                raise UserError(
+                    f"training diverged at step {self.progress.step + 1}: the loss is {loss:.3g} and the gradient "
+                    f"norm {self._gradient_norm:.3g}; try a lower train.learning_rate"
+                    + (f" (checkpoint {kept} is intact)" if kept else "")
+                )
+            before, self._clock = self._clock, time.perf_counter()
+            self.progress.add_step(loss, int(tokens), self._clock - before)
+
+    def _record(self, journal: Journal, display: Display, *, log: bool, validate: bool) -> None:
+        """One record a step, so a step that is validated is also logged."""
+        if not (log or validate):
+            return
+        step, figures = self.progress.step, self.progress.take_recent()
+        figures["learning_rate"] = float(learning_rate(self._config, step - 1))
+        figures["gradient_norm"] = self._gradient_norm
+        display.logged(step, figures)
+        if validate and self._validate is not None:
+            measured = self._validate(self._devices.fetch(self._state.average or self._state.weights))
+            self.progress.add_validation(self._config, measured)
+            display.validated(step, measured, best=self.progress.best_step == step)
+            figures |= {f"valid_{name}": value for name, value in measured.items()}
+        journal.add(step, figures)
+
+    def _save(self) -> None:
+        self._checkpoints.save(
+            self.progress.step, as_checkpoint(self._devices.fetch(self._state), self.progress)
+        )
+        latest = self._checkpoints.steps()[-self._config.keep_checkpoints :]
+        self._checkpoints.keep_only([*latest, self.progress.best_step])

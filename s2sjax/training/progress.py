@@ -1,0 +1,46 @@
+"""Where a run stands. It is saved in every checkpoint, so that a resumed run logs and stops as it would have."""
+
+from dataclasses import dataclass
+
+from s2sjax.training.config import TrainConfig
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    tokens: int = 0  # target tokens trained on, without padding
+    seconds: float = 0.0  # spent on steps, their compilation included
+    # Since the last logged step.
+    recent_loss: float = 0.0
+    recent_tokens: int = 0
+    recent_seconds: float = 0.0
+    # Of validation. Scores are such that higher is better.
+    best_step: int | None = None
+    best_score: float | None = None
+    stale: int = 0  # validations since the best
+
+    def add_step(self, loss: float, tokens: int, seconds: float) -> None:
+        self.step += 1
+        self.tokens += tokens
+        self.seconds += seconds
+        self.recent_loss += loss * tokens
+        self.recent_tokens += tokens
+        self.recent_seconds += seconds
+
+    def take_recent(self) -> dict[str, float]:
+        tokens = self.recent_tokens
+        figures = {"loss": self.recent_loss / tokens, "tokens_per_second": tokens / self.recent_seconds}
+        self.recent_loss, self.recent_tokens, self.recent_seconds = 0.0, 0, 0.0
+        return figures
+
+    def add_validation(self, config: TrainConfig, figures: dict[str, float]) -> None:
+        if 0 < config.coverage_from >= self.step:
+            return  # the model that was asked for does not exist yet
+        score = -figures["loss"] if config.select_by == "loss" else figures[config.select_by]
+        # A tie goes to the later checkpoint, but does not renew the patience.
+        self.stale = 0 if self.best_score is None or score > self.best_score else self.stale + 1
+        if self.best_score is None or score >= self.best_score:
+            self.best_step, self.best_score = self.step, score
+
+    def is_out_of_patience(self, config: TrainConfig) -> bool:
+        return config.patience is not None and self.stale >= config.patience

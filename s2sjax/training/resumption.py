@@ -1,0 +1,65 @@
+"""Whether a run folder may be carried on with a given config and data."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from s2sjax.errors import UserError
+from s2sjax.runs.folder import RunFolder
+from s2sjax.training.run_config import RunConfig
+
+DATA_HASHES = "data.json"
+
+# These change no result. Corpora are compared by their contents, so that they may move.
+_FREE_TO_CHANGE = (
+    "data.train.",
+    "data.valid.",
+    "data.test.",
+    "parallel.",
+    "train.log_every",
+    "train.checkpoint_every",
+    "train.keep_checkpoints",
+)
+
+
+def check_config(folder: RunFolder, config: RunConfig) -> None:
+    if not folder.holds_run():
+        folder.check_unused()
+        return
+    earlier = RunConfig.parse(folder.read_config())
+    for key, old, new in _differences(earlier.stored(), config.stored()):
+        if not key.startswith(_FREE_TO_CHANGE) and not (key == "train.steps" and _only_extends(earlier, new)):
+            raise UserError(
+                f"{folder} was made with another config: {key} is {_shown(old)} there and {_shown(new)} here; "
+                "name a new folder with --out"
+            )
+
+
+def check_data(folder: RunFolder, hashes: Mapping[str, str]) -> None:
+    for split, earlier in (folder.read_json(DATA_HASHES) or {}).items():
+        if hashes[split] != earlier:
+            raise UserError(
+                f"the pairs of data.{split} have changed since {folder} was started; "
+                "restore them, or name a new folder with --out"
+            )
+
+
+def _only_extends(earlier: RunConfig, steps: int) -> bool:
+    """True if the steps so far would have been the same in the longer run."""
+    train = earlier.train
+    return (
+        steps > train.steps
+        and train.schedule in ("inverse-sqrt", "constant")
+        and not train.scheduled_sampling
+    )
+
+
+def _differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+    elif old != new:
+        yield key, old, new
+
+
+def _shown(value: Any) -> str:
+    return "not set" if value is None else "set" if isinstance(value, dict) else repr(value)
