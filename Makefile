@@ -1,0 +1,30 @@
+# The newest Python that runs here: it gets the newest JAX, which is much faster on a CPU.
+CANDIDATES := $(foreach v,3.13 3.12,python$(v) $(wildcard $(HOME)/.pyenv/versions/$(v).*/bin/python)) python3 python3.11
+PYTHON ?= $(shell for p in $(CANDIDATES); do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test
+
+demo: $(VENV)/installed
+	$(BIN)/s2sjax demo
+
+test: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+$(BIN)/pip:
+	$(if $(PYTHON),,$(error s2sjax needs Python 3.11 or later))
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: setup.cfg | $(BIN)/pip
+	$(BIN)/pip install -q --no-compile -e .
+	touch $@
+
+$(VENV)/installed-dev: setup.cfg | $(BIN)/pip
+	$(BIN)/pip install -q --no-compile -e '.[dev]'
+	touch $@

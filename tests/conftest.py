@@ -1,0 +1,26 @@
+import os
+import tempfile
+
+import pytest
+
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+# Tiny models spend their time in the compiler.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+# One new cache for all the processes of this test run.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory()
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A finished run on the synthetic corpus, which tests may read but not change."""
+    from tests.jobs import small_config, train
+
+    folder = tmp_path_factory.mktemp("trained")
+    config = small_config(folder, train={"steps": 150, "validate_every": 75, "checkpoint_every": 50})
+    train(config, folder / "run")
+    return folder / "run"

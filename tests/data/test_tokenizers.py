@@ -1,0 +1,37 @@
+import pytest
+
+from s2sjax import UserError
+from s2sjax.data.tokenizers.config import TokenizerConfig
+from s2sjax.demo.grammar import make_pairs
+
+TEXTS = [text for pair in make_pairs(300) for text in pair]
+STRANGE = ["L'étoile, (vite)!", "Zoë met Xi–Łukasz at 10:45.", "שלום 你好 <s> </s> <unk> ½"]
+
+
+@pytest.fixture(scope="module", params=["bpe", "unigram", "char", "word"])
+def tokenizer(request):
+    return TokenizerConfig(kind=request.param, vocab_size=300).train(TEXTS)
+
+
+def test_training_text_comes_back_as_it_was_and_so_does_the_saved_tokenizer(tokenizer):
+    encoded = tokenizer.encode_targets(TEXTS)
+    assert [tokenizer.decode(ids) for ids in encoded] == TEXTS
+    assert type(tokenizer)(*tokenizer.files.values()).encode_targets(TEXTS) == encoded
+
+
+@pytest.mark.parametrize("text", STRANGE)
+def test_unknown_text_comes_back_through_the_extended_vocabulary(tokenizer, text):
+    [source] = tokenizer.encode_sources([text])
+    assert tokenizer.decode(*source) == text
+    assert not set(source.ids[:-1]) & set(tokenizer.specials)
+    assert tokenizer.encode_targets([text], [source]) == [source.ids]
+    assert max(tokenizer.encode_targets([text])[0]) < tokenizer.vocab_size
+
+
+def test_text_that_looks_the_same_is_encoded_the_same(tokenizer):
+    assert tokenizer.encode_sources([" une\u00a0 e\u0301toile\t"]) == tokenizer.encode_sources(["une étoile"])
+
+
+def test_a_vocabulary_too_small_for_the_alphabet_is_refused():
+    with pytest.raises(UserError, match="characters alone need"):
+        TokenizerConfig(vocab_size=10).train(TEXTS)

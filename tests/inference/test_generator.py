@@ -1,0 +1,138 @@
+import itertools
+import logging
+import shutil
+
+import jax
+import numpy as np
+import pytest
+import sacrebleu
+
+import s2sjax
+from s2sjax import UserError
+from s2sjax.demo.grammar import make_pairs
+from s2sjax.inference.config import DecodeConfig
+
+SOURCES, TARGETS = map(list, zip(*make_pairs(40, seed=1), strict=True))
+
+
+@pytest.fixture(scope="module")
+def model(trained):
+    return s2sjax.load(trained)
+
+
+def test_lines_stay_aligned_whatever_they_hold_and_however_they_are_batched(model):
+    texts = [*SOURCES[:9], "", " \t", "שלום 你好 🙂", "a\u2028b", "the cat " * 30, *SOURCES[9:]]
+    outputs = model.generate(texts)
+    assert outputs == model.generate(texts, batch_size=1)
+    assert [output == "" for output in outputs[8:12]] == [False, True, True, False]
+    assert model.generate([]) == []
+
+
+def test_each_shape_compiles_once(model, caplog):
+    def compilations(texts):
+        caplog.clear()
+        with caplog.at_level(logging.WARNING):
+            model.generate(texts, batch_size=4, alpha=0.123)
+        return caplog.text.count("Compiling jit(search)")
+
+    jax.config.update("jax_log_compiles", True)
+    try:
+        assert compilations([*SOURCES, "cat " * 40]) == 2
+        assert compilations([*TARGETS[:13], "dog " * 55]) == 0
+    finally:
+        jax.config.update("jax_log_compiles", False)
+
+
+def test_input_streams(model):
+    endless = itertools.cycle(SOURCES)
+    assert [texts[0] for texts in itertools.islice(model.stream(endless), 40)] == model.generate(SOURCES)
+
+
+def test_samples_follow_the_seed_and_not_the_batch_size(model):
+    def samples(**options):
+        return list(model.stream(SOURCES, temperature=1.3, top_p=0.95, n_best=3, **options))
+
+    assert samples(seed=1) == samples(seed=1, batch_size=1) != samples(seed=2)
+    assert any(len(set(texts)) == 3 for texts in samples(seed=1))
+
+
+def test_minimum_bayes_risk_picks_the_sample_nearest_to_all(model):
+    def agreement(text, others):
+        return sum(sacrebleu.sentence_chrf(text, [other]).score for other in others)
+
+    drawn = model.stream(SOURCES[:8], strategy="sample", n_best=6)
+    for chosen, texts in zip(model.generate(SOURCES[:8], mbr=True, samples=6), drawn, strict=True):
+        assert agreement(chosen, texts) == pytest.approx(max(agreement(text, texts) for text in texts))
+
+
+def test_records_agree_with_the_scoring_of_given_pairs(model):
+    for record in model.records(SOURCES[:8], n_best=2, attention=True):
+        first, second = record["hypotheses"]
+        [scored] = model.score([record["source"]], [first["text"]])
+        length = len(first["tokens"])
+        assert first["score"] >= second["score"] and first["tokens"] == scored["tokens"]
+        assert first["log_prob"] == pytest.approx(sum(first["token_log_probs"]), abs=1e-3)
+        assert first["score"] == pytest.approx(scored["log_prob"] / length**0.75, abs=1e-3)
+        assert scored["perplexity"] == pytest.approx(np.exp(-first["log_prob"] / length), rel=1e-3)
+        assert np.shape(first["attention"]) == (length, len(record["source_tokens"]))
+
+
+def test_an_output_cut_at_the_limit_is_reported(model, caplog):
+    assert len(model.generate(SOURCES[:1], max_length=2, strategy="exhaustive", min_length=2)[0].split()) == 2
+    assert "reached the length limit" in caplog.text
+
+
+def test_a_target_prefix_and_banned_words_are_given_as_text(model):
+    assert any(" pas " in output for output in model.generate(SOURCES))
+    outputs = model.generate(SOURCES, target_prefix="La reine", banned_words=["pas"])
+    assert all(output.startswith("La reine") and " pas " not in output for output in outputs)
+
+
+def test_an_unknown_word_is_replaced_by_the_source_word_with_most_attention(model):
+    options = {"forced_first_token": 1, "attention": True}
+    [plain], [replaced] = (
+        model.records(["Zork blorf quux"], replace_unknown=r, **options) for r in (False, True)
+    )
+    attended = plain["source_tokens"][np.argmax(plain["hypotheses"][0]["attention"][0][:3])]
+    assert replaced["text"] == plain["text"].replace("<unk>", attended) != plain["text"]
+
+
+def test_an_ensemble_needs_one_vocabulary(model, trained, tmp_path):
+    assert s2sjax.load(trained, trained).generate(SOURCES) == model.generate(SOURCES)
+    other = shutil.copytree(trained, tmp_path / "other")
+    (other / "vocabulary.json").write_text(
+        (other / "vocabulary.json").read_text().replace('"chat"', '"minet"')
+    )
+    with pytest.raises(UserError, match="different vocabularies"):
+        s2sjax.load(trained, other)
+
+
+@pytest.mark.parametrize(
+    ("texts", "options", "message"),
+    [
+        ("one string", {}, "list of texts"),
+        (["a", "cat " * 2048], {}, "line 2 has 2,049 tokens, and this model reads at most 2,048"),
+        (["x" * 100_001], {}, "the limit is 100,000"),
+        (["a"], {"beam_size": 257}, "less than or equal to 256"),
+        (["a"], {"max_length": 5000}, "less than or equal to 4096"),
+        (["a"], {"beams": 2}, "did you mean 'beam_size'"),
+        (["a"], {"strategy": "exhaustive", "max_length": 9}, "its limit is 1,000,000"),
+        (["a"], {"strategy": "exhaustive"}, "needs a small max_length"),
+        (["a"], {"strategy": "beam", "mbr": True}, "chooses among samples"),
+        (["a"], {"min_length": 9, "max_length": 3}, "above max_length"),
+        (["a"], {"target_prefix": "Zork"}, "cannot be spelt"),
+        (["a"], {"banned_words": ["le chat"]}, "only single tokens"),
+        (["a"], {"forced_first_token": 9999}, "no token 9999"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_before_any_search(model, monkeypatch, texts, options, message):
+    monkeypatch.delattr("s2sjax.inference.engine.search")
+    with pytest.raises(UserError, match=message):
+        model.generate(texts, **options)
+
+
+def test_later_options_set_aside_earlier_ones_that_no_longer_apply():
+    assert DecodeConfig.layered({"top_p": 0.5}, {"beam_size": 2}).strategy == "beam"
+    assert DecodeConfig.layered({"coverage_penalty": 0.2}, {"top_k": 2}).strategy == "sample"
+    assert DecodeConfig.layered({"top_p": 0.5}, {"seed": 2}).top_p == 0.5
+    assert DecodeConfig.layered({"min_length": 55}, {"max_length": 20}).min_length == 20

@@ -1,0 +1,136 @@
+"""What every model owes the trainer and the searches."""
+
+import jax
+import numpy as np
+import pytest
+
+from s2sjax.data.batches import Batch
+from s2sjax.data.encoded import Ragged, padded
+from s2sjax.data.tokenizers.trained import SPECIALS
+from s2sjax.models.weights import named_weights, with_weights
+from s2sjax.search.rescoring import rescore
+from s2sjax.training.config import TrainConfig
+from s2sjax.training.step import Learner
+from tests import toys
+from tests.models.zoo import CONFIGS, NAMES, VOCAB, build
+
+# Ids from VOCAB up are the source's own unknown words.
+SOURCES = [[5, VOCAB, 6, VOCAB + 1, 5, 7, 3], [8, 3], [9, 4, 10, 3]]
+TARGETS = [[6, 5, 7, 8, 9, 4, 4, 10, 11, 6, 3], [7, 7, 3], [4, 3]]
+SOURCE, TARGET = padded(SOURCES, 3, 8, 0), padded(TARGETS, 3, 11, 0)
+
+every_model = pytest.mark.parametrize("name", NAMES)
+
+
+@jax.jit
+def teacher_forced(model, source, inputs):
+    return model.teacher_force(model.encode(source), inputs)
+
+
+@jax.jit
+def stepped(model, source, tokens, parents):
+    """`tokens` and `parents` are indexed by step, sentence and beam."""
+    memory = model.encode(source)
+
+    def advance(state, inputs):
+        prediction, state = model.step(memory, model.reorder(state, inputs[1]), inputs[0])
+        return state, prediction
+
+    return jax.lax.scan(advance, model.init_state(memory, tokens.shape[2], len(tokens)), (tokens, parents))[1]
+
+
+def assert_close(ours, theirs):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-4, rtol=1e-4), ours, theirs)
+
+
+@every_model
+@pytest.mark.parametrize("reordered", [False, True])
+def test_stepping_and_reordering_equal_teacher_forcing_on_each_beams_history(name, reordered):
+    random, shape = np.random.default_rng(0), (11, 3, 2)
+    tokens = random.integers(2, VOCAB, shape)
+    parents = random.integers(0, 2, shape) if reordered else np.broadcast_to(np.arange(2), shape)
+    predictions, rows = stepped(build(name), SOURCE, tokens, parents), np.arange(3)
+    for last_beam in range(2):
+        beams = [np.full(3, last_beam)]
+        for step in range(10, 0, -1):
+            beams.insert(0, parents[step, rows, beams[0]])
+        path = (np.arange(11), rows[:, None], np.array(beams).T)
+        whole = teacher_forced(build(name), SOURCE, padded(tokens[path].tolist(), 3, 11, 0))
+        assert_close(jax.tree.map(lambda leaf, path=path: np.asarray(leaf)[path], predictions), whole)
+
+
+@every_model
+def test_padding_and_batch_mates_change_nothing(name):
+    together = teacher_forced(build(name), SOURCE, TARGET.shifted(2))
+    alone = teacher_forced(build(name), padded(SOURCES[2:], 1, 4, 0), padded(TARGETS[2:], 1, 2, 0).shifted(2))
+    assert_close(together.logits[2, :2, :VOCAB], alone.logits[0, :, :VOCAB])
+    if together.attention is not None:
+        assert_close(together.attention[2, :2], np.pad(alone.attention[0], ((0, 0), (0, 4))))
+
+
+@pytest.mark.parametrize("name", ["transformer", "post-norm, learned positions", "relative positions"])
+def test_sentences_packed_in_one_row_do_not_see_each_other(name):
+    row = np.array([[0, 1, 2, -1]])
+    source, target = Ragged.of(SOURCES).lay_out(row, 14, 0), Ragged.of(TARGETS).lay_out(row, 17, 0)
+    together, apart = rescore(build(name), source, target, 2), rescore(build(name), SOURCE, TARGET, 2)
+    assert_close(together.log_probs[target.mask], apart.log_probs[TARGET.mask])
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_training_lowers_the_loss_and_survives_an_empty_row_and_a_saturated_gate(name):
+    model, batch = (
+        build(name),
+        Batch(padded(SOURCES, 4, 8, 0), padded(TARGETS, 4, 11, 0), np.arange(4, dtype=np.uint32)),
+    )
+    precision = "bfloat16" if list(CONFIGS).index(name) % 3 == 0 else "float32"
+    learner = Learner(model, TrainConfig(learning_rate=0.03, warmup_steps=0, precision=precision), 2)
+    step, weights = jax.jit(learner.step), named_weights(model)
+    state, losses = learner.init(weights), []
+    for _ in range(40):
+        state, report = step(state, batch)
+        losses.append(float(report.loss))
+    assert losses[-1] < 0.6 * losses[0]
+    for bias in (1e4, -1e4) if "pointer.gate.bias" in weights else ():
+        _, report = step(learner.init(weights | {"pointer.gate.bias": np.float32([bias])}), batch)
+        assert np.isfinite(report.loss) and np.isfinite(report.gradient_norm)
+
+
+STRATEGIES = [
+    {"beam_size": 3, "n_best": 3},
+    {"beam_size": 2, "n_best": 2, "beam_rule": "textbook"},
+    {"strategy": "greedy"},
+    {"strategy": "sample", "samples": 2, "top_p": 0.9},
+    {"strategy": "exhaustive", "n_best": 2},
+]
+
+
+@every_model
+def test_the_scores_of_every_strategy_equal_teacher_forced_rescoring(name):
+    for options in STRATEGIES:
+        limit = 2 if options.get("strategy") == "exhaustive" else 11
+        found = toys.find(build(name), SOURCES, limit, specials=SPECIALS, **options)
+        for ranked in zip(*found, strict=True):
+            outputs, scores = zip(*ranked, strict=True)
+            rescored = rescore(build(name), SOURCE, padded(outputs, 3, 11, 0), SPECIALS.start).log_probs.sum(
+                1
+            )
+            assert_close(rescored / np.array([len(output) ** 0.75 for output in outputs]), np.array(scores))
+
+
+def test_a_tied_table_is_one_weight():
+    tables = {
+        name: [k for k, w in named_weights(build(name)).items() if len(w) == VOCAB and "feed" not in k]
+        for name in list(CONFIGS)[:2]
+    }
+    assert list(tables.values()) == [
+        ["embedding.table"],
+        ["embedding.table", "output.weight", "output_bias", "source_embedding.table"],
+    ]
+
+
+def test_weights_of_another_shape_are_refused():
+    from s2sjax import UserError
+
+    model = build("transformer")
+    with pytest.raises(UserError, match=r"embedding\.table"):
+        with_weights(model, named_weights(model) | {"embedding.table": np.zeros((3, 8))})

@@ -1,0 +1,110 @@
+"""A toy model whose every prediction depends on the whole source and history, and its plain twin."""
+
+import itertools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from s2sjax.data.encoded import padded
+from s2sjax.interface import Prediction, Specials, take_beams
+from s2sjax.search.config import SearchConfig
+from s2sjax.search.problem import Request
+from s2sjax.search.run import search
+
+SPECIALS = Specials(pad=0, unknown=0, start=1, end=2)
+END = SPECIALS.end
+ROWS = 1009
+
+
+class Toy(NamedTuple):
+    """Looks its logits and attention up by a hash of all that it has seen."""
+
+    logits: jax.Array
+    attention: jax.Array
+
+    @property
+    def vocab_size(self):
+        return self.logits.shape[1]
+
+    def encode(self, source):
+        return source
+
+    def init_state(self, source, beams, max_length):
+        return (source.ids * source.mask).sum(1, keepdims=True).repeat(beams, axis=1)
+
+    def step(self, source, state, tokens):
+        state = (state * 31 + tokens + 1) % ROWS
+        energies = jnp.where(source.mask[:, None], self.attention[state, : source.ids.shape[1]], -1e9)
+        return Prediction(self.logits[state], jax.nn.softmax(energies)), state
+
+    def reorder(self, state, parents):
+        return take_beams(state, parents)
+
+
+def make_toy(seed, vocab=4, end_bias=0.0):
+    random = np.random.default_rng(seed)
+    logits = 1.5 * random.normal(size=(ROWS, vocab)) + end_bias * (np.arange(vocab) == END)
+    return Toy(logits.astype(np.float32), random.normal(size=(ROWS, 16)).astype(np.float32))
+
+
+def log_softmax(x):
+    x = np.asarray(x, float) - np.max(x, axis=-1, keepdims=True)
+    return x - np.log(np.exp(x).sum(-1, keepdims=True))
+
+
+def _row(source, output):
+    state = sum(source)
+    for token in (SPECIALS.start, *output):
+        state = (state * 31 + token + 1) % ROWS
+    return state
+
+
+def next_log_probs(toy, source, output):
+    return log_softmax(toy.logits[_row(source, output)])
+
+
+def log_prob(toy, source, output):
+    return sum(next_log_probs(toy, source, output[:i])[token] for i, token in enumerate(output))
+
+
+def score(toy, source, output, length_penalty="power", alpha=0.75, coverage_penalty=0.0):
+    length = len(output)
+    divisor = {"power": length**alpha, "gnmt": ((5 + length) / 6) ** alpha, "none": 1}[length_penalty]
+    rows = [_row(source, output[:i]) for i in range(length)]
+    covered = np.exp(log_softmax(toy.attention[rows, : len(source)])).sum(0)
+    return log_prob(toy, source, output) / divisor + coverage_penalty * np.log(np.minimum(covered, 1)).sum()
+
+
+def all_outputs(vocab, limit):
+    others = [token for token in range(vocab) if token != END]
+    ended = [(*body, END) for length in range(limit) for body in itertools.product(others, repeat=length)]
+    return ended + list(itertools.product(others, repeat=limit))
+
+
+def random_sources(seed, count, vocab=50):
+    random = np.random.default_rng(seed)
+    return [random.integers(4, vocab, random.integers(1, 7)).tolist() for _ in range(count)]
+
+
+def request(sources, limits, rows=None, length=8, seed=0):
+    rows = rows or len(sources)
+    limits = np.pad(np.broadcast_to(limits, len(sources)), (0, rows - len(sources))).astype(np.int32)
+    seeds = np.array([(seed, row) for row in range(rows)], np.uint32)
+    return Request(padded(sources, rows, length, 0), limits, seeds)
+
+
+def find(model, sources, limits, *, specials=SPECIALS, rows=None, length=8, shrink=False, **options):
+    """For each source, its (output, score) pairs."""
+    asked, config = request(sources, limits, rows, length), SearchConfig.parse(options)
+    found = jax.device_get(search(model, asked, config, specials, int(np.max(limits)), shrink))
+    return [
+        [(tuple(tokens[:n].tolist()), float(s)) for tokens, n, _, s in zip(*row, strict=True) if n]
+        for row in itertools.islice(zip(*found, strict=True), len(sources))
+    ]
+
+
+def assert_same(found, expected):
+    assert [output for output, _ in found] == [output for output, _ in expected]
+    np.testing.assert_allclose([s for _, s in found], [s for _, s in expected], atol=1e-4)

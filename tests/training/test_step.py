@@ -1,0 +1,125 @@
+import jax
+import numpy as np
+import optax
+import pytest
+
+from s2sjax.data.batches import Batch
+from s2sjax.data.encoded import padded
+from s2sjax.models.weights import named_weights
+from s2sjax.noise import Noise
+from s2sjax.training.config import TrainConfig
+from s2sjax.training.loss import coverage_loss, cross_entropy
+from s2sjax.training.muon import scale_by_muon
+from s2sjax.training.optimizer import build_optimizer, learning_rate
+from s2sjax.training.scheduled_sampling import mixed_inputs
+from s2sjax.training.step import Learner
+from tests.models.papers import softmax
+from tests.models.test_contract import SOURCES, TARGETS, assert_close, teacher_forced
+from tests.models.zoo import build
+
+BATCH = Batch(padded(SOURCES, 4, 8, 0), padded(TARGETS, 4, 11, 0), np.arange(4, dtype=np.uint32))
+
+
+def states(name, steps, weights=(), **keys):
+    learner = Learner(build(name), TrainConfig(warmup_steps=0, **keys), 2)
+    step, history = jax.jit(learner.step), [learner.init(named_weights(build(name)) | dict(weights))]
+    for _ in range(steps):
+        history.append(step(history[-1], BATCH)[0])
+    return history
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.2])
+def test_the_loss_and_its_gradient_equal_optax_on_one_hot_labels(smoothing):
+    random = np.random.default_rng(0)
+    logits, targets, scale = (
+        random.normal(size=(2, 3, 9)),
+        random.integers(9, size=(2, 3)),
+        random.normal(size=(2, 3)),
+    )
+    labels = optax.smooth_labels(np.eye(9)[targets], smoothing)
+    ours = jax.value_and_grad(lambda x: (scale * cross_entropy(x, targets, smoothing, 9)).sum())
+    theirs = jax.value_and_grad(lambda x: (scale * optax.softmax_cross_entropy(x, labels)).sum())
+    assert_close(ours(logits), theirs(logits))
+
+
+def test_the_coverage_loss_is_the_overlap_with_earlier_attention():
+    attention = softmax(np.random.default_rng(0).normal(size=(5, 4)))
+    expected = [np.minimum(attention[t], attention[:t].sum(0)).sum() for t in range(5)]
+    assert_close(coverage_loss(attention[None])[0], np.array(expected))
+
+
+def test_micro_batches_add_up_to_the_whole_batch_dropout_included():
+    whole, parts = (
+        states("transformer", 2, optimizer="sgd", learning_rate=0.5, accumulate=n)[-1] for n in (1, 2)
+    )
+    assert_close(whole.weights, parts.weights)
+
+
+def test_clipping_bounds_the_update_and_the_average_trails_the_weights():
+    keys = {"optimizer": "sgd", "learning_rate": 1.0, "schedule": "constant", "clip_norm": 0.01}
+    first, second, third = states("sutskever", 2, average_decay=0.15, **keys)
+    assert optax.tree.norm(optax.tree.sub(second.weights, first.weights)) == pytest.approx(0.01, rel=1e-3)
+    a, b, c = (state.weights["embedding.table"] for state in (first, second, third))
+    np.testing.assert_allclose(
+        third.average["embedding.table"], 0.15 * (0.1 * a + 0.9 * b) + 0.85 * c, atol=1e-6
+    )
+
+
+def test_coverage_stays_off_until_its_step():
+    name = "decoder.attention.coverage_weight"
+    history = states("recurrent pointer", 3, {name: np.zeros(8, np.float32)}, coverage_from=2)
+    assert [bool(state.weights[name].any()) for state in history] == [False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "at_step_55"),
+    [("linear", 1 - 45 / 90), ("cosine", 0.5), ("inverse-sqrt", (10 / 55) ** 0.5), ("constant", 1)],
+)
+def test_a_schedule_warms_up_and_then_decays(schedule, at_step_55):
+    config = TrainConfig(steps=99, warmup_steps=10, learning_rate=2, schedule=schedule)
+    assert [learning_rate(config, step - 1) / 2 for step in (1, 10, 55)] == pytest.approx(
+        [0.1, 1, at_step_55]
+    )
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "muon", "sgd", "adagrad", "adadelta", "adafactor"])
+def test_every_optimiser_goes_downhill(optimizer):
+    weights = {"a.weight": np.eye(3, dtype=np.float32) + 1, "a.bias": np.ones(3, np.float32)}
+    transform = build_optimizer(TrainConfig(optimizer=optimizer, weight_decay=0.01))
+    updates, _ = transform.update(weights, transform.init(weights), weights)
+    assert all((updates[name] * weights[name]).sum() < 0 for name in weights)
+
+
+def test_muon_on_stacks_equals_optax_on_each_matrix():
+    random = np.random.default_rng(0)
+    grads = {
+        name: random.normal(size=shape).astype(np.float32)
+        for name, shape in zip("abc", [(4, 6), (6, 4), (4, 6)], strict=True)
+    }
+    numbers = lambda tree: dict.fromkeys(tree, optax.contrib.MuonDimensionNumbers())  # noqa: E731
+    ours, theirs = (
+        transform.update(grads, transform.init(grads))[0]
+        for transform in (scale_by_muon(), optax.contrib.scale_by_muon(weight_dimension_numbers=numbers))
+    )
+    assert_close(ours, optax.tree.scale(0.2 * 6**0.5, theirs))
+
+
+@pytest.mark.parametrize("share", [0.0, 0.4, 1.0])
+def test_scheduled_sampling_feeds_the_models_own_token_as_often_as_asked(share):
+    model, rows = build("bahdanau"), 4000
+    source, inputs = padded([SOURCES[0]] * rows, rows, 8, 0), padded([[2, 7]] * rows, rows, 2, 0)
+    noise = Noise(np.arange(rows, dtype=np.uint32))
+    mixed = jax.jit(lambda share: mixed_inputs(model, model.encode(source), inputs, share, noise))(share)
+    expected = (
+        share * softmax(teacher_forced(model, source, inputs).logits[0, 0]) + (1 - share) * np.eye(12)[7]
+    )
+    assert (mixed.ids[:, 0] == 2).all()
+    np.testing.assert_allclose(np.bincount(mixed.ids[:, 1], minlength=12) / rows, expected, atol=0.03)
+
+
+def test_dropout_masks_have_the_right_rate_and_are_independent():
+    noise, ones = Noise(np.arange(50, dtype=np.uint32)), np.ones((50, 4000), np.float32)
+    a, b = (np.asarray(part.dropout(ones, 0.3)) for part in noise.split(2))
+    assert (a == 0).mean() == pytest.approx(0.3, abs=0.005) and a.mean() == pytest.approx(1, abs=0.01)
+    for x, y in ((a, b), (a[1:], a[:-1]), (a[:, 1:], a[:, :-1])):
+        assert abs(np.corrcoef(x.ravel(), y.ravel())[0, 1]) < 0.01
