@@ -8,6 +8,7 @@ from jaxtyping import Int
 Lengths = Int[np.ndarray, "pairs 2"]  # source and target
 
 _CANDIDATE_CUTS = 64
+_SHORTEST_ROW = 48  # a shorter one leaves too few ways to fill it
 
 
 class Bucket(NamedTuple):
@@ -68,7 +69,7 @@ def _row_shape(
 ) -> Int[np.ndarray, " 2"]:
     """The shortest row that takes the longest pair and has the proportions of the mean one."""
     mean = np.average(shapes, axis=0, weights=counts)
-    return np.ceil(mean * (shapes.max(0) / mean).max() - 1e-6).astype(int)
+    return np.ceil(mean * max(*shapes.max(0) / mean, _SHORTEST_ROW / mean.max()) - 1e-6).astype(int)
 
 
 def _plan_row(

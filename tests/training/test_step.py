@@ -109,7 +109,7 @@ def test_scheduled_sampling_feeds_the_models_own_token_as_often_as_asked(share):
     model, rows = build("bahdanau"), 4000
     source, inputs = padded([SOURCES[0]] * rows, rows, 8, 0), padded([[2, 7]] * rows, rows, 2, 0)
     noise = Noise(np.arange(rows, dtype=np.uint32))
-    mixed = jax.jit(lambda share: mixed_inputs(model, model.encode(source), inputs, share, noise))(share)
+    mixed = jax.jit(lambda m: mixed_inputs(m, m.encode(source), inputs, share, noise))(model)
     expected = (
         share * softmax(teacher_forced(model, source, inputs).logits[0, 0]) + (1 - share) * np.eye(12)[7]
     )
