@@ -22,7 +22,16 @@ def cores() -> int:
 
 def cpu_fact(name: str) -> str:
     """A line of Linux's /proc/cpuinfo, such as `flags`. It is empty on other systems."""
-    listing = Path("/proc/cpuinfo")
+    return _fact(Path("/proc/cpuinfo"), name)
+
+
+def peak_memory() -> int | None:
+    """The most bytes that this process has had in memory, on Linux."""
+    kilobytes = _fact(Path("/proc/self/status"), "VmHWM").removesuffix("kB")
+    return 1024 * int(kilobytes) if kilobytes else None
+
+
+def _fact(listing: Path, name: str) -> str:
     lines = (line.partition(":") for line in listing.read_text().split("\n")) if listing.exists() else ()
     return next((value.strip() for key, _, value in lines if key.strip() == name), "")
 

@@ -9,6 +9,7 @@ import sys
 
 import typer
 
+from s2sjax.cli.bench import bench
 from s2sjax.cli.chat import chat
 from s2sjax.cli.data import data
 from s2sjax.cli.demo import demo
@@ -28,6 +29,7 @@ app = typer.Typer(
 )
 for command in (demo, train, generate, evaluate, score, data, chat, export):
     app.command()(command)
+app.add_typer(bench, name="bench")
 
 
 class _Notes(logging.Handler):

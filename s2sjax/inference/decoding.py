@@ -37,9 +37,10 @@ class Result(NamedTuple):
 
 
 def decode_windows(engine: Engine, task: Task, lines: Iterable[str]) -> Iterator[list[Result]]:
-    """At a batch size of 1 there is nothing to sort, so each line is answered before the next is read."""
-    rows, lines, first = task.config.batch_size, iter(lines), 0
-    size = 1 if rows == 1 else rows * engine.devices * _BATCHES_IN_WINDOW
+    """At a batch size of 1, each line of a stream is answered before the next is read."""
+    rows, first = task.config.batch_size, 0
+    size = 1 if rows == 1 and not isinstance(lines, Sequence) else rows * engine.devices * _BATCHES_IN_WINDOW
+    lines = iter(lines)
     while window := list(itertools.islice(lines, size)):
         if first == 0:
             rows = min(rows, 1 << ((len(window) - 1) // engine.devices).bit_length())

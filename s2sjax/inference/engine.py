@@ -29,7 +29,7 @@ class Job(NamedTuple):
 class Engine:
     def __init__(self, model: Seq2Seq, specials: Specials) -> None:
         devices = jax.local_devices()
-        self.devices, self._specials = len(devices), specials
+        self.devices, self.specials = len(devices), specials
         self.is_large = sum(leaf.size for leaf in jax.tree.leaves(model)) >= _LARGE_MODEL
         self._mesh = Mesh(np.array(devices), "batch")
         self.model = jax.device_put(model, NamedSharding(self._mesh, P()) if self.devices > 1 else devices[0])
@@ -38,13 +38,12 @@ class Engine:
         self._workers = min(machine.cores(), _MOST_WORKERS) if lone_cpu else 2
 
     def run(self, jobs: Sequence[Job], config: SearchConfig) -> list[Hypotheses]:
-        def run_one(job: Job) -> Hypotheses:
-            arguments = (self.model, job.request, config, self._specials, job.max_length, self.is_large)
-            found = search(*arguments) if self.devices == 1 else _sharded_search(self._mesh, *arguments)
-            return jax.device_get(found)
-
         with ThreadPoolExecutor(self._workers) as pool:
-            return list(pool.map(run_one, jobs))
+            return list(pool.map(lambda job: jax.device_get(self.search(job, config)), jobs))
+
+    def search(self, job: Job, config: SearchConfig) -> Hypotheses:
+        arguments = (self.model, job.request, config, self.specials, job.max_length, self.is_large)
+        return search(*arguments) if self.devices == 1 else _sharded_search(self._mesh, *arguments)
 
 
 @partial(jax.jit, static_argnums=(0, 3, 4, 5, 6))

@@ -1,8 +1,63 @@
-"""A model's weights in a narrower type, for faster decoding."""
+"""Readies a model for decoding at some precision.
 
+Only the dense layers change. Embeddings, norms, attention weights and the softmax stay in float32.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array
+
+from s2sjax import machine
 from s2sjax.interface import Seq2Seq
+from s2sjax.layers.linear import Linear
+from s2sjax.layers.narrow import FloatLinear, Int8Linear
+from s2sjax.models.encoder_decoder import EncoderDecoder
+
+Narrowing = Callable[[Array, Array | None], nnx.Module]
+
+
+class Mix(NamedTuple):
+    body: Narrowing
+    output: Narrowing  # the layer before the softmax
+
+
+_FLOAT32, _BFLOAT16 = partial(FloatLinear, dtype=jnp.float32), partial(FloatLinear, dtype=jnp.bfloat16)
+_INT8, _CENTRED_INT8 = partial(Int8Linear, centre=False), partial(Int8Linear, centre=True)
+_MIXES = {
+    "float32": Mix(_FLOAT32, _FLOAT32),
+    "bfloat16": Mix(_BFLOAT16, _BFLOAT16),
+    "int8": Mix(_INT8, _CENTRED_INT8),
+    "mix": Mix(_BFLOAT16, _CENTRED_INT8),
+}
 
 
 def at_precision(model: Seq2Seq, precision: str) -> Seq2Seq:
-    assert precision == "float32"
-    return model
+    import os
+    mix = _MIXES[os.environ.get("MIX", "int8") if precision == "auto" else precision]
+    return _replace_all(model, EncoderDecoder, partial(_narrowed, mix))
+
+
+def _narrowed(mix: Mix, model: EncoderDecoder) -> EncoderDecoder:
+    def narrow(layer: Linear) -> nnx.Module:
+        if layer is model.output:
+            return layer
+        return mix.body(layer.weight.get_value(), None if layer.bias is None else layer.bias.get_value())
+
+    table = model.embedding.table if model.output is None else model.output.weight
+    narrowed = _replace_all(model, Linear, narrow)
+    narrowed.output = nnx.data(mix.output(table.get_value(), None))
+    return narrowed
+
+
+def _replace_all(tree: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """A copy of the tree, which shares its arrays."""
+    return jax.tree.map(
+        lambda node: change(node) if isinstance(node, kind) else node,
+        tree,
+        is_leaf=lambda node: isinstance(node, kind),
+    )

@@ -1,5 +1,6 @@
 """Finds a model's files, in a folder or on the Hugging Face Hub. Only data is fetched, never code."""
 
+import contextlib
 import json
 import re
 from pathlib import Path
@@ -59,7 +60,10 @@ def _download(name: str) -> Path:
     try:
         # Before gigabytes of weights are fetched in vain.
         family_of(read_json(Path(hub.hf_hub_download(name, "config.json"))), name)
-        return Path(hub.snapshot_download(name, allow_patterns=[*DESCRIPTION_FILES, *_WEIGHT_FILES]))
+        cached = isinstance(hub.try_to_load_from_cache(name, "model.safetensors"), str)
+        wanted = [*DESCRIPTION_FILES, *_WEIGHT_FILES]
+        with hub.utils.disable_progress_bars() if cached else contextlib.nullcontext():
+            return Path(hub.snapshot_download(name, allow_patterns=wanted))
     except (OSError, ValueError, hub.errors.EntryNotFoundError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise UserError(

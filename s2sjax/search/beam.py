@@ -28,16 +28,20 @@ class BeamProgress(NamedTuple):
 
 
 def beam_search(problem: Problem, sentences: Sentences) -> Hypotheses:
+    found = run_until_done(partial(advance, problem), sentences, begin(problem, sentences), problem.shrink)
+    return found.best(problem.config.n_best)
+
+
+def begin(problem: Problem, sentences: Sentences) -> BeamProgress:
     config, limits = problem.config, sentences.request.limits
     live, state = first_beams(problem, sentences)
     places = config.beam_size if config.beam_rule == "transformers" else config.n_best
-    start = BeamProgress(
+    return BeamProgress(
         jnp.int32(0), state, live, Hypotheses.none(len(limits), places, problem.max_length), limits == 0
     )
-    return run_until_done(partial(_advance, problem), sentences, start, problem.shrink).best(config.n_best)
 
 
-def _advance(problem: Problem, sentences: Sentences, now: BeamProgress) -> BeamProgress:
+def advance(problem: Problem, sentences: Sentences, now: BeamProgress) -> BeamProgress:
     width, length = problem.config.beam_size, now.step + 1
     table, live, state = predict(problem, sentences, now.live, now.state, now.step)
     count = 2 * width if problem.config.beam_rule == "transformers" else width

@@ -1,0 +1,1 @@
+"""Measures decoding beside other engines."""

@@ -1,0 +1,52 @@
+"""Speed against beam size, batch size and output length."""
+
+import io
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from s2sjax.bench.race import Showing
+from s2sjax.bench.workload import Workload
+
+_LINES = 128
+_AXES = {"beam_size": (1, 2, 4, 8), "batch_size": (1, 8, 32, 64), "length": (16, 32, 64)}
+_LABELS = {"beam_size": "beam size", "batch_size": "batch size", "length": "output length, in tokens"}
+
+Sweep = dict[str, list[dict[str, Any]]]
+
+_log = logging.getLogger(__name__)
+
+
+def sweep(race: Callable[[Workload], Mapping[str, Showing]], workload: Workload) -> Sweep:
+    """Changes one setting at a time. A length is forced: no output may end before it."""
+    points: Sweep = {axis: [] for axis in _AXES}
+    for axis, values in _AXES.items():
+        for value in values:
+            _log.info(f"Sweep: {_LABELS[axis]}: {value}")
+            keys = ("min_length", "max_length") if axis == "length" else (axis,)
+            changes: dict[str, Any] = {"lines": workload.lines[:_LINES], **dict.fromkeys(keys, value)}
+            showings = race(workload._replace(**changes))
+            rates = {name: round(showing.rate, 1) for name, showing in showings.items()}
+            points[axis].append({"value": value, "tokens_per_second": rates})
+    return points
+
+
+def plot(points: Sweep, file_format: str) -> bytes:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 3.2), layout="constrained")
+    panels: Sequence[Any] = figure.subplots(1, len(points), sharey=True)
+    for panel, (axis, row) in zip(panels, points.items(), strict=True):
+        values = [point["value"] for point in row]
+        for name in row[0]["tokens_per_second"]:
+            panel.plot(values, [point["tokens_per_second"][name] for point in row], "o-", label=name)
+        panel.set_xscale("log", base=2)
+        panel.set_xticks(values, map(str, values))
+        panel.set_xlabel(_LABELS[axis])
+        panel.grid(alpha=0.3)
+    panels[0].set_ylim(bottom=0)
+    panels[0].set_ylabel("tokens/s")
+    panels[0].legend()
+    picture = io.BytesIO()
+    figure.savefig(picture, format=file_format, dpi=110)
+    return picture.getvalue()

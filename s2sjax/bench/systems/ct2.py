@@ -1,0 +1,54 @@
+"""CTranslate2, used as its guide to transformers' models shows."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+
+import ctranslate2
+import transformers
+
+from s2sjax import machine
+from s2sjax.bench.workload import Workload, core_splits
+
+
+class CTranslate2:
+    def __init__(self, model: str, precision: str) -> None:
+        self._tokenizer, self._precision = transformers.AutoTokenizer.from_pretrained(model), precision
+        self._converted = tempfile.TemporaryDirectory()
+        # In another process, so that converting does not count towards this one's memory.
+        convert = [sys.executable, "-m", "ctranslate2.converters.transformers", "--force"]
+        subprocess.run([*convert, "--model", model, "--output_dir", self._converted.name], check=True)
+        self._device = "cuda" if ctranslate2.get_cuda_device_count() else "cpu"
+        self._splits = core_splits(machine.cores() if self._device == "cpu" else 2)
+
+    def arrangements(self) -> Sequence[str]:
+        return list(self._splits)
+
+    def arrange(self, arrangement: str) -> None:
+        workers, threads = self._splits[arrangement]
+        self._translator = None  # frees the last one first
+        self._translator = ctranslate2.Translator(
+            self._converted.name,
+            self._device,
+            compute_type=self._precision,
+            inter_threads=workers,
+            intra_threads=threads,
+        )
+
+    def generate(self, workload: Workload) -> list[str]:
+        assert self._translator is not None
+        tokenizer = self._tokenizer
+        sources = tokenizer([workload.prefix + line for line in workload.lines]).input_ids
+        results = self._translator.translate_batch(
+            [tokenizer.convert_ids_to_tokens(ids) for ids in sources],
+            max_batch_size=workload.batch_size,  # it sorts by length itself
+            beam_size=workload.beam_size,
+            length_penalty=workload.alpha,
+            no_repeat_ngram_size=workload.no_repeat_ngram,
+            max_input_length=0,
+            max_decoding_length=workload.max_length,
+            min_decoding_length=workload.min_length,
+        )
+        outputs = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
+        return [text.strip() for text in tokenizer.batch_decode(outputs, skip_special_tokens=True)]

@@ -1,0 +1,77 @@
+"""`s2sjax bench`."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from s2sjax.cli.aligned_files import read_aligned
+from s2sjax.cli.score_options import Encoding, Json
+from s2sjax.errors import UserError
+
+bench = typer.Typer(help="Measure speed beside other systems.", no_args_is_help=True, rich_markup_mode=None)
+
+_PEERS = "ctranslate2, ctranslate2-int8, transformers or python-loop. Repeatable."
+
+
+@bench.command()
+def decode(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A run folder, or a Hugging Face model.")],
+    source: Annotated[str, typer.Option("--input", metavar="FILE", help="One source a line.")],
+    reference: Annotated[str | None, typer.Option(metavar="FILE", help="Adds BLEU.")] = None,
+    peers: Annotated[list[str] | None, typer.Option("--peer", metavar="NAME", help=_PEERS)] = None,
+    precisions: Annotated[
+        list[str] | None,
+        typer.Option("--precision", metavar="NAME", help="Ours. Repeatable.", show_default="float32"),
+    ] = None,
+    prefix: Annotated[str | None, typer.Option(help="Text to put before every source.")] = None,
+    beam_size: Annotated[int, typer.Option(help="1 is greedy search.")] = 4,
+    batch_size: Annotated[int, typer.Option(help="Sentences decoded together.")] = 32,
+    max_length: Annotated[int, typer.Option(help="The most new tokens.")] = 64,
+    repeats: Annotated[int, typer.Option(help="Timed passes of each system.")] = 3,
+    latency_lines: Annotated[int, typer.Option(help="How many lines to time one by one.")] = 40,
+    sweep: Annotated[bool, typer.Option("--sweep", help="Vary beam size, batch size and length.")] = False,
+    plot: Annotated[str | None, typer.Option(metavar="FILE", help="Sweep, and draw it here.")] = None,
+    peer_python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Another Python that has s2sjax and the peers.")
+    ] = None,
+    encoding: Encoding = "utf-8",
+    as_json: Json = False,
+) -> None:
+    """Time decoding, with each system in its own process, in alternating repeats."""
+    picture_format = Path(plot).suffix[1:].lower() if plot else ""
+    if plot and picture_format not in ("png", "svg", "pdf"):
+        raise UserError(f"--plot needs a file that ends in .png, .svg or .pdf, not {plot}")
+    lines = read_aligned([source, reference], encoding)
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")  # an accelerator is for the systems' own processes
+    from s2sjax.bench.decode import BenchConfig, bench_decode
+    from s2sjax.bench.display import format_report
+    from s2sjax.bench.sweep import plot as draw
+    from s2sjax.data.output import replacing
+
+    config = BenchConfig.parse(
+        {
+            "model": model,
+            "precisions": precisions or ["float32"],
+            "peers": list(dict.fromkeys(peers or ())),
+            "peer_python": peer_python,
+            "repeats": repeats,
+            "latency_lines": latency_lines,
+            "sweep": sweep or bool(plot),
+        }
+    )
+    options = {"beam_size": beam_size, "batch_size": batch_size, "max_length": max_length, "n_best": 1}
+    with replacing(plot) if plot else contextlib.nullcontext() as picture:
+        report = bench_decode(
+            config,
+            options if prefix is None else options | {"prefix": prefix},
+            lines[source],
+            lines[reference] if reference else None,
+        )
+        print(json.dumps(report, indent=2) if as_json else format_report(report))
+        if picture:
+            picture.write(draw(report["sweep"], picture_format))

@@ -1,0 +1,59 @@
+import json
+
+import pytest
+import sacrebleu
+
+from s2sjax.bench.display import format_report
+from s2sjax.bench.race import Showing
+from s2sjax.bench.sweep import plot, sweep
+from s2sjax.bench.workload import Workload
+from tests.jobs import run
+
+
+def test_all_systems_get_the_same_work_and_the_figures_follow_from_their_outputs(checkpoint, tmp_path):
+    pytest.importorskip("ctranslate2")
+    from tests.pretrained.checkpoints import SOURCES, their_outputs
+
+    folder, model, tokenizer = checkpoint("marian")
+    found = their_outputs(model, tokenizer, SOURCES[:6], num_beams=2, max_new_tokens=8)
+    expected = [text.strip() for text in tokenizer.batch_decode(found, skip_special_tokens=True)]
+    references = [*expected[:3], *SOURCES[3:6]]
+    for name, lines in (("source", SOURCES[:6]), ("reference", references)):
+        (tmp_path / name).write_text("\n".join(lines), "utf-8")
+    peers = ["transformers", "ctranslate2", "python-loop"]
+    options = "--input source --reference reference --beam-size 2 --batch-size 4 --max-length 8 --repeats 2"
+    options += " --latency-lines 2 --json" + "".join(f" --peer {peer}" for peer in peers)
+    report = json.loads(run("bench", "decode", folder, *options.split(), cwd=tmp_path)[0])
+
+    ours, *others = report["systems"].values()
+    assert ours["bleu"] == sacrebleu.corpus_bleu(expected, [references]).score
+    assert ours["tokens"] == sum(map(len, tokenizer(text_target=expected).input_ids))
+    assert report["systems"]["transformers"]["identical"] == report["systems"]["python-loop"]["identical"] == 1
+    for peer, theirs in zip(peers, others, strict=True):
+        ratio = ours["tokens_per_second"] / theirs["tokens_per_second"]
+        assert report["ratio"][peer] == pytest.approx(ratio, rel=0.02, abs=1e-3)
+        assert theirs["latency_ms"]["p50"] <= theirs["latency_ms"]["p95"]
+    assert f"{report['ratio']['ctranslate2']:.2f}x" in format_report(report)
+
+
+def test_a_sweep_changes_one_setting_at_a_time_and_is_drawn():
+    def race(work):
+        tokens = work.beam_size + 10 * work.batch_size + 1000 * work.min_length
+        return {"toy": Showing("default", [], tokens, None, [1.0], None)}
+
+    points = sweep(race, Workload(["a"], "", 4, 32, 64, 0, 1.0, 0))
+    firsts = {axis: row[0]["tokens_per_second"]["toy"] for axis, row in points.items()}
+    assert firsts == {"beam_size": 321, "batch_size": 14, "length": 16324}
+    assert plot(points, "png").startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        ("a", ["--peer", "marian"], "unknown peer 'marian'"),
+        ("a", ["--peer", "transformers"], "cannot open a run folder"),
+        ("a\n\nb", [], "line 2 is blank"),
+    ],
+)
+def test_a_benchmark_that_cannot_be_fair_is_refused(trained, text, options, cause):
+    assert cause in run("bench", "decode", trained, "--input", "-", *options, stdin=text, status=2)[1]
