@@ -14,10 +14,14 @@ from s2sjax.noise import SILENCE, Noise
 # Stands for log(0). Being finite, it keeps a fully masked softmax, and its gradient, free of NaN.
 IMPOSSIBLE = -1e30
 
-# Both are pytrees that only their model reads. Each leaf is a scalar or has `batch` as its first
-# axis, so that a search can drop finished sentences. The memory has no beam axis.
+# Both are pytrees that only their model reads. Each leaf is a scalar, has `batch` as its first axis or
+# lies in a `Shared` node, so that a search can drop finished sentences. The memory has no beam axis.
 Memory: TypeAlias = Any
 State: TypeAlias = Any
+
+
+class Shared:
+    """Marks a part of a state that belongs to all sentences, and stays whole when some are dropped."""
 
 
 class Specials(NamedTuple):
@@ -85,7 +89,19 @@ class Seq2Seq(Protocol):
         """Appends one token to each beam and predicts the next."""
 
     def reorder(self, state: State, parents: Int[Array, "batch beam"]) -> State:
-        """The state in which beam k continues what was beam `parents[:, k]`."""
+        """The state in which beam k continues what was beam `parents[:, k]`.
+
+        There may be any number of them, up to the `beams` that the state began with.
+        """
+
+
+def take_sentences(tree: Any, rows: Int[Array, " kept"]) -> Any:
+    """Picks along the batch axis of every leaf that has one."""
+    return jax.tree.map(
+        lambda leaf: leaf if isinstance(leaf, Shared) or not leaf.ndim else leaf[rows],
+        tree,
+        is_leaf=lambda node: isinstance(node, Shared),
+    )
 
 
 def take_beams(tree: Any, beams: Int[Array, "batch chosen"]) -> Any:

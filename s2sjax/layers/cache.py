@@ -1,30 +1,33 @@
-"""The decoder's key-value cache, which beam search never has to reorder.
+"""The decoder's key-value cache, which a search never has to move.
 
-What beam k writes at step t stays in slot t * beams + k for good. An ancestry table says which
-slot of each step belongs to each beam's history, so reordering moves that small table and nothing
-else. Attention reads only the steps written so far.
+At each step every beam of every sentence writes one slot, where its key and value stay for good. An
+ancestry table lists the slots of each beam's history, so reordering beams or dropping sentences
+changes that small table and nothing else. Attention reads only the steps written so far.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from s2sjax.interface import IMPOSSIBLE
+from s2sjax.interface import IMPOSSIBLE, Shared
 
-_STEPS_PER_BLOCK = 8
+_STEPS_PER_BLOCK = 4
 
 
-class KeysValues(NamedTuple):
-    keys: Float[Array, "batch heads length key_size"]
-    values: Float[Array, "batch heads length value_size"]
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Cache(Shared):
+    keys: Float[Array, "steps slots heads key_size"]
+    values: Float[Array, "steps slots heads value_size"]
 
 
 class Ancestry(NamedTuple):
-    """`writers[b, k, t]` is the beam that wrote step t of what is now beam k."""
+    """`slots[b, k, t]` holds step t of what is now beam k of sentence b."""
 
-    writers: Int[Array, "batch beam steps"]
+    slots: Int[Array, "batch beam steps"]
     step: Int[Array, ""]
 
     @staticmethod
@@ -33,60 +36,60 @@ class Ancestry(NamedTuple):
         return Ancestry(jnp.zeros((batch, beams, steps), jnp.int32), jnp.int32(0))
 
     def claim(self) -> "Ancestry":
-        """Each beam writes the current step itself."""
-        _, beams, steps = self.writers.shape
-        now = jnp.arange(steps) == self.step
-        return self._replace(writers=jnp.where(now, jnp.arange(beams)[:, None], self.writers))
-
-    def visible(self) -> Bool[Array, "batch beam slots"]:
-        batch, beams, steps = self.writers.shape
-        own = self.writers[..., None] == jnp.arange(beams)
-        return (own & (jnp.arange(steps) <= self.step)[:, None]).reshape(batch, beams, -1)
+        """The beams take the first slots of the current step, in order."""
+        batch, beams, steps = self.slots.shape
+        own = jnp.arange(batch * beams).reshape(batch, beams, 1)
+        return self._replace(slots=jnp.where(jnp.arange(steps) == self.step, own, self.slots))
 
 
-def write(cache: KeysValues, new: KeysValues, step: Int[Array, ""]) -> KeysValues:
-    first_slot = step * new.keys.shape[2]
-    return jax.tree.map(lambda old, x: jax.lax.dynamic_update_slice_in_dim(old, x, first_slot, 2), cache, new)
+def write(
+    cache: Cache,
+    keys: Float[Array, "batch beam heads key_size"],
+    values: Float[Array, "batch beam heads value_size"],
+    step: Int[Array, ""],
+) -> Cache:
+    def put(old: Array, new: Array) -> Array:
+        return jax.lax.dynamic_update_slice_in_dim(old, new.reshape(1, -1, *new.shape[2:]), step, 0)
+
+    return Cache(put(cache.keys, keys), put(cache.values, values))
 
 
 class _Softmax(NamedTuple):
     """A softmax-weighted sum that takes its terms a block at a time (Milakov and Gimelshein 2018)."""
 
-    peak: Float[Array, "batch heads beam 1"]
-    total: Float[Array, "batch heads beam 1"]
-    mixed: Float[Array, "batch heads beam value_size"]
+    peak: Float[Array, "batch beam heads"]
+    total: Float[Array, "batch beam heads"]
+    mixed: Float[Array, "batch beam heads value_size"]
 
 
 def attend(
-    queries: Float[Array, "batch heads beam key_size"],
-    cache: KeysValues,
+    queries: Float[Array, "batch beam heads key_size"],
+    cache: Cache,
     ancestry: Ancestry,
     bias: Float[Array, "heads 1 steps"] | None,
-) -> Float[Array, "batch heads beam value_size"]:
+) -> Float[Array, "batch beam heads value_size"]:
     """softmax(q K^T + bias) V over each beam's own history."""
-    beams = queries.shape[2]
-    slots = _STEPS_PER_BLOCK * beams
-    visible = ancestry.visible()[:, None]
-    slot_bias = None if bias is None else bias.repeat(beams, axis=-1)
 
     def add_block(block: Array, so_far: _Softmax) -> _Softmax:
-        def cut(x: Array, axis: int) -> Array:
-            return jax.lax.dynamic_slice_in_dim(x, block * slots, slots, axis)
-
-        scores = jnp.einsum(
-            "bhqd,bhkd->bhqk", queries, cut(cache.keys, 2), preferred_element_type=jnp.float32
-        )
-        if slot_bias is not None:
-            scores += cut(slot_bias, 2)
-        scores = jnp.where(cut(visible, 3), scores, IMPOSSIBLE)
-        peak = jnp.maximum(so_far.peak, scores.max(-1, keepdims=True))
+        steps = block * _STEPS_PER_BLOCK + jnp.arange(_STEPS_PER_BLOCK)
+        slots = jax.lax.dynamic_slice_in_dim(ancestry.slots, steps[0], _STEPS_PER_BLOCK, 2)
+        places = jnp.moveaxis(steps * cache.keys.shape[1] + slots, 2, 0)
+        # A product with ones is a sum that XLA fuses with the read, and on a CPU five times faster than `sum`.
+        scores = (queries * _read(cache.keys, places)) @ jnp.ones(queries.shape[-1])
+        if bias is not None:
+            scores += bias[:, 0, steps].T[:, None, None]
+        scores = jnp.where(steps[:, None, None, None] <= ancestry.step, scores, IMPOSSIBLE)
+        peak = jnp.maximum(so_far.peak, scores.max(0))
         weights, fade = jnp.exp(scores - peak), jnp.exp(so_far.peak - peak)
-        mixed = jnp.einsum("bhqk,bhkd->bhqd", weights.astype(queries.dtype), cut(cache.values, 2))
-        return _Softmax(
-            peak, so_far.total * fade + weights.sum(-1, keepdims=True), so_far.mixed * fade + mixed
-        )
+        # Written term by term, XLA reads the values where they lie and does not copy them out first.
+        mixed = sum(weights[t, ..., None] * _read(cache.values, places[t]) for t in range(_STEPS_PER_BLOCK))
+        return _Softmax(peak, so_far.total * fade + weights.sum(0), so_far.mixed * fade[..., None] + mixed)
 
-    zeros = jnp.zeros((*queries.shape[:3], 1))
-    nothing = _Softmax(zeros + IMPOSSIBLE, zeros, zeros.repeat(cache.values.shape[-1], axis=-1))
+    zeros = jnp.zeros(queries.shape[:3])
+    nothing = _Softmax(zeros + IMPOSSIBLE, zeros, jnp.zeros((*zeros.shape, cache.values.shape[-1])))
     result = jax.lax.fori_loop(0, ancestry.step // _STEPS_PER_BLOCK + 1, add_block, nothing)
-    return (result.mixed / result.total).astype(queries.dtype)
+    return (result.mixed / result.total[..., None]).astype(queries.dtype)
+
+
+def _read(stored: Float[Array, "steps slots heads size"], places: Int[Array, "..."]) -> Array:
+    return stored.reshape(-1, *stored.shape[2:]).at[places].get(mode="promise_in_bounds")

@@ -1,14 +1,21 @@
 """Multi-head attention (Vaswani et al. 2017, section 3.2)."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from s2sjax.interface import IMPOSSIBLE
-from s2sjax.layers.cache import Ancestry, KeysValues, attend, write
+from s2sjax.layers.cache import Ancestry, Cache, attend, write
 from s2sjax.layers.linear import Linear
 from s2sjax.noise import SILENCE, Noise
+
+
+class KeysValues(NamedTuple):
+    keys: Float[Array, "batch heads length key_size"]
+    values: Float[Array, "batch heads length value_size"]
 
 
 class MultiHeadAttention(nnx.Module):
@@ -56,24 +63,25 @@ class MultiHeadAttention(nnx.Module):
         mixed = jnp.einsum("bhqk,bhkd->bhqd", kept, memory.values)
         return self._join_heads(mixed), weights
 
-    def empty_cache(self, ancestry: Ancestry, dtype: jnp.dtype) -> KeysValues:
-        batch, beams, steps = ancestry.writers.shape
-        shape = (batch, self.heads, steps * beams)
-        return KeysValues(
-            jnp.zeros((*shape, self.key_size), dtype), jnp.zeros((*shape, self.value_size), dtype)
-        )
+    def empty_cache(self, ancestry: Ancestry, dtype: jnp.dtype) -> Cache:
+        batch, beams, steps = ancestry.slots.shape
+        shape = (steps, batch * beams, self.heads)
+        return Cache(jnp.zeros((*shape, self.key_size), dtype), jnp.zeros((*shape, self.value_size), dtype))
 
     def step(
         self,
         x: Float[Array, "batch beam width"],
-        cache: KeysValues,
+        cache: Cache,
         ancestry: Ancestry,
         bias: Float[Array, "heads 1 steps"] | None,
-    ) -> tuple[Float[Array, "batch beam width"], KeysValues]:
+    ) -> tuple[Float[Array, "batch beam width"], Cache]:
         """Causal self-attention for one new token in each beam."""
-        cache = write(cache, self.project(x), ancestry.step)
-        queries = self._split_heads(self.query(x)) * self.scale
-        return self._join_heads(attend(queries, cache, ancestry, bias)), cache
+        queries, keys, values = (
+            project(x).reshape(*x.shape[:2], self.heads, -1) for project in (self.query, self.key, self.value)
+        )
+        cache = write(cache, keys, values, ancestry.step)
+        mixed = attend(queries * self.scale, cache, ancestry, bias)
+        return self.output(mixed.reshape(*x.shape[:2], -1)), cache
 
     def _join_heads(self, x: Float[Array, "batch heads query size"]) -> Float[Array, "batch query width"]:
         return self.output(x.swapaxes(1, 2).reshape(len(x), x.shape[2], -1))

@@ -28,7 +28,10 @@ class BeamProgress(NamedTuple):
 
 
 def beam_search(problem: Problem, sentences: Sentences) -> Hypotheses:
-    found = run_until_done(partial(advance, problem), sentences, begin(problem, sentences), problem.shrink)
+    progress = begin(problem, sentences)
+    if problem.shrink and 1 < problem.config.beam_size <= problem.model.vocab_size:
+        progress = advance(problem, sentences, _one_beam(problem, progress))
+    found = run_until_done(partial(advance, problem), sentences, progress, problem.shrink)
     return found.best(problem.config.n_best)
 
 
@@ -58,6 +61,12 @@ def advance(problem: Problem, sentences: Sentences, now: BeamProgress) -> BeamPr
         length, problem.model.reorder(state, parents), live._replace(log_probs=log_probs), result, now.done
     )
     return after._replace(done=now.done | _is_over(problem, after, sentences.request.limits))
+
+
+def _one_beam(problem: Problem, start: BeamProgress) -> BeamProgress:
+    """At the start only the first beam is live, so the first step needs no row for the others."""
+    first = jnp.zeros((len(start.done), 1), jnp.int32)
+    return start._replace(state=problem.model.reorder(start.state, first), live=take_beams(start.live, first))
 
 
 def _is_over(problem: Problem, now: BeamProgress, limits: Int[Array, " batch"]) -> Bool[Array, " batch"]:

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
+from s2sjax.interface import take_sentences
 from s2sjax.search.problem import Hypotheses, Sentences
 
 
 class Progress(Protocol):
-    """A search's loop state: a pytree whose leaves are scalars or start with the batch axis."""
+    """A search's loop state: a pytree that, like a model's state, can drop sentences."""
 
     @property
     def done(self) -> Bool[Array, " batch"]: ...
@@ -37,21 +38,17 @@ def run_until_done(
         progress = jax.lax.while_loop(partial(_exceeds, next_size), partial(advance, sentences), progress)
         result = jax.tree.map(partial(_put, rows), result, progress.result)
         kept = jnp.argsort(progress.done)[:next_size]
-        sentences, progress, rows = jax.tree.map(partial(_take, kept), (sentences, progress, rows))
+        sentences, progress, rows = take_sentences((sentences, progress, rows), kept)
     return result
 
 
 def _smaller_sizes(batch: int) -> list[int]:
     """Each loop compiles the step again, so there are few."""
-    return [size for size in (batch // 2, batch // 8) if size >= 2] + [0]
+    return [size for size in (batch * 3 // 4, batch // 2, batch // 4, batch // 10) if size >= 2] + [0]
 
 
 def _exceeds(size: int, progress: Progress) -> Bool[Array, ""]:
     return (~progress.done).sum() > size
-
-
-def _take(rows: Int[Array, " kept"], leaf: Any) -> Any:
-    return leaf[rows] if leaf.ndim else leaf
 
 
 def _put(rows: Int[Array, " kept"], whole: Array, part: Array) -> Array:

@@ -32,7 +32,7 @@ class Problem(NamedTuple):
     config: SearchConfig
     specials: Specials
     max_length: int
-    shrink: bool  # whether to drop finished sentences from the batch
+    shrink: bool  # whether to compile the step at several sizes, so as to spend no rows on idle beams
 
 
 class Hypotheses(NamedTuple):

@@ -8,7 +8,8 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from s2sjax.interface import IMPOSSIBLE, Tokens, take_beams
-from s2sjax.layers.cache import Ancestry, KeysValues
+from s2sjax.layers.cache import Ancestry, Cache
+from s2sjax.layers.multihead import KeysValues
 from s2sjax.models.halves import Decoded, Encoded
 from s2sjax.models.transformer.config import TransformerConfig
 from s2sjax.models.transformer.sublayers import (
@@ -30,12 +31,14 @@ class TransformerMemory(NamedTuple):
 
 
 class TransformerState(NamedTuple):
-    caches: tuple[KeysValues, ...]
+    caches: tuple[Cache, ...]
     ancestry: Ancestry
     coverage: Float[Array, "batch beam source"] | None
 
 
 class DecoderLayer(nnx.Module):
+    """`jit` here has a stack of like layers traced once, which shortens every start."""
+
     def __init__(
         self, config: TransformerConfig, width: int, memory_width: int, dropout: float, *, rngs: nnx.Rngs
     ) -> None:
@@ -56,12 +59,14 @@ class DecoderLayer(nnx.Module):
         y, _ = self.self_attention(y, self.self_attention.project(y), visible, bias, noise.fork(0))
         return self.self_residual.leave(x, y, noise.fork(1))
 
+    @jax.jit
     def read_cache(
-        self, x: Stream, cache: KeysValues, ancestry: Ancestry, bias: Float[Array, "heads 1 steps"] | None
-    ) -> tuple[Stream, KeysValues]:
+        self, x: Stream, cache: Cache, ancestry: Ancestry, bias: Float[Array, "heads 1 steps"] | None
+    ) -> tuple[Stream, Cache]:
         y, cache = self.self_attention.step(self.self_residual.enter(x), cache, ancestry, bias)
         return self.self_residual.leave(x, y, SILENCE), cache
 
+    @jax.jit
     def read_source(
         self, x: Stream, source: KeysValues, visible: Bool[Array, "batch #query source"], noise: Noise
     ) -> tuple[Stream, Weights]:
@@ -123,7 +128,7 @@ class TransformerDecoder(nnx.Module):
         self, memory: TransformerMemory, state: TransformerState, x: Stream
     ) -> tuple[Decoded, TransformerState]:
         ancestry, coverage = state.ancestry.claim(), state.coverage
-        steps = ancestry.writers.shape[-1]
+        steps = ancestry.slots.shape[-1]
         x = self.positions.add(x, ancestry.step, steps)
         bias = self.positions.bias(ancestry.step[None], steps)
         caches = []

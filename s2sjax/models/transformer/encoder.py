@@ -1,5 +1,6 @@
 """The Transformer's encoder (Vaswani et al. 2017, section 3.1)."""
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
@@ -24,6 +25,7 @@ class EncoderLayer(nnx.Module):
         self.self_residual = Residual(config, width, dropout)
         self.feedforward = FeedForward(config, width, dropout, rngs=rngs)
 
+    @jax.jit  # so that a stack of like layers is traced once
     def __call__(
         self,
         x: Stream,
