@@ -65,6 +65,12 @@ def prepare_process(*, split_cpu: bool = False) -> None:
         os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores(), _MOST_CPU_DEVICES)))
 
 
+def release_freed_memory() -> None:
+    """Returns to the kernel what the process has freed but kept."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _keep_freed_memory() -> None:
     """XLA allocates its scratch space anew for each call. By default glibc returns such large blocks
     to the kernel, and faulting them in again takes a quarter of a training step."""

@@ -1,6 +1,7 @@
 """Runs searches on all of the machine: sharded over its devices, or side by side on a CPU's cores."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
@@ -11,14 +12,13 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from s2sjax import machine
+from s2sjax.inference.shapes import is_large
 from s2sjax.interface import Seq2Seq, Specials
 from s2sjax.search.config import SearchConfig
 from s2sjax.search.problem import Hypotheses, Request
 from s2sjax.search.run import search
 
 _MOST_WORKERS = 8
-# Below this many weights, more compilations cost more time than padding and finished rows do.
-_LARGE_MODEL = 20_000_000
 
 
 class Job(NamedTuple):
@@ -30,16 +30,29 @@ class Engine:
     def __init__(self, model: Seq2Seq, specials: Specials) -> None:
         devices = jax.local_devices()
         self.devices, self.specials = len(devices), specials
-        self.is_large = sum(leaf.size for leaf in jax.tree.leaves(model)) >= _LARGE_MODEL
+        self.is_large = is_large(model)
         self._mesh = Mesh(np.array(devices), "batch")
         self.model = jax.device_put(model, NamedSharding(self._mesh, P()) if self.devices > 1 else devices[0])
         # A step's matmuls are too small to share out, so each core is better off with its own batch.
         lone_cpu = self.devices == 1 and devices[0].platform == "cpu"
         self._workers = min(machine.cores(), _MOST_WORKERS) if lone_cpu else 2
+        self._compiled: set[Hashable] = set()
+        self._compiling = threading.Lock()
 
     def run(self, jobs: Sequence[Job], config: SearchConfig) -> list[Hypotheses]:
         with ThreadPoolExecutor(self._workers) as pool:
-            return list(pool.map(lambda job: jax.device_get(self.search(job, config)), jobs))
+            return list(pool.map(lambda job: jax.device_get(self._start(job, config)), jobs))
+
+    def _start(self, job: Job, config: SearchConfig) -> Hypotheses:
+        """The compiler needs more memory than a search does, so new shapes take turns at it."""
+        program = (job.request.source.ids.shape, job.max_length, config)
+        if program in self._compiled:
+            return self.search(job, config)
+        with self._compiling:
+            found = self.search(job, config)
+            self._compiled.add(program)
+            machine.release_freed_memory()
+        return found
 
     def search(self, job: Job, config: SearchConfig) -> Hypotheses:
         arguments = (self.model, job.request, config, self.specials, job.max_length, self.is_large)

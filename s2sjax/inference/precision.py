@@ -13,6 +13,7 @@ from flax import nnx
 from jaxtyping import Array
 
 from s2sjax import machine
+from s2sjax.inference.shapes import is_large
 from s2sjax.interface import Seq2Seq
 from s2sjax.layers.linear import Linear
 from s2sjax.layers.narrow import FloatLinear, Int8Linear
@@ -32,14 +33,23 @@ _MIXES = {
     "float32": Mix(_FLOAT32, _FLOAT32),
     "bfloat16": Mix(_BFLOAT16, _BFLOAT16),
     "int8": Mix(_INT8, _CENTRED_INT8),
-    "mix": Mix(_BFLOAT16, _CENTRED_INT8),
 }
 
 
 def at_precision(model: Seq2Seq, precision: str) -> Seq2Seq:
-    import os
-    mix = _MIXES[os.environ.get("MIX", "int8") if precision == "auto" else precision]
+    mix = _MIXES[_fastest(model) if precision == "auto" else precision]
     return _replace_all(model, EncoderDecoder, partial(_narrowed, mix))
+
+
+def _fastest(model: Seq2Seq) -> str:
+    if jax.default_backend() != "cpu":
+        return "bfloat16"
+    if not is_large(model):
+        return "float32"  # rounding its inputs would take longer than its matmuls do
+    flags = machine.cpu_fact("flags").split()
+    if "avx2" in flags and jax.__version_info__ >= (0, 12):  # before that, int8 kernels are slow
+        return "int8"
+    return "bfloat16" if "avx512_bf16" in flags else "float32"
 
 
 def _narrowed(mix: Mix, model: EncoderDecoder) -> EncoderDecoder:

@@ -3,8 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import jax
+
+from s2sjax.interface import Seq2Seq
+
 # A batch of sources longer than this has fewer rows, so that memory stays bounded.
 _ROOMY_LENGTH = 128
+_LARGE_MODEL = 20_000_000  # weights
 
 
 class Group(NamedTuple):
@@ -15,17 +20,22 @@ class Group(NamedTuple):
     length: int
 
 
+def is_large(model: Seq2Seq) -> bool:
+    """Whether padding and idle rows cost it more time than further compilations would."""
+    return sum(leaf.size for leaf in jax.tree.leaves(model)) >= _LARGE_MODEL
+
+
 def round_up(length: int, *, fine: bool) -> int:
-    """To 32, 64, 128 and so on; or, for a model whose padding costs more than compiling, 16, 24, 32, 48."""
-    power = max(16 if fine else 32, 1 << (length - 1).bit_length())
+    """To 32, 64, 128 and so on; with `fine`, to 24, 48, 96 and so on too."""
+    power = max(32, 1 << (length - 1).bit_length())
     between = power * 3 // 4
-    return between if fine and between >= max(length, 16) else power
+    return between if fine and between >= length else power
 
 
 def group_by_length(
     lengths: Sequence[int], rows: int, *, devices: int, fine: bool, footprint: Callable[[int], int]
 ) -> list[Group]:
-    """Longest first. `rows` is for one device; `footprint` gives the tokens that a row of some length takes."""
+    """Longest first. `rows` is for one device; `footprint` gives the tokens that a row of a length takes."""
     waiting = sorted(range(len(lengths)), key=lambda place: -lengths[place])
     groups = []
     while waiting:

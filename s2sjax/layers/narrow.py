@@ -62,5 +62,6 @@ class Int8Linear(nnx.Module):
         rounded = jnp.rint(smoothed * (1 / step)).astype(jnp.int8)
         y = _product(rounded, self.weight[...], jnp.int32) * step * self.scale[...]
         if self.mean is not None:
-            y += (rows * self.mean[...]).sum(-1, keepdims=True)
+            # The barrier keeps this one pass. Fused into the softmax's sums, it takes three.
+            y = jax.lax.optimization_barrier(y + (rows * self.mean[...]).sum(-1, keepdims=True))
         return (y if self.bias is None else y + self.bias[...]).reshape(*x.shape[:-1], -1)

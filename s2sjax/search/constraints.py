@@ -1,5 +1,7 @@
 """Which tokens may come next, and at what cost. Every strategy gets its log-probabilities here."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,13 +10,31 @@ from jaxtyping import Array, Bool, Float, Int
 from s2sjax.interface import IMPOSSIBLE
 from s2sjax.search.problem import Problem, is_possible
 
-Table = Float[Array, "batch beam vocab"]
+Scores = Float[Array, "batch beam vocab"]
 History = Int[Array, "batch beam max_length"]
 Step = Int[Array, ""]
 
 
+class Table(NamedTuple):
+    """The log-probability of each next token is `scores - offset`.
+
+    Ranking a beam's tokens needs only the scores, so a search subtracts for the few that it keeps.
+    """
+
+    scores: Scores
+    offset: Float[Array, "batch beam 1"]
+
+    @staticmethod
+    def of(log_probs: Scores) -> "Table":
+        return Table(log_probs, jnp.zeros_like(log_probs[..., :1]))
+
+    @property
+    def log_probs(self) -> Scores:
+        return self.scores - self.offset
+
+
 def next_log_probs(
-    problem: Problem, logits: Table, history: History, step: Step, limits: Int[Array, " batch"]
+    problem: Problem, logits: Scores, history: History, step: Step, limits: Int[Array, " batch"]
 ) -> Table:
     """The model's log-probabilities, with what is ruled out set to impossible."""
     config, seen = problem.config, _seen(problem, history)
@@ -22,25 +42,32 @@ def next_log_probs(
     penalise_logits = config.strategy in ("greedy", "sample")
     if penalise_logits:
         logits = _penalise_repeats(logits, seen, step, config.repetition_penalty)
-    unconstrained = log_probs = jax.nn.log_softmax(logits)
-    if not penalise_logits:
-        log_probs = _penalise_repeats(log_probs, seen, step, config.repetition_penalty)
+    unconstrained = table = Table(logits, jax.nn.logsumexp(logits, -1, keepdims=True))
+    if not penalise_logits and config.repetition_penalty != 1:
+        table = Table.of(_penalise_repeats(table.log_probs, seen, step, config.repetition_penalty))
 
-    if config.no_repeat_ngram:
-        log_probs = _set(log_probs, seen, _repeating_ngrams(seen, step, config.no_repeat_ngram), IMPOSSIBLE)
-    vocab = jnp.arange(logits.shape[-1])
-    banned = jnp.asarray(np.isin(np.arange(logits.shape[-1]), config.banned_tokens))
-    too_soon = (vocab == problem.specials.end) & (step < config.min_length)
-    log_probs = jnp.where(banned | too_soon, IMPOSSIBLE, log_probs)
+    table = table._replace(scores=_rule_out(problem, table.scores, seen, step))
     if config.renormalize:
-        log_probs = jnp.where(is_possible(log_probs), jax.nn.log_softmax(log_probs), IMPOSSIBLE)
+        total = jax.nn.logsumexp(table.scores, -1, keepdims=True)
+        table = table._replace(offset=jnp.where(is_possible(total), total, 0))
 
     forced = _forced_token(problem, step, limits)
     if forced is None:
-        return log_probs
-    cost = 0.0 if config.beam_rule == "transformers" else unconstrained
-    forced = forced[:, None, None]
-    return jnp.where(forced < 0, log_probs, jnp.where(vocab == forced, cost, IMPOSSIBLE))
+        return table
+    cost = 0.0 if config.beam_rule == "transformers" else unconstrained.log_probs
+    forced, vocab = forced[:, None, None], jnp.arange(logits.shape[-1])
+    return Table.of(jnp.where(forced < 0, table.log_probs, jnp.where(vocab == forced, cost, IMPOSSIBLE)))
+
+
+def _rule_out(problem: Problem, scores: Scores, seen: History, step: Step) -> Scores:
+    config, vocab = problem.config, np.arange(scores.shape[-1])
+    if config.no_repeat_ngram:
+        scores = _set(scores, seen, _repeating_ngrams(seen, step, config.no_repeat_ngram), IMPOSSIBLE)
+    if config.banned_tokens:
+        scores = jnp.where(np.isin(vocab, config.banned_tokens), IMPOSSIBLE, scores)
+    if config.min_length:
+        scores = jnp.where((step < config.min_length) & (vocab == problem.specials.end), IMPOSSIBLE, scores)
+    return scores
 
 
 def _forced_token(problem: Problem, step: Step, limits: Int[Array, " batch"]) -> Int[Array, " batch"] | None:
@@ -61,7 +88,7 @@ def _seen(problem: Problem, history: History) -> History:
     return jnp.roll(history, 1, axis=-1).at[..., 0].set(problem.specials.start)
 
 
-def _penalise_repeats(table: Table, seen: History, step: Step, penalty: float) -> Table:
+def _penalise_repeats(table: Scores, seen: History, step: Step, penalty: float) -> Scores:
     """Keskar et al. 2019, section 4.1, for every token written so far."""
     if penalty == 1:
         return table
@@ -79,7 +106,7 @@ def _repeating_ngrams(seen: History, step: Step, n: int) -> Bool[Array, "..."]:
     return matches
 
 
-def _set(table: Table, tokens: History, where: Bool[Array, "..."], values: Array | float) -> Table:
+def _set(table: Scores, tokens: History, where: Bool[Array, "..."], values: Array | float) -> Scores:
     batch, beams, vocab = table.shape
     index = (jnp.arange(batch)[:, None, None], jnp.arange(beams)[:, None], jnp.where(where, tokens, vocab))
     return table.at[index].set(values, mode="drop")

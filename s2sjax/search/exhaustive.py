@@ -9,6 +9,7 @@ from jaxtyping import Array, Int
 
 from s2sjax.errors import UserError
 from s2sjax.interface import IMPOSSIBLE, State
+from s2sjax.search.constraints import Table
 from s2sjax.search.expansion import Beams, extend, finish, predict
 from s2sjax.search.problem import Hypotheses, Problem, Sentences
 
@@ -55,12 +56,12 @@ def _advance(
     problem: Problem, sentences: Sentences, numbers: Int[Array, " beam"], step: Int[Array, ""], now: _Walk
 ) -> _Walk:
     table, paths, state = predict(problem, sentences, now.paths, now.state, step)
-    vocab, limits = table.shape[-1], sentences.request.limits[:, None, None]
+    vocab, limits = table.scores.shape[-1], sentences.request.limits[:, None, None]
     ends = (jnp.arange(vocab) == problem.specials.end) | (step + 1 >= limits)
     first_with_prefix = (numbers < vocab**step)[:, None]
-    endings = jnp.where(ends & first_with_prefix & (step < limits), table, IMPOSSIBLE)
-    candidates, _ = extend(paths, endings, step, problem.config.n_best)
+    endings = jnp.where(ends & first_with_prefix & (step < limits), table.log_probs, IMPOSSIBLE)
+    candidates, _ = extend(paths, Table.of(endings), step, problem.config.n_best)
     best = now.best.admit(finish(problem, sentences, candidates, step + 1).only(jnp.bool(True)))
 
-    onward = jnp.take_along_axis(jnp.where(ends, IMPOSSIBLE, table), paths.tokens[..., step, None], axis=-1)
+    onward = jnp.take_along_axis(jnp.where(ends, IMPOSSIBLE, table.log_probs), paths.tokens[..., step, None], axis=-1)
     return _Walk(state, paths._replace(log_probs=paths.log_probs + onward[..., 0]), best)

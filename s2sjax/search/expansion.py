@@ -51,10 +51,11 @@ def extend(
     beams: Beams, table: Table, step: Int[Array, ""], count: int
 ) -> tuple[Beams, Int[Array, "batch count"]]:
     """The `count` likeliest extensions, best first, and the beam that each extends."""
-    batch, width, vocab = table.shape
+    batch, width, vocab = table.scores.shape
     # No beam can supply more than `count` of them, so the K x V table is never ranked whole.
     each = min(count, vocab)
-    log_probs, tokens = top_k(table, each)
+    scores, tokens = top_k(table.scores, each)
+    log_probs = scores - table.offset
     totals = jnp.maximum(beams.log_probs[..., None] + log_probs, IMPOSSIBLE).reshape(batch, -1)
     totals, places = jax.lax.top_k(totals, min(count, width * each))
     parents = places // each

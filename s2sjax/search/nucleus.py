@@ -28,17 +28,17 @@ class _Round(NamedTuple):
 
 def draw(
     keys: Key[Array, " row"],
-    log_probs: Float[Array, "row vocab"],
+    logits: Float[Array, "row vocab"],
     temperature: float,
     top_k: int | None,
     top_p: float,
 ) -> Int[Array, " row"]:
     """Temperature first, then top-k, then top-p of what is left. Of equal tokens, the lower id is ahead."""
-    if top_k is not None and top_k < log_probs.shape[-1]:
-        log_probs, tokens = topk.top_k(log_probs, top_k)
-        return tokens[jnp.arange(len(tokens)), draw(keys, log_probs, temperature, None, top_p)]
+    if top_k is not None and top_k < logits.shape[-1]:
+        logits, tokens = topk.top_k(logits, top_k)
+        return tokens[jnp.arange(len(tokens)), draw(keys, logits, temperature, None, top_p)]
 
-    weights = jnp.exp((log_probs - log_probs.max(-1, keepdims=True)) / temperature)
+    weights = jnp.exp((logits - logits.max(-1, keepdims=True)) / temperature)
     blocks = topk.in_blocks(weights, _BLOCK, 0)
     ids, rows = jnp.arange(blocks[0].size).reshape(blocks.shape[1:]), jnp.arange(len(blocks))
     masses = blocks.sum(-1)

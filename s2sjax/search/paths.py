@@ -9,14 +9,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from s2sjax.interface import State
-from s2sjax.search.constraints import Table, next_log_probs
+from s2sjax.search.constraints import Scores, next_log_probs
 from s2sjax.search.loop import run_until_done
 from s2sjax.search.nucleus import draw
 from s2sjax.search.penalties import normalised
 from s2sjax.search.problem import Hypotheses, Problem, Request, Sentences, append, is_possible, latest
 from s2sjax.search.topk import top_k
 
-Choose = Callable[[Table, Request, Int[Array, ""]], Int[Array, "batch beam"]]
+Choose = Callable[[Scores, Request, Int[Array, ""]], Int[Array, "batch beam"]]
 
 
 class PathProgress(NamedTuple):
@@ -31,20 +31,20 @@ class PathProgress(NamedTuple):
 
 
 def greedy_search(problem: Problem, sentences: Sentences) -> Hypotheses:
-    return _follow(problem, sentences, 1, lambda table, request, step: top_k(table, 1)[1][..., 0])
+    return _follow(problem, sentences, 1, lambda scores, request, step: top_k(scores, 1)[1][..., 0])
 
 
 def sample(problem: Problem, sentences: Sentences) -> Hypotheses:
     """Samples in the order drawn. Their scores are the model's, whatever shaped the draw."""
     config = problem.config
 
-    def choose(table: Table, request: Request, step: Int[Array, ""]) -> Int[Array, "batch beam"]:
+    def choose(scores: Scores, request: Request, step: Int[Array, ""]) -> Int[Array, "batch beam"]:
         def keys_of_sentence(seed: Array) -> Array:
             key = jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), step)
             return jax.vmap(partial(jax.random.fold_in, key))(jnp.arange(config.samples))
 
         keys = jax.vmap(keys_of_sentence)(request.seeds)
-        rows = table.reshape(keys.size, -1)
+        rows = scores.reshape(keys.size, -1)
         return draw(keys.ravel(), rows, config.temperature, config.top_k, config.top_p).reshape(keys.shape)
 
     return _follow(problem, sentences, config.samples, choose)
@@ -70,8 +70,8 @@ def _advance(problem: Problem, choose: Choose, sentences: Sentences, now: PathPr
     prediction, state = problem.model.step(sentences.memory, now.state, inputs)
     table = next_log_probs(problem, prediction.logits, so_far.tokens, now.step, request.limits)
 
-    tokens = choose(table, request, now.step)
-    log_probs = jnp.take_along_axis(table, tokens[..., None], axis=-1)[..., 0]
+    tokens = choose(table.scores, request, now.step)
+    log_probs = (jnp.take_along_axis(table.scores, tokens[..., None], axis=-1) - table.offset)[..., 0]
     result = so_far._replace(
         tokens=append(so_far.tokens, tokens, now.step),
         lengths=so_far.lengths + ~now.ended,

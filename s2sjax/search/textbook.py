@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from s2sjax.interface import IMPOSSIBLE, State, take_beams
+from s2sjax.search.constraints import Table
 from s2sjax.search.expansion import Beams, extend, finish, first_beams, predict
 from s2sjax.search.loop import run_until_done
 from s2sjax.search.problem import Hypotheses, Problem, Sentences, is_possible
@@ -39,8 +40,9 @@ def _advance(problem: Problem, sentences: Sentences, now: TextbookProgress) -> T
 
     # An output that has ended has one way to go on: to stay as it is, at no cost.
     had_ended = now.result.lengths > 0
-    stay = jnp.where(jnp.arange(table.shape[-1]) == end, 0, IMPOSSIBLE)
-    beams, parents = extend(beams, jnp.where(had_ended[..., None], stay, table), now.step, had_ended.shape[1])
+    stay = jnp.where(jnp.arange(table.scores.shape[-1]) == end, 0, IMPOSSIBLE)
+    table = Table.of(jnp.where(had_ended[..., None], stay, table.log_probs))
+    beams, parents = extend(beams, table, now.step, had_ended.shape[1])
     earlier, had_ended = take_beams((now.result, had_ended), parents)
 
     ended = (beams.tokens[..., now.step] == end) | (length >= sentences.request.limits[:, None])
