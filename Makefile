@@ -5,6 +5,9 @@ PYTHON ?= $(shell for p in $(CANDIDATES); do \
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# Without cached bytecode, every process that a test starts spends seconds importing JAX.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test
 
 demo: $(VENV)/installed

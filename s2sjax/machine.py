@@ -50,18 +50,18 @@ def describe() -> dict[str, object]:
     }
 
 
-def prepare_process(*, split_cpu: bool = False) -> None:
+def prepare_process(*, training: bool = False) -> None:
     """Call this before importing JAX. What the user has set in the environment stays.
 
-    With `split_cpu`, each core is a device of its own. Data parallelism keeps them busier than
+    For `training`, each core is a device of its own. Data parallelism keeps them busier than
     sharing out every small matmul does.
     """
-    _keep_freed_memory()
+    _tune_allocator(keep_freed=training)
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(platformdirs.user_cache_path("s2sjax") / "xla"))
     # libtpu asks a cloud metadata server about its topology, which is of use only on a TPU machine.
     if not any(Path("/dev").glob("accel[0-9]*")) and not any(Path("/dev/vfio").glob("[0-9]*")):
         os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
-    if split_cpu and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+    if training and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores(), _MOST_CPU_DEVICES)))
 
 
@@ -71,9 +71,14 @@ def release_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def _keep_freed_memory() -> None:
-    """XLA allocates its scratch space anew for each call. By default glibc returns such large blocks
-    to the kernel, and faulting them in again takes a quarter of a training step."""
+def _tune_allocator(*, keep_freed: bool) -> None:
+    """One arena lets a thread use what another has freed.
+
+    XLA allocates its scratch space anew for each call. By default glibc returns such large blocks to
+    the kernel, and faulting them in again takes a quarter of a training step. A search runs long enough
+    to bear that, and the blocks of its many shapes would pile up.
+    """
     if platform.libc_ver()[0] == "glibc":
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
+        keeping = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1} if keep_freed else {}
+        for option, value in {_M_ARENA_MAX: 1, **keeping}.items():
             ctypes.CDLL(None).mallopt(option, value)

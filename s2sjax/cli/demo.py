@@ -17,7 +17,7 @@ def demo(
     out: Annotated[str | None, typer.Option(metavar="DIR", help="Keep the run in this folder.")] = None,
 ) -> None:
     """Train a small English-French model on a synthetic corpus, and translate with it."""
-    machine.prepare_process(split_cpu=True)
+    machine.prepare_process(training=True)
     from s2sjax.demo.run import run_demo
     from s2sjax.metrics.display import format_scores
     from s2sjax.runs.folder import RunFolder

@@ -22,7 +22,7 @@ def train(
     from s2sjax.training.config_file import read_config_file, with_changes
 
     values = with_changes(read_config_file(config), changes or ())
-    machine.prepare_process(split_cpu=True)
+    machine.prepare_process(training=True)
     from s2sjax.metrics.display import format_scores
     from s2sjax.runs.folder import RunFolder
     from s2sjax.training import job

@@ -36,38 +36,39 @@ class Engine:
         # A step's matmuls are too small to share out, so each core is better off with its own batch.
         lone_cpu = self.devices == 1 and devices[0].platform == "cpu"
         self._workers = min(machine.cores(), _MOST_WORKERS) if lone_cpu else 2
-        self._compiled: set[Hashable] = set()
+        self._programs: dict[Hashable, jax.stages.Compiled] = {}
         self._compiling = threading.Lock()
 
     def run(self, jobs: Sequence[Job], config: SearchConfig) -> list[Hypotheses]:
         with ThreadPoolExecutor(self._workers) as pool:
-            return list(pool.map(lambda job: jax.device_get(self._start(job, config)), jobs))
-
-    def _start(self, job: Job, config: SearchConfig) -> Hypotheses:
-        """The compiler needs more memory than a search does, so new shapes take turns at it."""
-        program = (job.request.source.ids.shape, job.max_length, config)
-        if program in self._compiled:
-            return self.search(job, config)
-        with self._compiling:
-            found = self.search(job, config)
-            self._compiled.add(program)
-            machine.release_freed_memory()
-        return found
+            return list(pool.map(lambda job: jax.device_get(self.search(job, config)), jobs))
 
     def search(self, job: Job, config: SearchConfig) -> Hypotheses:
+        key = (job.request.source.ids.shape, job.max_length, config)
+        if key not in self._programs:
+            # The compiler needs more memory than a search does, so new shapes take turns at it.
+            with self._compiling:
+                if key not in self._programs:
+                    self._programs[key] = self._compile(job, config)
+                    machine.release_freed_memory()
+        return self._programs[key](self.model, job.request)
+
+    def _compile(self, job: Job, config: SearchConfig) -> jax.stages.Compiled:
         arguments = (self.model, job.request, config, self.specials, job.max_length, self.is_large)
-        return search(*arguments) if self.devices == 1 else _sharded_search(self._mesh, *arguments)
+        if self.devices == 1:
+            return search.lower(*arguments).compile()
+        return _sharded_search.lower(*arguments, self._mesh).compile()
 
 
-@partial(jax.jit, static_argnums=(0, 3, 4, 5, 6))
+@partial(jax.jit, static_argnums=(2, 3, 4, 5, 6))
 def _sharded_search(
-    mesh: Mesh,
     model: Seq2Seq,
     request: Request,
     config: SearchConfig,
     specials: Specials,
     max_length: int,
     shrink: bool,
+    mesh: Mesh,
 ) -> Hypotheses:
     """Each device searches its own rows to the end, and waits for no other on the way."""
     local = partial(search, config=config, specials=specials, max_length=max_length, shrink=shrink)
