@@ -39,11 +39,18 @@ class _Notes(logging.Handler):
         print(record.getMessage(), file=sys.stderr)
 
 
+def _report_unraisable(fault: "sys.UnraisableHookArgs") -> None:
+    """After a checkpoint fails, with its own message, the rest of Orbax's work finds its loop gone."""
+    if str(fault.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(fault)
+
+
 def main() -> None:
     notes = logging.getLogger("s2sjax")
     notes.handlers, notes.propagate = [_Notes()], False
     notes.setLevel(logging.INFO)
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs each fault that it also raises
+    sys.unraisablehook = _report_unraisable
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:

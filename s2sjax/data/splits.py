@@ -43,6 +43,10 @@ def read_splits(config: DataConfig, beside: Path | None = None) -> Splits:
     return Splits(train, valid, test, left_out)
 
 
+def distinct_sources(pairs: Sequence[Pair]) -> int:
+    return len({_gist(pair.source) for pair in pairs})
+
+
 def _hold_out(pairs: list[Pair], counts: HoldOut) -> tuple[list[Pair], list[Pair], list[Pair]]:
     """Sources are chosen in order of their hashes, so the split depends on no seed and no row order."""
     if not counts.valid + counts.test:

@@ -1,4 +1,4 @@
-"""What the model makes of each token of given outputs: its probability, its attention, whether it is copied."""
+"""For each token of given outputs: its probability, its attention and whether it is copied."""
 
 from collections.abc import Sequence
 

@@ -74,7 +74,7 @@ def attend(
         steps = block * _STEPS_PER_BLOCK + jnp.arange(_STEPS_PER_BLOCK)
         slots = jax.lax.dynamic_slice_in_dim(ancestry.slots, steps[0], _STEPS_PER_BLOCK, 2)
         places = jnp.moveaxis(steps * cache.keys.shape[1] + slots, 2, 0)
-        # A product with ones is a sum that XLA fuses with the read, and on a CPU five times faster than `sum`.
+        # A product with ones is a sum that XLA fuses with the read, five times faster on a CPU than `sum`.
         scores = (queries * _read(cache.keys, places)) @ jnp.ones(queries.shape[-1])
         if bias is not None:
             scores += bias[:, 0, steps].T[:, None, None]

@@ -1,4 +1,4 @@
-"""A run folder's files. None names a path inside the folder or is a pickle, so it is safe to move and share."""
+"""A run folder's files. None is a pickle or names a path inside it, so it is safe to move and share."""
 
 import contextlib
 import json

@@ -63,5 +63,7 @@ def _advance(
     candidates, _ = extend(paths, Table.of(endings), step, problem.config.n_best)
     best = now.best.admit(finish(problem, sentences, candidates, step + 1).only(jnp.bool(True)))
 
-    onward = jnp.take_along_axis(jnp.where(ends, IMPOSSIBLE, table.log_probs), paths.tokens[..., step, None], axis=-1)
+    onward = jnp.take_along_axis(
+        jnp.where(ends, IMPOSSIBLE, table.log_probs), paths.tokens[..., step, None], axis=-1
+    )
     return _Walk(state, paths._replace(log_probs=paths.log_probs + onward[..., 0]), best)

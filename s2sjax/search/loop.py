@@ -44,7 +44,7 @@ def run_until_done(
 
 def _smaller_sizes(batch: int) -> list[int]:
     """Each loop compiles the step again, so there are few."""
-    return [size for size in (batch * 3 // 4, batch // 2, batch // 4, batch // 10) if size >= 2] + [0]
+    return [size for size in (batch * 3 // 4, batch // 3, batch // 10) if size >= 2] + [0]
 
 
 def _exceeds(size: int, progress: Progress) -> Bool[Array, ""]:

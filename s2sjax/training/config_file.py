@@ -41,15 +41,15 @@ def with_changes(values: dict[str, Any], changes: Sequence[str]) -> dict[str, An
         path, equals, text = change.partition("=")
         if not equals or not path:
             raise UserError(f"--set takes key.path=value, such as train.steps=500, not {change!r}")
-        values = _with_value(values, path.strip().split("."), _parse_value(text))
+        values = with_value(values, path.strip().split("."), _parse_value(text))
     return values
 
 
-def _with_value(section: Any, keys: Sequence[str], value: Any) -> dict[str, Any]:
+def with_value(section: Any, keys: Sequence[str], value: Any) -> dict[str, Any]:
     if not isinstance(section, dict):
         raise UserError(f"--set cannot put {keys[0]!r} inside {section!r}, which is not a section")
     key, *inner = keys
-    return section | {key: _with_value(section.get(key) or {}, inner, value) if inner else value}
+    return section | {key: with_value(section.get(key) or {}, inner, value) if inner else value}
 
 
 def _parse_value(text: str) -> Any:

@@ -87,8 +87,8 @@ class Loop:
             if not math.isfinite(loss + self._gradient_norm):
                 kept = max(self._checkpoints.steps(), default=None)
                 raise UserError(
-                    f"training diverged at step {self.progress.step + 1}: the loss is {loss:.3g} and the gradient "
-                    f"norm {self._gradient_norm:.3g}; try a lower train.learning_rate"
+                    f"training diverged at step {self.progress.step + 1}: the loss is {loss:.3g} "
+                    f"and the gradient norm {self._gradient_norm:.3g}; try a lower train.learning_rate"
                     + (f" (checkpoint {kept} is intact)" if kept else "")
                 )
             before, self._clock = self._clock, time.perf_counter()

@@ -1,4 +1,4 @@
-"""Where a run stands. It is saved in every checkpoint, so that a resumed run logs and stops as it would have."""
+"""Where a run stands. Every checkpoint holds it, so that a resumed run logs and stops as it would have."""
 
 from dataclasses import dataclass
 

@@ -29,8 +29,8 @@ def check_config(folder: RunFolder, config: RunConfig) -> None:
     for key, old, new in _differences(earlier.stored(), config.stored()):
         if not key.startswith(_FREE_TO_CHANGE) and not (key == "train.steps" and _only_extends(earlier, new)):
             raise UserError(
-                f"{folder} was made with another config: {key} is {_shown(old)} there and {_shown(new)} here; "
-                "name a new folder with --out"
+                f"{folder} was made with another config: {key} is {_shown(old)} there "
+                f"and {_shown(new)} here; name a new folder with --out"
             )
 
 

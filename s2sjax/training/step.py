@@ -83,9 +83,10 @@ class Learner:
             return of(batch)
         micro_batches = jax.tree.map(lambda rows: rows.reshape(parts, -1, *rows.shape[1:]), batch)
         zeros = optax.tree.zeros_like((jnp.float32(0), state.weights))
-        return jax.lax.scan(lambda sums, rows: (optax.tree.add(sums, of(rows)), None), zeros, micro_batches)[
-            0
-        ]
+        sums, _ = jax.lax.scan(
+            lambda sums, rows: (optax.tree.add(sums, of(rows)), None), zeros, micro_batches
+        )
+        return sums
 
     def _averaged(self, state: TrainState, weights: Weights) -> Any:
         if state.average is None:

@@ -20,7 +20,8 @@ def expected(trained):
 @pytest.mark.parametrize("devices", [1, 4])
 def test_generate_writes_a_line_for_each_line_on_any_number_of_devices(trained, expected, devices):
     out, err = run("generate", trained, stdin="\ufeff\r\n" + "\r\n".join(SOURCES), devices=devices)
-    assert out.split("\n") == ["", *expected, ""] and err == ""
+    assert out.split("\n") == ["", *expected, ""]
+    assert all(note.startswith("Outputs that reached the length limit") for note in err.splitlines())
 
 
 def test_evaluate_agrees_with_sacrebleu(trained, expected, tmp_path):

@@ -117,6 +117,17 @@ def test_the_scores_of_every_strategy_equal_teacher_forced_rescoring(name):
             assert_close(rescored / np.array([len(output) ** 0.75 for output in outputs]), np.array(scores))
 
 
+@pytest.mark.parametrize("name", ["relative positions", "transformer pointer", "ensemble"])
+def test_dropping_finished_sentences_and_idle_beams_changes_nothing(name):
+    sources, limits = SOURCES * 2, [3, 11, 5, 9, 2, 7]
+    shrunk, whole = (
+        toys.find(build(name), sources, limits, specials=SPECIALS, shrink=shrink, beam_size=3, n_best=2)
+        for shrink in (True, False)
+    )
+    for ours, expected in zip(shrunk, whole, strict=True):
+        toys.assert_same(ours, expected)
+
+
 def test_a_tied_table_is_one_weight():
     tables = {
         name: [k for k, w in named_weights(build(name)).items() if len(w) == VOCAB and "feed" not in k]

@@ -28,7 +28,9 @@ def test_all_systems_get_the_same_work_and_the_figures_follow_from_their_outputs
     ours, *others = report["systems"].values()
     assert ours["bleu"] == sacrebleu.corpus_bleu(expected, [references]).score
     assert ours["tokens"] == sum(map(len, tokenizer(text_target=expected).input_ids))
-    assert report["systems"]["transformers"]["identical"] == report["systems"]["python-loop"]["identical"] == 1
+    assert (
+        report["systems"]["transformers"]["identical"] == report["systems"]["python-loop"]["identical"] == 1
+    )
     for peer, theirs in zip(peers, others, strict=True):
         ratio = ours["tokens_per_second"] / theirs["tokens_per_second"]
         assert report["ratio"][peer] == pytest.approx(ratio, rel=0.02, abs=1e-3)
