@@ -41,7 +41,7 @@ def evaluate(
 ) -> None:
     """Decode a test set and score the outputs."""
     from s2sjax.data.lines import as_lines
-    from s2sjax.data.output import replacing
+    from s2sjax.data.output import check_apart, replacing
     from s2sjax.metrics import scoring
     from s2sjax.metrics.display import format_scores
 
@@ -49,6 +49,7 @@ def evaluate(
     settings = scoring.ScoreOptions.parse(
         {"tokenize": tokenize, "lowercase": lowercase, "max_order": max_order}
     )
+    check_apart(output, [source, *references, baseline])
     lines = read_aligned([source, *references, baseline], encoding)
     with replacing(output or os.devnull) as stream:
         generator = load_generator(models, options)

@@ -1,6 +1,7 @@
 """`s2sjax generate`."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
@@ -10,6 +11,8 @@ import typer
 from s2sjax.cli.decode_options import Models, load_generator, with_decode_options
 from s2sjax.cli.score_options import Encoding
 from s2sjax.errors import UserError
+
+_SCORING_OPTIONS = {"checkpoint", "prefix", "truncate", "batch_size", "precision"}
 
 
 @with_decode_options
@@ -30,14 +33,21 @@ def generate(
 ) -> None:
     """Write one line of output for each line of input."""
     from s2sjax.data.lines import json_line, one_line
-    from s2sjax.data.output import replacing
-    from s2sjax.data.text import read_lines
+    from s2sjax.data.output import check_apart, replacing
+    from s2sjax.data.text import TextFile, read_lines
 
     if attention and (layout != "jsonl" or target):
         raise UserError("--attention needs --format jsonl, and does not go with --target")
+    if target and (searching := sorted(options.keys() - _SCORING_OPTIONS)):
+        raise UserError(
+            f"--{searching[0].replace('_', '-')} steers a search, and with --target there is none"
+        )
     if source == "-" and sys.stdin.isatty():
         options["batch_size"] = 1  # so that each line is answered as it is typed
-    sources, targets = read_lines(source, encoding), read_lines(target, encoding) if target else None
+    check_apart(output, [source, target])
+    on_disk = source != "-" and os.path.isfile(source)
+    sources = TextFile(source, encoding) if on_disk else read_lines(source, encoding)
+    targets = read_lines(target, encoding) if target else None
     with contextlib.nullcontext(sys.stdout.buffer) if output == "-" else replacing(output) as stream:
         generator = load_generator(models, options)
         lines: Iterator[str]

@@ -5,6 +5,7 @@ A command imports what it needs when it runs, so that `--help` does not wait for
 
 import io
 import logging
+import os
 import sys
 
 import typer
@@ -58,3 +59,6 @@ def main() -> None:
     except UserError as error:
         print(f"s2sjax: {error}", file=sys.stderr)
         sys.exit(2)
+    except OSError as error:  # such as standard output on a full disk
+        print(f"s2sjax: {error}", file=sys.stderr, flush=True)
+        os._exit(2)  # without trying to flush standard output again

@@ -51,9 +51,8 @@ def train(
     from s2sjax.training.run_config import RunConfig
     from s2sjax.training.sizing import sized_config
 
-    folder = RunFolder(out)
-    settings = RunConfig.parse(values if config else sized_config(values, folder))
-    results = job.train(settings, folder, Path(config) if config else None)
+    settings = RunConfig.parse(values if config else sized_config(values))
+    results = job.train(settings, RunFolder(out), Path(config) if config else None)
     for split in ("valid", "test"):
         if split in results:
             print(format_scores({f"{split} {name}": entry for name, entry in results[split].items()}))

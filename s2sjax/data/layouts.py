@@ -67,9 +67,10 @@ def packed(lengths: Lengths, pairs: Int[np.ndarray, " kept"]) -> Bucket:
 def _row_shape(
     shapes: Int[np.ndarray, "kinds 2"], counts: Int[np.ndarray, " kinds"]
 ) -> Int[np.ndarray, " 2"]:
-    """The shortest row that takes the longest pair and has the proportions of the mean one."""
+    """The shortest row that takes the longest pair and has the proportions of the mean one, within reason."""
     mean = np.average(shapes, axis=0, weights=counts)
-    return np.ceil(mean * max(*shapes.max(0) / mean, _SHORTEST_ROW / mean.max()) - 1e-6).astype(int)
+    ideal = np.ceil(mean * max(*shapes.max(0) / mean, _SHORTEST_ROW / mean.max()) - 1e-6).astype(int)
+    return np.minimum(ideal, 2 * max(shapes.max(), _SHORTEST_ROW))
 
 
 def _plan_row(

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -22,8 +22,9 @@ def explain_write_faults(path: str | os.PathLike[str]) -> Iterator[None]:
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once the block has ended without an error."""
     with explain_write_faults(path):
-        if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe cannot be replaced
-            with open(path, "wb") as stream:
+        inherited = os.fspath(path).startswith(("/dev/std", "/dev/fd/"))
+        if inherited or (os.path.exists(path) and not os.path.isfile(path)):  # a stream cannot be replaced
+            with open(path, "ab") as stream:
                 yield stream
             return
         final = Path(path).resolve()
@@ -38,6 +39,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             draft.replace(final)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def check_apart(output: str | None, inputs: Iterable[str | None]) -> None:
+    files = [name for name in inputs if name and os.path.isfile(name)]
+    if output and os.path.isfile(output) and any(os.path.samefile(output, name) for name in files):
+        raise UserError(f"{output} is also an input, and would be lost; name another file for the output")
 
 
 def write_whole(path: str | os.PathLike[str], content: bytes) -> None:

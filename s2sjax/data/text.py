@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from s2sjax.data.files import check_file, display_name, open_bytes
 from s2sjax.errors import UserError
@@ -53,3 +54,14 @@ def _undecodable(place: str, encoding: str) -> UserError:
     return UserError(
         f"{place}: not {encoding} text; name the file's encoding with --encoding, such as cp1252 or utf-16"
     )
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """Lines that, unlike a pipe's, can be read twice: once to check them all, and once to work on them."""
+
+    path: str
+    encoding: str
+
+    def __iter__(self) -> Iterator[str]:
+        return read_lines(self.path, self.encoding)

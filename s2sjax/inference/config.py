@@ -6,10 +6,11 @@ from typing import Any, Literal, Self
 import pydantic
 from pydantic import Field
 
+from s2sjax.errors import UserError
 from s2sjax.search.config import MAX_LENGTH, SearchConfig
 
 _SAMPLING_KEYS = frozenset({"samples", "temperature", "top_k", "top_p", "mbr"})
-_BEAM_KEYS = frozenset({"beam_size", "coverage_penalty"})
+_BEAM_KEYS = frozenset({"beam_size", "beam_rule", "coverage_penalty"})
 _MBR_SAMPLES = 16
 
 
@@ -56,6 +57,10 @@ class DecodeConfig(SearchConfig):
             if layer.get("strategy", "sample") != "sample":
                 values = {key: value for key, value in values.items() if key not in _SAMPLING_KEYS}
             if layer.get("strategy", "beam") != "beam":
+                if layer.get("beam_size", 1) != 1:
+                    raise UserError(
+                        f"beam_size applies to beam search, but the strategy is {layer['strategy']}"
+                    )
                 values.pop("coverage_penalty", None)
             if isinstance(layer.get("max_length"), int) and "min_length" in values:
                 values["min_length"] = max(0, min(values["min_length"], layer["max_length"]))

@@ -1,9 +1,10 @@
 """What `s2sjax.load` returns."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from s2sjax.data.text import TextFile
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import DecodeConfig
@@ -62,11 +63,16 @@ class Generator:
         return self._engines[precision]
 
     def _windows(self, texts: Iterable[str], task: Task) -> Iterator[list[Result]]:
-        engine, cut = self._engine(task), 0
+        if isinstance(texts, Sequence | TextFile):
+            task.check_lengths(texts)
+        engine, cut, failed = self._engine(task), 0, 0
         for window in decode_windows(engine, task, texts):
             results = refined(engine, task, window)
             cut += sum(not result.outputs[0].complete for result in results if result.outputs)
+            failed += sum(bool(result.line.strip()) for result in results if not result.outputs)
             yield results
+        if failed:
+            _log.warning(f"Lines left blank, as no output meets the constraints: {failed:,}")
         if cut:
             _log.warning(f"Outputs that reached the length limit before their end: {cut:,}")
 

@@ -34,7 +34,7 @@ def open_run(folder: RunFolder, checkpoint: str = "best") -> Bundle:
     from s2sjax.runs.checkpoints import Checkpoints  # Orbax takes a second to import
 
     stored = folder.read_config()
-    weights = Checkpoints(folder.path).weights(checkpoint)
+    weights = Checkpoints(folder.path).weights(checkpoint, stored["train"]["keep_checkpoints"])
     if "pretrained" in stored["model"]:
         bundle = pretrained_bundle(Description(folder.pretrained), weights)
     elif tokenizer := folder.read_tokenizer():

@@ -1,16 +1,18 @@
 """Decoding options, checked against one model and put in terms of its tokens."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from s2sjax.data.tokenizers.base import Source, tidy
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import DecodeConfig
+from s2sjax.inference.shapes import round_up
 from s2sjax.search.config import SearchConfig
 from s2sjax.search.exhaustive import check_size
 
 MAX_CHARACTERS = 100_000
+_MOST_ADDED_TOKENS = 3  # to open a source, to mark its first word and to end it
 
 _log = logging.getLogger(__name__)
 
@@ -44,6 +46,13 @@ class Task:
         for i in over:
             sources[i] = sources[i]._replace(ids=sources[i].ids[: limit - 1] + sources[i].ids[-1:])
         return sources
+
+    def check_lengths(self, texts: Iterable[str]) -> None:
+        """Refuses now what `encode` would refuse later. A token takes a byte, so most lines need no look."""
+        safe = self.bundle.source_limit - len(self.config.prefix.encode()) - _MOST_ADDED_TOKENS
+        for line, text in enumerate(texts, 1):
+            if len(text) > MAX_CHARACTERS or (len(text.encode()) > safe and not self.config.truncate):
+                self.encode([text], line)
 
     def _search_config(self) -> SearchConfig:
         config, tokenizer = self.config, self.bundle.tokenizer
@@ -87,4 +96,4 @@ class Task:
         if (token := max(*forced, *search.banned_tokens)) >= bundle.model.vocab_size:
             raise UserError(f"there is no token {token}; this model has {bundle.model.vocab_size:,}")
         if config.strategy == "exhaustive":
-            check_size(bundle.model.vocab_size, self.limit(0))
+            check_size(bundle.model.vocab_size + bundle.copies * round_up(1, fine=False), self.limit(0))

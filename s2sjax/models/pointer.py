@@ -50,6 +50,10 @@ class Pointer(nnx.Module):
         mass = jax.vmap(lambda zeros, ids, a: zeros.at[:, ids].add(a))(
             jnp.zeros_like(generated), source.ids, weights
         )
-        copied = jnp.where(mass > 0, jnp.log(mass + _TINY), IMPOSSIBLE)
+        # One of the source's own words stays possible even where it has no attention, as outside a
+        # local window: nothing else can write it, and its loss must be finite.
+        ids = jnp.arange(mass.shape[-1])
+        own_word = (ids >= logits.shape[-1]) & (ids <= source.ids.max(-1)[:, None, None])
+        copied = jnp.where((mass > 0) | own_word, jnp.log(mass + _TINY), IMPOSSIBLE)
         mixed = jnp.logaddexp(jax.nn.log_sigmoid(gate) + generated, jax.nn.log_sigmoid(-gate) + copied)
         return Prediction(mixed, decoded.attention, jax.nn.sigmoid(-gate[..., 0]))

@@ -25,7 +25,7 @@ class Replicated:
         return jax.tree.map(lambda leaf: np.array(leaf.addressable_data(0)).reshape(leaf.shape[1:]), tree)
 
     def compile(self, step: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-        """`step(state, batch, total)` sums over devices through `total`. The state's buffers are reused."""
+        """Here each device runs the step on its own rows, so it is told how to sum over them."""
         total = partial(jax.lax.psum, axis_name=_AXIS)
         mapped = jax.pmap(partial(step, total=total), _AXIS, donate_argnums=0)
         return lambda state, batch: mapped(state, jax.tree.map(self._split, batch))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from s2sjax.data.files import read_bytes
 from s2sjax.errors import UserError
@@ -32,8 +33,8 @@ class Description:
 
     def model_config(self, *, own_output: bool, dropout: float | None = None) -> ModelConfig:
         """As in transformers, the weights say whether the output layer has a table of its own."""
-        changes = {} if dropout is None else {"dropout": dropout}
-        return ModelConfig.parse(self._shape | changes | {"tie": "inputs" if own_output else "all"})
+        shape = self._shape if dropout is None else _with_dropout(self._shape, dropout)
+        return ModelConfig.parse(shape | {"tie": "inputs" if own_output else "all"})
 
     def stored_names(self, ours: str) -> Sequence[str]:
         return self._family.stored_names(ours, self._config)
@@ -41,3 +42,13 @@ class Description:
     def files(self) -> dict[str, bytes]:
         paths = [self.folder / name for name in DESCRIPTION_FILES]
         return {path.name: read_bytes(str(path)) for path in paths if path.exists()}
+
+
+def _with_dropout(shape: dict[str, Any], rate: float) -> dict[str, Any]:
+    """Wherever the model has dropout at all."""
+    halves = {
+        half: shape[half]
+        | {key: rate for key, old in shape[half].items() if key.endswith("_dropout") and old}
+        for half in ("encoder", "decoder")
+    }
+    return shape | halves | {"dropout": rate}

@@ -42,7 +42,7 @@ def decode_options(settings: Mapping[str, Any]) -> dict[str, Any]:
         "alpha": given.get("length_penalty", 1.0),
         "banned_tokens": [*given.get("suppress_tokens", []), *(ids[0] for ids in phrases if len(ids) == 1)],
     }
-    if beams > 1:
+    if options["strategy"] == "beam":
         options["beam_size"] = beams
     if given.get("do_sample"):
         options |= {key: given[key] for key in ("temperature", "top_p") if key in given}

@@ -64,6 +64,13 @@ class Checkpoints:
                 # Renamed first, so that a checkpoint is never seen half removed.
                 shutil.rmtree((self._folder / str(step)).rename(self._folder / f"{step}.removed"))
 
+    def set_aside_after(self, step: int) -> None:
+        """Those that could not be read. They are not removed, as the fault may have been a passing one."""
+        for later in self.steps():
+            if later > step:
+                shutil.rmtree(aside := self._folder / f"unreadable-{later}", ignore_errors=True)
+                (self._folder / str(later)).rename(aside)
+
     def read(self, step: int, *, for_training: bool) -> Checkpoint:
         """All parts for training; otherwise only `weights`, which are the averaged ones if there are any."""
         folder = self._folder / str(step)
@@ -92,9 +99,13 @@ class Checkpoints:
                 _log.warning(f"{error}; going back to checkpoint {steps[place - 1]}")
         return None
 
-    def weights(self, choice: str) -> Arrays:
-        """Those of `best`, `last` or a step, or for `last:N` the mean of the latest N."""
+    def weights(self, choice: str, latest_kept: int) -> Arrays:
+        """Those of `best`, `last` or a step, or for `last:N` the mean of the latest N.
+
+        A checkpoint before the `latest_kept` is there for being the best, and may be much older.
+        """
         steps = self.steps()
+        most = min(len(steps), latest_kept)
         if choice in ("best", "last") and (latest := self.latest(for_training=False)):
             best = latest.progress["best_step"]
             if choice == "best" and best not in (None, latest.progress["step"]):
@@ -107,11 +118,11 @@ class Checkpoints:
             raise UserError(f"{self._run} has no checkpoint yet")
         if choice.isdecimal() and int(choice) in steps:
             return self.read(int(choice), for_training=False).parts["weights"]
-        if (mean := re.fullmatch(r"last:([1-9]\d*)", choice)) and int(mean[1]) <= len(steps):
+        if (mean := re.fullmatch(r"last:([1-9]\d*)", choice)) and int(mean[1]) <= most:
             return self._mean(steps[-int(mean[1]) :])
         raise UserError(
-            f"{self._run} has no checkpoint {choice!r}; name best, last, last:N up to last:{len(steps)}, "
-            f"or one of the steps {', '.join(map(str, steps))}"
+            f"{self._run} has no checkpoint {choice!r}; name best, last, last:N up to last:{most} "
+            f"(see train.keep_checkpoints), or one of the steps {', '.join(map(str, steps))}"
         )
 
     def _mean(self, steps: list[int]) -> Arrays:

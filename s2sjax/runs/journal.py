@@ -7,6 +7,7 @@ from pathlib import Path
 from tensorboardX import SummaryWriter
 
 from s2sjax.data.output import explain_write_faults, write_whole
+from s2sjax.errors import UserError
 
 
 class Journal:
@@ -15,9 +16,11 @@ class Journal:
         self._path = run / "metrics.jsonl"
         # What follows the last line feed was cut off as it was being written.
         lines = self._path.read_bytes().split(b"\n")[:-1] if self._path.exists() else []
-        write_whole(
-            self._path, b"".join(line + b"\n" for line in lines if json.loads(line)["step"] <= from_step)
-        )
+        try:
+            kept = [line + b"\n" for line in lines if json.loads(line)["step"] <= from_step]
+        except (ValueError, KeyError, TypeError):
+            raise UserError(f"{self._path} has a line that is no record; mend or remove that line") from None
+        write_whole(self._path, b"".join(kept))
         self._events = SummaryWriter(str(run / "tensorboard"), purge_step=from_step + 1)
 
     def add(self, step: int, figures: Mapping[str, float]) -> None:

@@ -22,6 +22,10 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+# No key takes a date, so what looks like one stays text.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
+
+
 def read_config_file(path: str) -> dict[str, Any]:
     try:
         values = yaml.load("\n".join(read_lines(path)), _Loader)

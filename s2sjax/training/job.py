@@ -17,7 +17,7 @@ from s2sjax.inference.generator import Generator
 from s2sjax.inference.loading import open_run
 from s2sjax.metrics.scoring import score
 from s2sjax.models.weights import named_weights
-from s2sjax.parallel.replicated import Replicated
+from s2sjax.parallel.strategy import build_strategy
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.loop import Loop
 from s2sjax.training.preparation import first_model, training_batches
@@ -37,18 +37,21 @@ def train(config: RunConfig, folder: RunFolder, beside: Path | None = None) -> d
 
     `beside` is where the config lies, and so where its corpora are looked for first.
     """
-    check_config(folder, config)
+    # The data first, since a config that was sized to it changes when it does.
+    check_config(folder, config, "data.")
     splits = read_splits(config.data, beside)
     hashes = splits.hashes()
     check_data(folder, hashes)
+    check_config(folder, config)
     if (results := folder.read_json(_RESULTS)) and results["planned_steps"] == config.train.steps:
         _log.info(f"{folder} is already finished")
         return results
 
+    devices = build_strategy(config.parallel)
     bundle, files = first_model(config, splits.train, folder)
     check_pairs(bundle, splits.valid, "valid")
     check_pairs(bundle, splits.test, "test")
-    devices, weights = Replicated(), named_weights(bundle.model)
+    weights = named_weights(bundle.model)
     batches = training_batches(config, splits.train, bundle, devices.shards)
     parameters = sum(weight.size for weight in weights.values())
 

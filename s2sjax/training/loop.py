@@ -12,7 +12,7 @@ import jax
 from s2sjax.data.batches import Batches
 from s2sjax.errors import UserError
 from s2sjax.models.weights import Weights
-from s2sjax.parallel.replicated import Replicated
+from s2sjax.parallel.strategy import Strategy
 from s2sjax.runs.checkpoints import Checkpoints
 from s2sjax.runs.folder import RunFolder
 from s2sjax.runs.journal import Journal
@@ -36,7 +36,7 @@ class Loop:
         self,
         learner: Learner,
         weights: Weights,
-        devices: Replicated,
+        devices: Strategy,
         folder: RunFolder,
         validate: Validate | None,
     ) -> None:
@@ -48,9 +48,8 @@ class Loop:
             _log.info(f"Resuming {folder} after step {self.progress.step}")
         else:
             state, self.progress = jax.jit(learner.init)(weights), Progress()
-        self._checkpoints.keep_only(
-            [step for step in self._checkpoints.steps() if step <= self.progress.step]
-        )
+        self._checkpoints.set_aside_after(self.progress.step)
+        self._checkpoints.keep_only(self._checkpoints.steps())
         self._state, self._step = devices.place(state), devices.compile(learner.step)
         self._reports: collections.deque[StepReport] = collections.deque()
         self._gradient_norm, self._clock = math.nan, time.perf_counter()

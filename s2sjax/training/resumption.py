@@ -21,13 +21,14 @@ _FREE_TO_CHANGE = (
 )
 
 
-def check_config(folder: RunFolder, config: RunConfig) -> None:
+def check_config(folder: RunFolder, config: RunConfig, section: str = "") -> None:
     if not folder.holds_run():
         folder.check_unused()
         return
     earlier = RunConfig.parse(folder.read_config())
     for key, old, new in _differences(earlier.stored(), config.stored()):
-        if not key.startswith(_FREE_TO_CHANGE) and not (key == "train.steps" and _only_extends(earlier, new)):
+        free = key.startswith(_FREE_TO_CHANGE) or (key == "train.steps" and _only_extends(earlier, new))
+        if key.startswith(section) and not free:
             raise UserError(
                 f"{folder} was made with another config: {key} is {_shown(old)} there "
                 f"and {_shown(new)} here; name a new folder with --out"

@@ -8,7 +8,6 @@ from s2sjax.data.config import DataConfig, located
 from s2sjax.data.corpus import read_pairs
 from s2sjax.data.splits import distinct_sources
 from s2sjax.errors import UserError
-from s2sjax.runs.folder import RunFolder
 
 _FEWEST_SOURCES = 50
 _BYTES_PER_TOKEN = 4  # about right for subwords in any script
@@ -32,45 +31,54 @@ _SIZES = (
 )
 
 
-def sized_config(given: Mapping[str, Any], folder: RunFolder) -> dict[str, Any]:
-    """Fills in around `given`, which names the corpus and whatever else the user has chosen.
-
-    A run that has begun keeps its own config, so that it resumes whatever these rules have become.
-    """
-    if folder.holds_run():
-        stored = folder.read_config()
-        return _overlaid(stored | {"data": stored["data"] | {"train": None}}, given)
+def sized_config(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Fills in around `given`, which names the corpus and whatever else the user has chosen."""
     data = DataConfig.parse(given["data"])
     pairs = [pair for pair in read_pairs(located(data.train, None)) if pair.source and pair.target]
-    sources = distinct_sources(pairs)
-    if sources < _FEWEST_SOURCES:
-        raise UserError(
-            f"the corpus has {sources} distinct sources; training needs {_FEWEST_SOURCES} or more"
-        )
+    if (sources := distinct_sources(pairs)) < _FEWEST_SOURCES:
+        raise UserError(f"training needs {_FEWEST_SOURCES} distinct sources, and the corpus has {sources}")
     size = next(size for size in _SIZES if len(pairs) <= size.up_to)
     tokens = sum(max(len(side.encode()) for side in pair) for pair in pairs) / _BYTES_PER_TOKEN
-    steps = 100 * min(max(3, round(size.epochs * tokens / size.batch_tokens / 100)), 1000)
-    schedule = {"steps": steps, "warmup_steps": min(steps // 10, 1000), "validate_every": steps // 10}
     sections: dict[str, Any] = {
         "data": {} if data.valid else {"hold_out": {"valid": min(max(5, sources // 20), 1000)}},
-        # chrF still tells checkpoints apart where BLEU is near 0.
-        "train": schedule | {"batch_tokens": size.batch_tokens, "select_by": "chrf", "patience": 4},
+        "train": _schedule(size, tokens, _section(given, "train").get("steps")),
     }
-    if isinstance(model := given.get("model"), Mapping) and "pretrained" in model:
+    if "pretrained" in (model := _section(given, "model")):
         sections["train"] |= {"learning_rate": 3e-4}
     else:
         characters = len({character for pair in pairs for side in pair for character in side})
-        stack = {"layers": size.layers, "heads": max(4, size.width // 64), "feedforward": 2 * size.width}
         sections["tokenizer"] = {"vocab_size": characters + min(round(7 * math.sqrt(tokens)), 32_000)}
-        if not (isinstance(model, Mapping) and model.keys() & {"preset", "encoder", "decoder"}):
-            sections["model"] = {
-                "width": size.width,
-                "dropout": size.dropout,
-                "encoder": stack,
-                "decoder": stack,
-            }
+        sections["model"] = _model(size, model)
         sections["train"] |= {"optimizer": "muon", "learning_rate": size.learning_rate, "weight_decay": 0.05}
     return _overlaid(sections, given)
+
+
+def _schedule(size: _Size, tokens: float, steps: Any) -> dict[str, Any]:
+    if not isinstance(steps, int):
+        steps = 100 * min(max(3, round(size.epochs * tokens / size.batch_tokens / 100)), 1000)
+    return {
+        "steps": steps,
+        "batch_tokens": size.batch_tokens,
+        "warmup_steps": min(steps // 10, 1000),
+        "validate_every": max(steps // 10, 50),
+        "select_by": "chrf",  # it still tells checkpoints apart where BLEU is near 0
+        "patience": 4,
+    }
+
+
+def _model(size: _Size, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A Transformer, unless the user has named a preset or another kind of half."""
+    if "preset" in given:
+        return {}
+    stack = {"layers": size.layers, "heads": max(4, size.width // 64), "feedforward": 2 * size.width}
+    kinds = {half: _section(given, half).get("kind", "transformer") for half in ("encoder", "decoder")}
+    halves = {half: stack for half, kind in kinds.items() if kind == "transformer"}
+    return {"width": size.width, "dropout": size.dropout, **halves}
+
+
+def _section(values: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    """What is no mapping is left for the config's own checks to refuse."""
+    return section if isinstance(section := values.get(name), Mapping) else {}
 
 
 def _overlaid(base: Any, top: Any) -> Any:

@@ -81,7 +81,8 @@ class Learner:
         parts = self.config.accumulate
         if parts == 1:
             return of(batch)
-        micro_batches = jax.tree.map(lambda rows: rows.reshape(parts, -1, *rows.shape[1:]), batch)
+        # Dealt out in turn, so that on a mesh every micro-batch has rows on every device.
+        micro_batches = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
         zeros = optax.tree.zeros_like((jnp.float32(0), state.weights))
         sums, _ = jax.lax.scan(
             lambda sums, rows: (optax.tree.add(sums, of(rows)), None), zeros, micro_batches

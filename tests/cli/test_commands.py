@@ -55,6 +55,18 @@ def test_a_fault_gives_one_line_and_leaves_the_old_output(trained, tmp_path):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("out", "good")]
 
 
+def test_an_input_is_never_overwritten_and_a_full_disk_gives_one_line(trained, tmp_path):
+    text = tmp_path / "text"
+    text.write_text("They are watching .\n")
+    for command in (["generate", "--input", text], ["evaluate", "--source", text, "--reference", text]):
+        assert "is also an input" in run(*command, trained, "--output", text, status=2)[1]
+    assert text.read_text() == "They are watching .\n"
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "s2sjax", "generate", trained, "--input", text, "--target", text]
+        ended = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (ended.returncode, ended.stderr) == (2, "s2sjax: [Errno 28] No space left on device\n")
+
+
 def test_help_does_not_import_jax():
     check = "import sys, s2sjax.cli.main; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -46,3 +46,8 @@ def test_a_batch_is_a_function_of_seed_and_step_whatever_the_devices(pack):
     np.testing.assert_array_equal(ours.target.ids, theirs.target.ids[:rows])
     np.testing.assert_array_equal(ours.seeds, theirs.seeds[:rows])
     assert not np.array_equal(ours.target.ids, other[77].target.ids)
+
+
+def test_one_long_target_does_not_stretch_the_sources_of_every_row():
+    bucket = packed(np.array([[200, 10]] * 99 + [[200, 250]]), np.arange(100))
+    assert (bucket.source_length, bucket.target_length) == (500, 250)

@@ -82,6 +82,11 @@ def test_an_output_cut_at_the_limit_is_reported(model, caplog):
     assert "reached the length limit" in caplog.text
 
 
+def test_a_line_that_no_output_can_satisfy_is_reported(model, caplog):
+    assert model.generate(SOURCES[:1], no_repeat_ngram=1, min_length=500) == [""]
+    assert "no output meets the constraints: 1" in caplog.text
+
+
 def test_a_target_prefix_and_banned_words_are_given_as_text(model):
     assert any(" pas " in output for output in model.generate(SOURCES))
     outputs = model.generate(SOURCES, target_prefix="La reine", banned_words=["pas"])
@@ -113,6 +118,9 @@ def test_an_ensemble_needs_one_vocabulary(model, trained, tmp_path):
         ("one string", {}, "list of texts"),
         (["a", "cat " * 2048], {}, "line 2 has 2,049 tokens, and this model reads at most 2,048"),
         (["x" * 100_001], {}, "the limit is 100,000"),
+        (["a"] * 5000 + ["cat " * 2048], {}, "line 5001 has 2,049 tokens"),
+        (["a"], {"strategy": "greedy", "beam_size": 8}, "beam_size applies to beam search"),
+        (["a"], {"top_p": 0.9, "beam_size": 8}, "beam_size applies to beam search"),
         (["a"], {"beam_size": 257}, "less than or equal to 256"),
         (["a"], {"max_length": 5000}, "less than or equal to 4096"),
         (["a"], {"beams": 2}, "did you mean 'beam_size'"),
@@ -135,4 +143,5 @@ def test_later_options_set_aside_earlier_ones_that_no_longer_apply():
     assert DecodeConfig.layered({"top_p": 0.5}, {"beam_size": 2}).strategy == "beam"
     assert DecodeConfig.layered({"coverage_penalty": 0.2}, {"top_k": 2}).strategy == "sample"
     assert DecodeConfig.layered({"top_p": 0.5}, {"seed": 2}).top_p == 0.5
+    assert DecodeConfig.layered({"strategy": "greedy"}, {"beam_rule": "textbook"}).strategy == "beam"
     assert DecodeConfig.layered({"min_length": 55}, {"max_length": 20}).min_length == 20

@@ -7,6 +7,8 @@ import pytest
 from s2sjax.data.batches import Batch
 from s2sjax.data.encoded import Ragged, padded
 from s2sjax.data.tokenizers.trained import SPECIALS
+from s2sjax.models.build import build_model
+from s2sjax.models.config import ModelConfig
 from s2sjax.models.weights import named_weights, with_weights
 from s2sjax.search.rescoring import rescore
 from s2sjax.training.config import TrainConfig
@@ -126,6 +128,18 @@ def test_dropping_finished_sentences_and_idle_beams_changes_nothing(name):
     )
     for ours, expected in zip(shrunk, whole, strict=True):
         toys.assert_same(ours, expected)
+
+
+def test_an_unknown_word_outside_a_pointers_window_has_a_finite_loss_and_gradient():
+    decoder = {"kind": "gru", "hidden": 8, "attention": "luong", "window": "monotonic", "radius": 1}
+    config = ModelConfig.parse(
+        {"width": 8, "encoder": {"kind": "gru", "hidden": 4}, "decoder": decoder, "pointer": True}
+    )
+    model = build_model(config, VOCAB, SPECIALS.unknown, 0)
+    batch = Batch(padded(SOURCES[:1], 1, 8, 0), padded([[VOCAB + 1, 3]], 1, 2, 0), np.zeros(1, np.uint32))
+    learner = Learner(model, TrainConfig(scheduled_sampling=0.5), SPECIALS.start)
+    _, report = jax.jit(learner.step)(learner.init(named_weights(model)), batch)
+    assert 10 < report.loss < 50 and np.isfinite(report.gradient_norm)
 
 
 def test_a_tied_table_is_one_weight():

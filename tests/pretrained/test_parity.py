@@ -12,6 +12,7 @@ from s2sjax import UserError
 from s2sjax.data.encoded import padded
 from s2sjax.inference.export import export_run
 from s2sjax.inference.loading import open_models
+from s2sjax.pretrained.description import Description
 from s2sjax.runs.folder import RunFolder
 from tests.jobs import records, train, write_pairs
 from tests.pretrained.checkpoints import FAMILIES, PAIRS, SOURCES, their_logits, their_outputs
@@ -96,6 +97,19 @@ def test_n_best_lists_after_a_forced_prefix_match_transformers(checkpoint):
     )
 
 
+def test_a_prefix_goes_before_every_source_and_a_large_models_search_matches_too(checkpoint, monkeypatch):
+    folder, model, tokenizer = checkpoint("t5")
+    theirs = their_outputs(model, tokenizer, ["La reine " + s for s in SOURCES], num_beams=3, max_length=13)
+    monkeypatch.setattr("s2sjax.inference.shapes._LARGE_MODEL", 0)
+    generator = s2sjax.load(folder, prefix="La reine ", beam_size=3, max_length=12, batch_size=4)
+    assert_same_outputs(generator, theirs, tokenizer)
+
+
+def test_a_dropout_that_is_given_replaces_all_of_a_models_rates(checkpoint):
+    config = Description(checkpoint("t5")[0]).model_config(own_output=False, dropout=0.0)
+    assert config.dropout == config.encoder.attention_dropout == config.decoder.activation_dropout == 0
+
+
 def test_marians_language_code_is_one_token(checkpoint):
     folder, _, tokenizer = checkpoint("marian")
     text = ">>fr<< The cat is 猫 ."
@@ -111,7 +125,7 @@ def test_shards_of_bfloat16_weights_load(checkpoint, tmp_path):
     assert_same_logits(tmp_path, model.float(), tokenizer)
 
 
-@pytest.mark.parametrize("family", FAMILIES[1:])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_a_fine_tuned_run_exports_to_transformers(checkpoint, tmp_path, family):
     folder, _, tokenizer = checkpoint(family)
     source = shutil.copytree(folder, tmp_path / "source")
@@ -164,8 +178,9 @@ def test_a_checkpoint_that_cannot_be_used_is_refused_with_the_cause(
         s2sjax.load(tmp_path / "model")
 
 
-def test_a_source_past_the_models_positions_is_cut_only_on_request(checkpoint, caplog):
-    model = s2sjax.load(checkpoint("bart")[0], max_length=4)
+@pytest.mark.parametrize("family", ["bart", "marian"])
+def test_a_source_past_the_models_positions_is_cut_only_on_request(checkpoint, caplog, family):
+    model = s2sjax.load(checkpoint(family)[0], max_length=4)
     with pytest.raises(UserError, match="reads at most 64"):
         model.generate(["cat " * 70])
     [record] = model.records(["cat " * 70], truncate=True, attention=True)

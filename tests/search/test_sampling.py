@@ -55,6 +55,15 @@ def test_whole_outputs_come_as_often_as_the_model_says():
     assert_frequencies(counts, np.exp([toys.log_prob(toy, source, output) for output in outputs]))
 
 
+def test_dropping_finished_sentences_changes_no_sample():
+    toy, sources = toys.make_toy(1, vocab=9), toys.random_sources(1, 8)
+    shrunk, whole = (
+        toys.find(toy, sources, 12, shrink=s, strategy="sample", samples=2) for s in (True, False)
+    )
+    for ours, expected in zip(shrunk, whole, strict=True):
+        toys.assert_same(ours, expected)
+
+
 @pytest.mark.parametrize(("vocab", "k"), [(5, 5), (1000, 1), (1001, 8), (32128, 8)])
 def test_top_k_by_blocks_equals_a_stable_sort(vocab, k):
     x = (20 * np.random.default_rng(vocab).normal(size=(3, 2, vocab))).round().astype(np.float32)

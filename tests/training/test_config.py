@@ -45,12 +45,13 @@ def test_a_config_that_makes_no_sense_is_refused_with_the_reason(changes, messag
 def test_set_keeps_plain_text_whole_and_reads_the_rest_as_yaml():
     changes = [
         "decode.prefix=summarize: ",
+        "decode.target_prefix=2024-13-45",
         "train.learning_rate=1e-3",
         "train.betas=[0.8, 0.9]",
         "train.clip_norm=null",
     ]
     config = RunConfig.parse(with_changes(BASE, changes))
-    assert config.decode == {"prefix": "summarize: "}
+    assert config.decode == {"prefix": "summarize: ", "target_prefix": "2024-13-45"}
     assert (config.train.learning_rate, config.train.betas, config.train.clip_norm) == (
         0.001,
         (0.8, 0.9),

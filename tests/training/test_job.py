@@ -39,12 +39,14 @@ def test_training_stops_when_patience_runs_out_and_the_best_checkpoint_stays(tmp
     results, checkpoints = train(config, tmp_path / "run"), Checkpoints(tmp_path / "run")
     assert (results["steps"], results["best_step"], checkpoints.steps()) == (10, 4, [4, 8, 10])
     table = {
-        choice: checkpoints.weights(choice)["embedding.table"]
+        choice: checkpoints.weights(choice, 2)["embedding.table"]
         for choice in ("best", "4", "8", "last", "last:2")
     }
     np.testing.assert_array_equal(table["best"], table["4"])
     np.testing.assert_allclose(table["last:2"], (table["8"] + table["last"]) / 2, atol=1e-7)
     assert not np.array_equal(table["8"], table["last"])
+    with pytest.raises(UserError, match="up to last:2"):
+        s2sjax.load(tmp_path / "run", checkpoint="last:3")
 
 
 @pytest.mark.parametrize("damage", ["flip", "cut", "remove"])
@@ -62,6 +64,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(trained, tmp_path, cap
         largest.unlink()
     train(RunFolder(run).read_config(), run)
     assert "checkpoint 150" in caplog.text and "going back to checkpoint 100" in caplog.text
+    assert (run / "checkpoints/unreadable-150/optimizer").is_dir()
     np.testing.assert_equal(last_checkpoint(run).parts, last_checkpoint(trained).parts)
 
 

@@ -5,7 +5,6 @@ import pytest
 
 from s2sjax import UserError
 from s2sjax.demo.grammar import make_pairs
-from s2sjax.runs.folder import RunFolder
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.sizing import sized_config
 from tests.jobs import contents, run, write_pairs
@@ -13,7 +12,7 @@ from tests.jobs import contents, run, write_pairs
 
 def sized(folder, pairs, **given):
     given = {"data": {"train": write_pairs(folder / "pairs.tsv", pairs)}, **given}
-    return RunConfig.parse(sized_config(given, RunFolder(folder / "run")))
+    return RunConfig.parse(sized_config(given))
 
 
 def test_a_larger_corpus_gets_more_of_everything(tmp_path):
@@ -34,11 +33,13 @@ def test_the_vocabulary_has_room_for_every_character(tmp_path):
 def test_what_the_user_chooses_stays(tmp_path):
     config = sized(tmp_path, make_pairs(300), model={"preset": "gru-attention"}, train={"steps": 7})
     assert (config.model.decoder.kind, config.train.steps, config.train.select_by) == ("gru", 7, "chrf")
+    config = sized(tmp_path, make_pairs(300), model={"encoder": {"layers": 6}}, train={"steps": 70})
+    assert (config.model.encoder.layers, config.model.decoder.layers, config.train.warmup_steps) == (6, 2, 7)
     assert sized(tmp_path, make_pairs(300), model={"pretrained": "a/b"}).train.learning_rate < 0.001
 
 
 def test_a_corpus_too_small_to_split_is_refused(tmp_path):
-    with pytest.raises(UserError, match="has 1 distinct sources"):
+    with pytest.raises(UserError, match="the corpus has 1"):
         sized(tmp_path, [("Hello.", "Salut."), ("hello", "Bonjour.")] * 100)
 
 
@@ -56,6 +57,7 @@ def test_a_spreadsheet_alone_is_enough_to_train_on(tmp_path):
 
     before = contents(tmp_path / "run")
     assert "already finished" in run(*command, cwd=tmp_path)[1]
+    assert "another config" in run(*command, "--set=model.preset=gru-attention", cwd=tmp_path, status=2)[1]
     with (tmp_path / "pairs.csv").open("a") as file:
         file.write("Oui;Yes\n")
     assert "have changed" in run(*command, cwd=tmp_path, status=2)[1]

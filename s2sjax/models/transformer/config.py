@@ -16,7 +16,7 @@ class TransformerConfig(Settings):
     value_size: PositiveInt | None = None
     norm: Literal["pre", "post"] = "pre"
     positions: Literal["sinusoidal", "learned", "relative"] = "sinusoidal"
-    max_positions: PositiveInt = 512  # of learned positions
+    max_positions: PositiveInt | None = None  # the most tokens that it takes
     attention_dropout: float = Field(0.0, ge=0, lt=1)
     activation_dropout: float = Field(0.0, ge=0, lt=1)
     activation: Literal["relu", "gelu", "gelu-tanh", "silu"] = "relu"
@@ -31,4 +31,4 @@ class TransformerConfig(Settings):
 
     @property
     def length_limit(self) -> int | None:
-        return self.max_positions if self.positions == "learned" else None
+        return self.max_positions or (512 if self.positions == "learned" else None)

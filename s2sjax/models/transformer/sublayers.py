@@ -82,7 +82,8 @@ class Positions(nnx.Module):
 
     def __init__(self, config: TransformerConfig, width: int, *, causal: bool, rngs: nnx.Rngs) -> None:
         self.kind = config.positions
-        self.learned = Embedding(config.max_positions, width, rngs=rngs) if self.kind == "learned" else None
+        places = config.length_limit if self.kind == "learned" else None
+        self.learned = Embedding(places, width, rngs=rngs) if places else None
         self.relative = (
             RelativeBias(
                 config.heads, config.relative_buckets, config.relative_reach, causal=causal, rngs=rngs

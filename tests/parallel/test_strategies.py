@@ -1,0 +1,66 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from s2sjax import UserError
+from s2sjax.parallel.config import ParallelConfig
+from s2sjax.parallel.strategy import build_strategy
+from tests.jobs import records, run, saved, small_config
+
+STRATEGIES = {
+    "pmap": {},
+    "data": {"strategy": "mesh"},
+    "fsdp": {"strategy": "mesh", "fsdp": 8},
+    "tensor": {"strategy": "mesh", "tensor": 8},
+    "mixed": {"strategy": "mesh", "data": 2, "fsdp": 2, "tensor": 2},
+}
+STACK = {"layers": 1, "heads": 8, "feedforward": 64}
+RECURRENT = {"encoder": {"kind": "gru", "hidden": 32}, "decoder": {"kind": "gru", "hidden": 64}}
+
+
+@pytest.mark.parametrize(
+    ("model", "train"),
+    [({"encoder": STACK, "decoder": STACK}, {"optimizer": "muon"}), (RECURRENT, {"accumulate": 2})],
+    ids=["transformer", "recurrent"],
+)
+def test_every_strategy_follows_one_device_and_a_mesh_divides_the_state(model, train):
+    printed = subprocess.check_output(
+        [
+            sys.executable,
+            "-m",
+            "tests.parallel.curves",
+            json.dumps([model | {"width": 64}, train, STRATEGIES]),
+        ],
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": "8"},
+        cwd=Path(__file__).parents[2],
+    )
+    results = json.loads(printed)
+    for name, share in {"pmap": 1, "data": 1, "fsdp": 1 / 8, "tensor": 1 / 8, "mixed": 1 / 4}.items():
+        np.testing.assert_allclose(results[name]["losses"], results["one device"]["losses"], rtol=1e-4)
+        for part in ("weights", "optimizer"):
+            assert share <= results[name][part] < share + 0.04, (name, part)  # vectors stay whole
+
+
+def test_a_run_begun_on_a_mesh_goes_on_under_pmap_on_fewer_devices(tmp_path):
+    keys = {"steps": 4, "log_every": 1, "schedule": "constant"}
+    config = saved(small_config(tmp_path, data={"hold_out": {}}, train=keys), tmp_path)
+    mesh = "--set=parallel={strategy: mesh, fsdp: 2, tensor: 2}"
+    run("train", config, "--out", tmp_path / "moved", mesh, devices=4)
+    for name in ("moved", "plain"):
+        run("train", config, "--out", tmp_path / name, "--set=train.steps=8")
+    moved, plain = ([record["loss"] for record in records(tmp_path / name)] for name in ("moved", "plain"))
+    np.testing.assert_allclose(moved, plain, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [({"strategy": "mesh", "fsdp": 3, "tensor": 5}, "needs 15 devices"), ({"fsdp": 2}, "add strategy: mesh")],
+)
+def test_a_mesh_that_cannot_be_made_is_refused_with_the_cause(config, message):
+    with pytest.raises(UserError, match=message):
+        build_strategy(ParallelConfig.parse(config))
