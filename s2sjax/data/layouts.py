@@ -37,7 +37,9 @@ def by_length(lengths: Lengths, pairs: Int[np.ndarray, " kept"], count: int) -> 
             for j in range(1, len(edges))
         ]
     groups = np.split(pairs, edges[cheapest[-1][1][1:-1]])
-    return [Bucket(*map(int, lengths[group].max(0)), rows=group[:, None]) for group in groups]
+    return [
+        Bucket(int(lengths[group, 0].max()), int(lengths[group, 1].max()), group[:, None]) for group in groups
+    ]
 
 
 def packed(lengths: Lengths, pairs: Int[np.ndarray, " kept"]) -> Bucket:

@@ -4,13 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 _INT8_PEAK = 127
 _FEW_ROWS = range(2, 65)
 
 
-def _product(rows: Array, weight: Array, result: jnp.dtype) -> Array:
+def _product(rows: Array, weight: Array, result: DTypeLike) -> Array:
     """x W^T. For a few rows a CPU is up to twice as fast at W x^T, as it then repacks x and not W."""
     if len(rows) in _FEW_ROWS and jax.default_backend() == "cpu":
         transposed = jnp.einsum("oi,ri->or", weight, rows, preferred_element_type=result)
@@ -21,7 +22,7 @@ def _product(rows: Array, weight: Array, result: jnp.dtype) -> Array:
 class FloatLinear(nnx.Module):
     """Multiplies in `dtype`, and sums in float32."""
 
-    def __init__(self, weight: Float[Array, "outputs inputs"], bias: Array | None, dtype: jnp.dtype) -> None:
+    def __init__(self, weight: Float[Array, "outputs inputs"], bias: Array | None, dtype: DTypeLike) -> None:
         self.weight = nnx.Param(weight if weight.dtype == dtype else np.asarray(weight).astype(dtype))
         self.bias = None if bias is None else nnx.Param(bias)
 

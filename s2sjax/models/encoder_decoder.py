@@ -47,7 +47,7 @@ class EncoderDecoder(nnx.Module):
     def encode(self, source: Tokens, noise: Noise = SILENCE) -> SourceMemory:
         x = self._embed(self.source_embedding or self.embedding, source.ids)
         encoded = self.encoder(x, source, noise.fork(0))
-        copyable = self.pointer and Copyable(source.ids, encoded.states)
+        copyable = Copyable(source.ids, encoded.states) if self.pointer else None
         return SourceMemory(self.decoder.prepare(encoded), copyable)
 
     def teacher_force(self, memory: SourceMemory, inputs: Tokens, noise: Noise = SILENCE) -> Prediction:

@@ -1,5 +1,7 @@
 """Weights from and to safetensors files. Matrices are stored as we hold them, outputs by inputs."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import safetensors
@@ -23,7 +25,7 @@ class _Stored:
         names = (
             set(read_json(index).get("weight_map", {}).values()) if index.exists() else {"model.safetensors"}
         )
-        self._files = {}
+        self._files: dict[str, Path] = {}
         for path in sorted(folder / name for name in names):
             if not path.is_file():
                 raise UserError(

@@ -23,7 +23,7 @@ class _Loader(yaml.SafeLoader):
 
 
 # No key takes a date, so what looks like one stays text.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def read_config_file(path: str) -> dict[str, Any]:

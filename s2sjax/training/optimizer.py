@@ -17,7 +17,7 @@ def learning_rate(config: TrainConfig, done: Array | int) -> Array:
         "linear": 1 - decayed,
         "cosine": (1 + jnp.cos(jnp.pi * decayed)) / 2,
         "inverse-sqrt": jnp.sqrt(warmup / (done + 1)),  # Vaswani et al. 2017, equation 3
-        "constant": 1.0,
+        "constant": jnp.ones(()),
     }[config.schedule]
     return config.learning_rate * jnp.where(done < warmup, (done + 1) / warmup, decay)
 

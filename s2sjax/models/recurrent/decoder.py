@@ -95,7 +95,7 @@ class RecurrentDecoder(nnx.Module):
         return self.attention(state.top, memory.source, state.step, state.coverage)
 
     def prepare(self, encoded: Encoded) -> RecurrentMemory:
-        source = self.attention and self.attention.prepare(encoded.states, encoded.source.mask)
+        source = self.attention.prepare(encoded.states, encoded.source.mask) if self.attention else None
         return RecurrentMemory(summarise(encoded, self.context)[:, None], source)
 
     def __call__(self, memory: RecurrentMemory, x: Vectors, inputs: Tokens, noise: Noise) -> Decoded:

@@ -1,5 +1,6 @@
 """The parts that the Transformer's encoder and decoder share."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -15,7 +16,7 @@ from s2sjax.noise import Noise
 
 Stream = Float[Array, "batch length width"]
 
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "gelu": partial(jax.nn.gelu, approximate=False),
     "gelu-tanh": partial(jax.nn.gelu, approximate=True),
