@@ -12,14 +12,14 @@ model:
   decoder: {layers: 3}
   dropout: 0.1
 train:
-  steps: 2400
+  steps: 1400
   batch_tokens: 2048
   optimizer: muon
   learning_rate: 0.006
   warmup_steps: 100
   weight_decay: 0.05
   label_smoothing: 0.0 # it would flatten the distribution that replies are sampled from
-  validate_every: 600
+  validate_every: 700
   select_by: loss
 decode: {top_p: 0.9, max_length: 64}
 score: {metrics: [bleu, distinct, repetition]}

@@ -9,11 +9,11 @@ model:
   decoder: {layers: 3}
   dropout: 0.0
 train:
-  steps: 2400
+  steps: 1500
   batch_tokens: 2048
   optimizer: muon
   learning_rate: 0.006
   warmup_steps: 100
   weight_decay: 0.05
-  validate_every: 800
+  validate_every: 750
 decode: {beam_size: 4, alpha: 1.0}

@@ -99,7 +99,7 @@ class Checkpoints:
                 _log.warning(f"{error}; going back to checkpoint {steps[place - 1]}")
         return None
 
-    def weights(self, choice: str, latest_kept: int = 1) -> Arrays:
+    def weights(self, choice: str, latest_kept: int) -> Arrays:
         """Those of `best`, `last` or a step, or for `last:N` the mean of the latest N.
 
         A checkpoint before the `latest_kept` is there for being the best, and may be much older.

@@ -32,8 +32,9 @@ def losses(step, state, fetch):
 
 
 def share_of_first_device(tree, whole):
-    held = sum(leaf.addressable_data(0).nbytes for leaf in jax.tree.leaves(tree))
-    return held / sum(leaf.nbytes for leaf in jax.tree.leaves(whole))
+    """Of the matrices. Vectors stay whole."""
+    pairs = [pair for pair in zip(*map(jax.tree.leaves, (tree, whole)), strict=True) if pair[1].ndim > 1]
+    return sum(placed.addressable_data(0).size for placed, _ in pairs) / sum(leaf.size for _, leaf in pairs)
 
 
 def main(model, train, strategies):

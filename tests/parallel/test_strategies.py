@@ -42,8 +42,7 @@ def test_every_strategy_follows_one_device_and_a_mesh_divides_the_state(model, t
     results = json.loads(printed)
     for name, share in {"pmap": 1, "data": 1, "fsdp": 1 / 8, "tensor": 1 / 8, "mixed": 1 / 4}.items():
         np.testing.assert_allclose(results[name]["losses"], results["one device"]["losses"], rtol=1e-4)
-        for part in ("weights", "optimizer"):
-            assert share <= results[name][part] < share + 0.04, (name, part)  # vectors stay whole
+        assert results[name]["weights"] == results[name]["optimizer"] == share, name
 
 
 def test_a_run_begun_on_a_mesh_goes_on_under_pmap_on_fewer_devices(tmp_path):
