@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from typing import Any
 
 import ctranslate2
 import transformers
@@ -50,5 +51,5 @@ class CTranslate2:
             max_decoding_length=workload.max_length,
             min_decoding_length=workload.min_length,
         )
-        outputs = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
+        outputs: list[Any] = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
         return [text.strip() for text in tokenizer.batch_decode(outputs, skip_special_tokens=True)]
