@@ -1,5 +1,6 @@
 import os
 import tempfile
+from importlib import metadata
 
 import pytest
 
@@ -8,6 +9,9 @@ os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 # Tiny models spend their time in the compiler.
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+os.environ["XLA_FLAGS"] = "--xla_cpu_parallel_codegen_split_count=1"
+if metadata.version("jaxlib").startswith("0.10."):  # it has an older code generator too, which starts sooner
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 # One new cache for all the processes of this test run.
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
@@ -21,6 +25,6 @@ def trained(tmp_path_factory):
     from tests.jobs import small_config, train
 
     folder = tmp_path_factory.mktemp("trained")
-    config = small_config(folder, train={"steps": 150, "validate_every": 75, "checkpoint_every": 50})
-    train(config, folder / "run")
+    keys = {"steps": 150, "batch_tokens": 1500, "validate_every": 75, "checkpoint_every": 50}
+    train(small_config(folder, train=keys), folder / "run")
     return folder / "run"

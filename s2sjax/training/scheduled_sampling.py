@@ -18,13 +18,14 @@ def mixed_inputs(
     model, memory = jax.lax.stop_gradient((model, memory))
     batch, length = inputs.ids.shape
 
-    def feed(carry: tuple[State, Array], step: Array) -> tuple[tuple[State, Array], Array]:
-        state, own = carry
+    def feed(carry: tuple[State, Array], column: tuple[Array, Array]) -> tuple[tuple[State, Array], Array]:
+        (state, own), (step, given) = carry, column
         coin, pick = noise.fork(step).uniform((batch, 2)).T
-        token = jnp.where(coin < share, own, inputs.ids[:, step])
+        token = jnp.where(coin < share, own, given)
         prediction, state = model.step(memory, state, token[:, None])
         running = jax.nn.softmax(prediction.logits[:, 0]).cumsum(-1)
         return (state, (running > (pick * running[:, -1])[:, None]).argmax(-1)), token
 
-    _, ids = jax.lax.scan(feed, (model.init_state(memory, 1, length), inputs.ids[:, 0]), jnp.arange(length))
+    start = (model.init_state(memory, 1, length), inputs.ids[:, 0])
+    _, ids = jax.lax.scan(feed, start, (jnp.arange(length), inputs.ids.T))
     return inputs._replace(ids=ids.T)
