@@ -12,7 +12,7 @@ from pathlib import Path
 import platformdirs
 
 _MOST_CPU_DEVICES = 4
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
 
 
 def cores() -> int:
@@ -76,9 +76,11 @@ def _tune_allocator(*, keep_freed: bool) -> None:
 
     XLA allocates its scratch space anew for each call. By default glibc returns such large blocks to
     the kernel, and faulting them in again takes a quarter of a training step. A search runs long enough
-    to bear that, and the blocks of its many shapes would pile up.
+    to bear that, and its blocks of many sizes would leave a gigabyte of holes in the heap, so there
+    all blocks over 4 MB go back.
     """
     if platform.libc_ver()[0] == "glibc":
-        keeping = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1} if keep_freed else {}
-        for option, value in {_M_ARENA_MAX: 1, **keeping}.items():
+        keeping = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1}
+        returning = {_M_MMAP_THRESHOLD: 2**22, _M_TRIM_THRESHOLD: 2**27}
+        for option, value in {_M_ARENA_MAX: 1, **(keeping if keep_freed else returning)}.items():
             ctypes.CDLL(None).mallopt(option, value)
