@@ -17,6 +17,10 @@ class TrainConfig(Settings):
     pack: bool | None = None  # several pairs a row; by default wherever the model allows it
     buckets: PositiveInt = 4  # shapes of batch, when not packed
     precision: Literal["float32", "bfloat16"] = "float32"
+    # Ways to run a Transformer's layers. They change memory and time, and results only by rounding.
+    remat: bool = False
+    scan_layers: bool = False
+    fused_attention: bool | None = None  # by default wherever the back end has it
 
     optimizer: Literal["adam", "muon", "sgd", "adagrad", "adadelta", "adafactor"] = "adam"
     learning_rate: PositiveFloat = 2e-3  # the peak
