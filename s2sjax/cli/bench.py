@@ -48,9 +48,9 @@ def decode(
     import jax
 
     jax.config.update("jax_platforms", "cpu")  # an accelerator is for the systems' own processes
-    from s2sjax.bench.decode import BenchConfig, bench_decode
+    from s2sjax.bench.decoding.run import BenchConfig, bench_decode
+    from s2sjax.bench.decoding.sweep import plot as draw
     from s2sjax.bench.display import format_report
-    from s2sjax.bench.sweep import plot as draw
     from s2sjax.data.output import replacing
 
     config = BenchConfig.parse(

@@ -3,10 +3,10 @@ import json
 import pytest
 import sacrebleu
 
+from s2sjax.bench.decoding.race import Showing
+from s2sjax.bench.decoding.sweep import plot, sweep
+from s2sjax.bench.decoding.workload import Workload
 from s2sjax.bench.display import format_report
-from s2sjax.bench.race import Showing
-from s2sjax.bench.sweep import plot, sweep
-from s2sjax.bench.workload import Workload
 from tests.jobs import run
 
 

@@ -10,7 +10,7 @@ import ctranslate2
 import transformers
 
 from s2sjax import machine
-from s2sjax.bench.workload import Workload, core_splits
+from s2sjax.bench.decoding.workload import Workload, core_splits
 
 
 class CTranslate2:

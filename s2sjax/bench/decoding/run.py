@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from s2sjax.bench.contestant import PEERS, Contestant, Entry
-from s2sjax.bench.race import Showing, latency, race
-from s2sjax.bench.sweep import sweep
-from s2sjax.bench.workload import Workload
+from s2sjax.bench.decoding.contestant import PEERS, Contestant, Entry
+from s2sjax.bench.decoding.race import Showing, latency, race
+from s2sjax.bench.decoding.sweep import sweep
+from s2sjax.bench.decoding.workload import Workload
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import DecodeConfig
@@ -48,7 +48,7 @@ def bench_decode(
             for name, entry in entries.items()
         ]
         timed = partial(race, contestants, tokenizer=tokenizer, repeats=config.repeats)
-        showings, hardware = timed(workload), contestants[0].hardware
+        showings, hardware = timed(workload), contestants[0].call("hardware")
         systems = {name: _figures(name, showings, config.peers, references) for name in entries}
         for each in contestants if config.latency_lines else ():
             systems[each.name]["latency_ms"] = latency(

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from s2sjax import machine
-from s2sjax.bench.workload import Workload, core_splits
+from s2sjax.bench.decoding.workload import Workload, core_splits
 
 
 class Transformers:

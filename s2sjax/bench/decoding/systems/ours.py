@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import s2sjax
-from s2sjax.bench.workload import Workload
+from s2sjax.bench.decoding.workload import Workload
 
 
 def options_of(workload: Workload) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from s2sjax.bench.contestant import Contestant
-from s2sjax.bench.workload import Workload
+from s2sjax.bench.decoding.contestant import Contestant
+from s2sjax.bench.decoding.workload import Workload
 from s2sjax.data.tokenizers.base import Tokenizer
 
 _log = logging.getLogger(__name__)
@@ -63,9 +63,9 @@ def race(
 def latency(contestant: Contestant, workload: Workload) -> dict[str, float]:
     """Milliseconds for one sentence, with nothing else in flight."""
     _log.info(f"Timing single sentences in {contestant.name}")
-    workload = workload._replace(batch_size=1)
-    contestant.call("tune", workload, one_by_one=True)
+    workload, one_by_one = workload._replace(batch_size=1), True
+    contestant.call("tune", workload, one_by_one)
     if not contestant.entry.foreign:
-        contestant.call("run", workload, one_by_one=True)
-    seconds = contestant.call("run", workload, one_by_one=True)["seconds"]
+        contestant.call("run", workload, one_by_one)
+    seconds = contestant.call("run", workload, one_by_one)["seconds"]
     return {f"p{share}": round(1000 * float(np.percentile(seconds, share)), 1) for share in (50, 95)}

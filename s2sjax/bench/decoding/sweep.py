@@ -5,8 +5,8 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from s2sjax.bench.race import Showing
-from s2sjax.bench.workload import Workload
+from s2sjax.bench.decoding.race import Showing
+from s2sjax.bench.decoding.workload import Workload
 
 _LINES = 128
 _AXES = {"beam_size": (1, 2, 4, 8), "batch_size": (1, 8, 32, 64), "length": (16, 32, 64)}

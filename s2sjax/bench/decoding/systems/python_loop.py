@@ -5,8 +5,8 @@ from functools import partial
 
 import jax
 
-from s2sjax.bench.systems.ours import options_of
-from s2sjax.bench.workload import Workload
+from s2sjax.bench.decoding.systems.ours import options_of
+from s2sjax.bench.decoding.workload import Workload
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.decoding import decode_windows
 from s2sjax.inference.engine import Engine, Job
