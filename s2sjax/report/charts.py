@@ -1,0 +1,113 @@
+"""The page's line charts. They hold figures only: corpus text needs the browser's fonts and shaping."""
+
+import base64
+import io
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from s2sjax.report.lengths import Band
+
+_COLOURS = ("#1f5fa8", "#d1600f", "#2a8a5b", "#9a4fa3", "#6b7280")
+_MOST_MARKERS = 30
+_NAMES = {
+    "bleu": "BLEU",
+    "chrf": "chrF",
+    "rouge1": "ROUGE-1",
+    "rouge2": "ROUGE-2",
+    "rougeL": "ROUGE-L",
+    "rougeLsum": "ROUGE-Lsum",
+}
+_LOSSES = {"loss": "training", "valid_loss": "validation"}
+
+
+class Chart(NamedTuple):
+    title: str
+    lines: dict[str, list[tuple[float, float]]]
+    axis: str = "step"
+    ticks: Sequence[str] = ()  # the names of x = 0, 1, 2 and so on
+    marked: int | None = None  # the best step
+    minor: bool = False  # about the optimizer or the machine, and not the model's quality
+
+
+def display_name(key: str) -> str:
+    name = key.removeprefix("valid_")
+    return _NAMES.get(name, name)
+
+
+def learning_curves(records: Sequence[Mapping[str, float]], best_step: int | None) -> list[Chart]:
+    """A chart for each group of figures that the run has logged."""
+    keys = dict.fromkeys(key for record in records for key in record)
+    groups = {
+        "Loss per token": list(_LOSSES),
+        "Validation score, by greedy search": [
+            k for k in keys if k.startswith("valid_") and k != "valid_loss"
+        ],
+        "Learning rate": ["learning_rate"],
+        "Gradient norm": ["gradient_norm"],
+        "Target tokens per second": ["tokens_per_second"],
+    }
+    charts = []
+    for title, group in groups.items():
+        lines = {
+            _LOSSES.get(key, display_name(key)): [
+                (record["step"], record[key]) for record in records if key in record
+            ]
+            for key in group
+            if key in keys
+        }
+        validated = any(key.startswith("valid_") for key in group)
+        if lines:
+            charts.append(Chart(title, lines, marked=best_step if validated else None, minor=not validated))
+    return charts
+
+
+def length_chart(bands: Sequence[Band]) -> Chart:
+    lines = {
+        display_name(key): [(float(place), band.scores[key]) for place, band in enumerate(bands)]
+        for key in bands[0].scores
+    }
+    return Chart("Score by source length", lines, "source words", [band.label for band in bands])
+
+
+def as_image(chart: Chart, width: float, height: float) -> str:
+    """An SVG of that many inches, as a `data:` address."""
+    figure = Figure(figsize=(width, height), layout="constrained")
+    axes = figure.subplots()
+    # A line would hide its twin, as ROUGE-Lsum does ROUGE-L on single sentences.
+    names: dict[tuple[tuple[float, float], ...], list[str]] = {}
+    for name, line in chart.lines.items():
+        names.setdefault(tuple(line), []).append(name)
+    for points, colour in zip(names, itertools.cycle(_COLOURS)):
+        name = " = ".join(names[points])
+        marker = "o" if len(points) <= _MOST_MARKERS else ""
+        axes.plot(*zip(*points, strict=True), label=name, color=colour, marker=marker, markersize=3, lw=1.4)
+    if chart.marked:
+        axes.axvline(chart.marked, color="#6b7280", linestyle=":", lw=1, label="best checkpoint")
+    if chart.minor:
+        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
+    if chart.ticks:
+        axes.set_xticks(range(len(chart.ticks)), chart.ticks)
+        axes.set_ylim(0, max(1, 1.1 * axes.get_ylim()[1]))
+    else:
+        axes.set_xlim(0, 1.03 * axes.dataLim.x1)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if not chart.minor:
+        figure.legend(
+            loc="outside upper left",
+            ncols=2 if chart.ticks else 4,
+            frameon=False,
+            fontsize=8,
+            borderaxespad=0,
+        )
+    axes.set_xlabel(chart.axis, fontsize=8)
+    axes.tick_params(labelsize=8, length=0)
+    axes.grid(color="#e5e7eb", lw=0.6)
+    axes.spines[:].set_visible(False)
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

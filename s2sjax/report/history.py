@@ -1,0 +1,60 @@
+"""What a run has left in its folder so far. It may be training still."""
+
+import json
+from typing import Any, NamedTuple
+
+from s2sjax.data.files import read_bytes
+from s2sjax.errors import UserError
+from s2sjax.metrics.scoring import check_aligned
+from s2sjax.runs.folder import RunFolder
+
+
+class HeldOut(NamedTuple):
+    split: str
+    sources: list[str]
+    references: list[str]
+    outputs: list[str] | None  # None until the run has finished
+
+
+class History(NamedTuple):
+    config: dict[str, Any]
+    records: list[dict[str, float]]  # one for each logged step
+    results: dict[str, Any]  # empty until the run has finished
+    held_out: HeldOut | None
+
+
+def read_history(folder: RunFolder) -> History:
+    if not folder.holds_run():
+        raise UserError(f"{folder} is not a run folder; name the --out of s2sjax train")
+    config, results = folder.read_config(), folder.read_json("results.json")
+    # A run that was told to train on still holds the results and outputs of its earlier end.
+    finished = bool(results) and results["planned_steps"] == config["train"]["steps"]
+    return History(config, _records(folder), results if finished else {}, _held_out(folder, finished))
+
+
+def _records(folder: RunFolder) -> list[dict[str, float]]:
+    try:
+        records = [json.loads(line) for line in _lines(folder, "metrics.jsonl")]
+        return [{**record, "step": int(record["step"])} for record in records]
+    except (ValueError, KeyError, TypeError):
+        raise UserError(
+            f"{folder.path / 'metrics.jsonl'} has a line that is no record; mend or remove that line"
+        ) from None
+
+
+def _held_out(folder: RunFolder, finished: bool) -> HeldOut | None:
+    """The test set stays unseen while there are still choices to make."""
+    for split in ("test", "valid") if finished else ("valid",):
+        sources, references = (_lines(folder, f"{split}/{name}.txt") for name in ("source", "reference"))
+        outputs = _lines(folder, f"{split}/output.txt") if finished else []
+        if sources:
+            sides = {"source": sources, "reference": references, "output": outputs or sources}
+            check_aligned([(str(folder.path / split / f"{name}.txt"), side) for name, side in sides.items()])
+            return HeldOut(split, sources, references, outputs or None)
+    return None
+
+
+def _lines(folder: RunFolder, name: str) -> list[str]:
+    """What follows the last line feed is still being written."""
+    path = folder.path / name
+    return read_bytes(str(path)).decode(errors="replace").split("\n")[:-1] if path.exists() else []

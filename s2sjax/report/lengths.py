@@ -1,0 +1,68 @@
+"""Scores by source length, in bands fitted to the corpus, be it of phrases or of articles."""
+
+import bisect
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import regex
+
+from s2sjax.metrics.scoring import score
+from s2sjax.training.run_config import ScoreConfig
+
+_PERCENTILES = (20, 40, 60, 80, 95)  # the longest get a band of their own, since models fail there first
+_FEWEST_IN_BAND = 10
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = regex.compile(rf"[{_UNSPACED}]\p{{M}}*|[^\s{_UNSPACED}]+")
+
+
+class Band(NamedTuple):
+    label: str
+    sentences: int
+    length_ratio: float | None  # the outputs' words over the references'
+    scores: dict[str, float]
+
+
+def count_words(text: str) -> int:
+    """In a script with no spaces, each character counts."""
+    return len(_WORD.findall(text))
+
+
+def score_by_length(
+    sources: Sequence[str], references: Sequence[str], outputs: Sequence[str], config: ScoreConfig
+) -> list[Band]:
+    """Shortest first."""
+    lengths = [count_words(source) for source in sources]
+    starts = _band_starts(sorted(lengths))
+    members: list[list[int]] = [[] for _ in starts]
+    for row, length in enumerate(lengths):
+        members[bisect.bisect(starts, length) - 1].append(row)
+
+    bands = []
+    for start, rows in zip(starts, members, strict=True):
+        ours, theirs = ([texts[row] for row in rows] for texts in (outputs, references))
+        written, wanted = (sum(map(count_words, texts)) for texts in (ours, theirs))
+        end = max(lengths[row] for row in rows)
+        scores = {
+            name: entry["score"] for name, entry in score(ours, [theirs], config.metrics, config).items()
+        }
+        label = f"{start}–{end}" if start < end else str(start)
+        bands.append(Band(label, len(rows), written / wanted if wanted else None, scores))
+    return bands
+
+
+def _band_starts(ordered: Sequence[int]) -> list[int]:
+    """No length is in two bands, and no band is too small to score."""
+    cuts = [0]
+    for percentile in _PERCENTILES:
+        cut = bisect.bisect_left(ordered, ordered[len(ordered) * percentile // 100])
+        if min(cut - cuts[-1], len(ordered) - cut) >= _FEWEST_IN_BAND:
+            cuts.append(cut)
+    return [ordered[cut] for cut in cuts]
+
+
+def spread_by_length(sources: Sequence[str], count: int) -> list[int]:
+    """The rows of distinct sources at even quantiles of length: chosen with no look at their outputs."""
+    first_rows = {source: row for row, source in reversed(list(enumerate(sources))) if source.strip()}
+    rows = sorted(first_rows.values(), key=lambda row: (count_words(sources[row]), row))
+    count = min(count, len(rows))
+    return [rows[len(rows) * (2 * place + 1) // (2 * count)] for place in range(count)]

@@ -1,0 +1,56 @@
+"""Lays a beam's tree out in pixels: a row for each step, with the likeliest hypothesis on the left."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from s2sjax.data.tokenizers.base import Tokenizer
+from s2sjax.report.labels import last_label
+from s2sjax.report.trace import Finished, Node, Trace
+
+BOX_WIDTH, BOX_HEIGHT = 132, 24
+_COLUMN, _ROW, _MARGIN = BOX_WIDTH + 8, BOX_HEIGHT + 26, 30
+_STEPS_AFTER_OUTPUT = 3
+
+
+class Box(NamedTuple):
+    x: int
+    y: int
+    label: str
+    text: str  # the whole hypothesis
+    node: Node
+    chosen: bool  # whether it leads to the output
+    edge: str  # from its parent, as an SVG path
+
+
+class Tree(NamedTuple):
+    source: str
+    rows: list[list[Box]]
+    ranking: list[tuple[str, Finished]]  # each with its text
+    width: int
+    height: int
+    later_steps: int  # those that came well after the output's end, and start folded away
+    folded_height: int
+
+
+def lay_out(source: str, trace: Trace, tokenizer: Tokenizer, own_words: Sequence[str]) -> Tree:
+    output = trace.ranking[0].ids if trace.ranking else ()
+    lefts: dict[tuple[int, ...], int] = {(): _MARGIN}
+    rows = []
+    for step, nodes in enumerate(trace.steps):
+        y, row = (step + 1) * _ROW - BOX_HEIGHT, []
+        for rank, node in enumerate(nodes):
+            x = lefts[node.ids] = _MARGIN + rank * _COLUMN
+            label, text = last_label(tokenizer, node.ids, own_words), tokenizer.decode(node.ids, own_words)
+            edge = _edge(lefts[node.ids[:-1]], x, y)
+            row.append(Box(x, y, label, text, node, node.ids == output[: step + 1], edge))
+        rows.append(row)
+    ranking = [(tokenizer.decode(finished.ids, own_words), finished) for finished in trace.ranking]
+    later = max(0, len(rows) - len(output) - _STEPS_AFTER_OUTPUT) if output else 0
+    width, height = max(lefts.values()) + _COLUMN, len(rows) * _ROW + 4
+    return Tree(source, rows, ranking, width, height, later, height - later * _ROW)
+
+
+def _edge(parent_left: int, left: int, top: int) -> str:
+    start, end, above = parent_left + BOX_WIDTH // 2, left + BOX_WIDTH // 2, top - (_ROW - BOX_HEIGHT)
+    middle = (above + top) // 2
+    return f"M{start} {above}C{start} {middle} {end} {middle} {end} {top}"
