@@ -1,23 +1,24 @@
-"""Reads a corpus of sentence pairs from two parallel files or from one table."""
+"""Reads a corpus of sentence pairs from two parallel files, from one table or from TensorFlow Datasets."""
 
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
 import pydantic
 
 from s2sjax.data.columns import Column, select_columns
-from s2sjax.data.files import STANDARD_INPUT, check_file, display_name, format_suffix
-from s2sjax.data.formats.delimited import read_delimited
-from s2sjax.data.formats.json_records import read_json
-from s2sjax.data.formats.table import Table
+from s2sjax.data.files import STANDARD_INPUT, check_file, display_name
+from s2sjax.data.formats.by_suffix import read_table
 from s2sjax.data.header import split_header
 from s2sjax.data.text import read_lines
 from s2sjax.errors import UserError
 from s2sjax.settings import Settings
 
 _PADDING = " \t\r\n"
+# TFDS also takes `namespace:name`, which fetches code and runs it, and arguments for a builder.
+_TFDS_NAME = re.compile(r"[A-Za-z]\w*(/\w[\w+.-]*)?(:[\d*]+\.[\d*]+\.[\d*]+)?")
 
 
 class Pair(NamedTuple):
@@ -26,11 +27,13 @@ class Pair(NamedTuple):
 
 
 class CorpusConfig(Settings):
-    """Where a corpus is: `source` and `target`, which match line by line, or the table at `path`."""
+    """Where a corpus is: `source` and `target`, which match line by line, the table at `path`, or `tfds`."""
 
     source: str | None = None
     target: str | None = None
     path: str | None = None
+    tfds: str | None = None
+    split: str | None = None  # of `tfds`
     encoding: str = "utf-8"
     # The rest apply to a table, and are needed only where the file leaves them in doubt.
     columns: tuple[Column, Column] | None = None
@@ -42,6 +45,13 @@ class CorpusConfig(Settings):
     @classmethod
     def _accept_path_objects(cls, path: Any) -> Any:
         return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+    @pydantic.field_validator("tfds")
+    @classmethod
+    def _check_tfds_name(cls, name: str | None) -> str | None:
+        if name is not None and not _TFDS_NAME.fullmatch(name):
+            raise ValueError(f"give NAME[/CONFIG][:VERSION], such as wmt14_translate/de-en, not {name!r}")
+        return name
 
     @pydantic.field_validator("columns", mode="before")
     @classmethod
@@ -70,14 +80,18 @@ class CorpusConfig(Settings):
 
     @pydantic.model_validator(mode="after")
     def _check_layout(self) -> Self:
-        given = {key for key in ("source", "target", "path") if getattr(self, key) is not None}
-        if given not in ({"source", "target"}, {"path"}):
-            raise ValueError("give either source and target (parallel files) or path (one table)")
+        given = {key for key in ("source", "target", "path", "tfds") if getattr(self, key) is not None}
+        if given not in ({"source", "target"}, {"path"}, {"tfds"}):
+            raise ValueError("give either source and target (parallel files), path (one table) or tfds")
+        if (self.tfds is None) != (self.split is None):
+            raise ValueError("tfds and split go together, as in {tfds: cnn_dailymail, split: train}")
         if self.source == self.target == STANDARD_INPUT:
             raise ValueError("standard input cannot be both source and target")
-        for key in ("columns", "header", "delimiter", "sheet"):
+        if self.source is not None and self.columns:
+            raise ValueError("columns applies to one table or to tfds, not to parallel files")
+        for key in ("header", "delimiter", "sheet"):
             if self.path is None and getattr(self, key) is not None:
-                raise ValueError(f"{key} applies to one table, not to parallel files")
+                raise ValueError(f"{key} applies to one table, not to parallel files or tfds")
         return self
 
 
@@ -89,6 +103,11 @@ def read_pairs(corpus: CorpusConfig) -> Iterator[Pair]:
     pairs: Iterable[tuple[str, str]]
     if corpus.path is not None:
         pairs = _table_pairs(corpus.path, corpus)
+    elif corpus.tfds is not None:
+        from s2sjax.data.tfds import tfds_pairs
+
+        assert corpus.split is not None
+        pairs = tfds_pairs(corpus.tfds, corpus.split, corpus.columns)
     else:
         assert corpus.source is not None and corpus.target is not None
         pairs = _parallel_pairs(corpus.source, corpus.target, corpus.encoding)
@@ -115,35 +134,10 @@ def _parallel_pairs(source_path: str, target_path: str, encoding: str) -> Iterat
 
 def _table_pairs(path: str, corpus: CorpusConfig) -> Iterator[tuple[str, str]]:
     check_file(path)
-    table = _read_table(path, corpus)
+    table = read_table(path, corpus.encoding, corpus.delimiter, corpus.sheet)
     if table.names is None:
         wanted = [column for column in corpus.columns or () if isinstance(column, str)]
         table = split_header(table, wanted, corpus.header)
     if not table.rows:
         raise UserError(f"{table.path} holds no pairs")
     return select_columns(table, corpus.columns)
-
-
-def _read_table(path: str, corpus: CorpusConfig) -> Table:
-    # Readers with a library of their own are imported only when such a file comes.
-    match format_suffix(path):
-        case ".json" | ".jsonl" | ".ndjson":
-            return read_json(path, corpus.encoding)
-        case ".xlsx" | ".xlsm":
-            from s2sjax.data.formats.xlsx import read_xlsx
-
-            return read_xlsx(path, corpus.sheet)
-        case ".parquet" | ".pq":
-            from s2sjax.data.formats.parquet import read_parquet
-
-            return read_parquet(path)
-        case ".tmx":
-            from s2sjax.data.formats.tmx import read_tmx
-
-            return read_tmx(path)
-        case ".xls" | ".ods" | ".numbers":
-            raise UserError(f"{path}: this kind of spreadsheet cannot be read; save it as xlsx or CSV")
-        case ".zip" | ".tar" | ".tgz":
-            raise UserError(f"{path} is an archive; unpack it and name the file inside")
-        case _:
-            return read_delimited(path, corpus.encoding, corpus.delimiter)

@@ -1,0 +1,142 @@
+"""TensorFlow Datasets. Reading a prepared data set needs no TensorFlow, though preparing one may."""
+
+import contextlib
+import difflib
+import importlib
+import io
+import itertools
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from s2sjax.data.cache import one_at_a_time
+from s2sjax.data.column_names import matches
+from s2sjax.data.columns import Column
+from s2sjax.data.formats.tf_examples import stored_texts
+from s2sjax.errors import UserError
+
+_log = logging.getLogger(__name__)
+
+_PAIRS_AT_ONCE = 4096
+_TEXT_BUILDERS = (
+    "question_answering",
+    "structured",
+    "summarization",
+    "text",
+    "text_simplification",
+    "translate",
+)
+
+
+def tfds_pairs(name: str, split: str, columns: Sequence[Column] | None) -> Iterator[tuple[str, str]]:
+    """Downloads and prepares the data set if TFDS's folder does not have it yet."""
+    with _explain_faults(name):
+        builder = _builder(name)
+        features = _choose_features(name, builder.info, columns)
+        if not builder.is_prepared():
+            builder = _prepared(name)
+        _check_split(name, builder.info.splits, split)
+    unread = stored_texts(builder, split, *features)
+    while True:
+        # Nothing is yielded inside the block, or it would swallow what the caller prints.
+        with _explain_faults(name):
+            pairs = list(itertools.islice(unread, _PAIRS_AT_ONCE))
+        if not pairs:
+            return
+        yield from pairs
+
+
+def _builder(name: str) -> Any:
+    import tensorflow_datasets as tfds
+    from tensorflow_datasets.core import visibility
+    from tensorflow_datasets.core.utils import gcs_utils
+
+    # Either would look in Google's buckets, and a community data set is code from there.
+    gcs_utils._is_gcs_disabled = True
+    visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
+    # TFDS loads its builders in one loop, which ends in silence at the first that lacks a library.
+    for package in _TEXT_BUILDERS:
+        importlib.import_module(f"tensorflow_datasets.{package}")
+    family, _, config = name.partition(":")[0].partition("/")
+    try:
+        return tfds.builder(name)
+    except tfds.core.DatasetNotFoundError:
+        known = tfds.list_builders(with_community_datasets=False)
+        near = difflib.get_close_matches(family, known, n=1)
+        raise UserError(
+            f"TFDS knows no data set {name!r}, and {tfds.core.constants.DATA_DIR} holds none of that name "
+            f"(TFDS_DATA_DIR names that folder){f'; did you mean {near[0]!r}?' if near else ''}"
+        ) from None
+    except ValueError:
+        if not config or config in (configs := tfds.builder_cls(family).builder_configs):
+            raise
+        raise UserError(f"{family} has no config {config!r}; it has {', '.join(configs) or 'none'}") from None
+
+
+def _prepared(name: str) -> Any:
+    with one_at_a_time("tfds"):
+        builder = _builder(name)  # again: another process may have done the work meanwhile
+        if not builder.is_prepared():
+            _log.warning(f"Downloading and preparing {name} in {builder.data_dir}")
+            builder.download_and_prepare(file_format="array_record")
+    return builder
+
+
+def _choose_features(name: str, info: Any, columns: Sequence[Column] | None) -> list[str]:
+    texts = sorted(_text_features(info.features.get_serialized_info()))
+    choice = f"choose with columns: [SOURCE, TARGET] from {', '.join(texts) or 'none'}"
+    supervised = [key for key in info.supervised_keys or () if key in texts]
+    wanted = columns or (supervised if len(supervised) == 2 else None)
+    if not wanted:
+        raise UserError(f"{name} does not say which texts are its source and target; {choice}")
+    chosen = []
+    for column in wanted:
+        if len(found := matches(str(column), texts)) != 1:
+            raise UserError(f"{name} has no text feature {column!r}; {choice}")
+        chosen.append(texts[found[0]])
+    if chosen[0] == chosen[1]:
+        raise UserError(f"{name}: columns names {chosen[0]!r} as both source and target")
+    return chosen
+
+
+def _text_features(specs: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    """Those that hold one string. Nested names are joined as TFDS stores them: `answer/text`."""
+    for key, spec in specs.items():
+        if isinstance(spec, Mapping):
+            yield from _text_features(spec, f"{prefix}{key}/")
+        elif spec.shape == () and np.dtype(spec.np_dtype).kind in "OU":
+            yield prefix + key
+
+
+def _check_split(name: str, splits: Any, split: str) -> None:
+    try:
+        shards = splits[split].file_instructions
+    except (KeyError, ValueError, AssertionError):
+        raise UserError(f"{name} has no split {split!r}; its splits are {', '.join(splits)}") from None
+    if not shards:
+        raise UserError(f"the split {split!r} of {name} holds no pairs")
+
+
+@contextlib.contextmanager
+def _explain_faults(name: str) -> Iterator[None]:
+    """Builders raise errors of every class, and print to standard output, which is for results."""
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            yield
+    except UserError:
+        raise
+    except Exception as error:
+        if module := _missing_module(error):
+            raise UserError(
+                f"TFDS needs the module {module} for {name}; install it, or copy the prepared data set into "
+                "the folder that TFDS_DATA_DIR names"
+            ) from None
+        raise UserError(f"TFDS cannot give {name}: {' '.join(str(error).split())}") from None
+
+
+def _missing_module(error: BaseException | None) -> str | None:
+    while error and not (isinstance(error, ModuleNotFoundError) and error.name):
+        error = error.__cause__ or error.__context__
+    return error.name if isinstance(error, ModuleNotFoundError) else None
