@@ -1,5 +1,6 @@
 """A vocabulary of whole words."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -32,6 +33,12 @@ class WordTokenizer(TrainedTokenizer):
 
     def join(self, pieces: Sequence[str]) -> str:
         return regex.sub(f" ?{_GLUE} ?", "", " ".join(pieces))
+
+
+def first_words(text: str, count: int) -> str:
+    """The text as far as its first `count` words and punctuation marks."""
+    beyond = next(itertools.islice(_TOKEN.finditer(text), count, None), None)
+    return text[: beyond.start()].rstrip() if beyond else text
 
 
 def _split(text: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""Papers' tables, from a YAML file each to figures beside the published ones."""

@@ -1,0 +1,110 @@
+"""A table as text, Markdown, LaTeX and CSV. In each, whatever the YAML file says stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Sequence
+
+from s2sjax.reproduce import layout
+from s2sjax.reproduce.layout import Grid
+from s2sjax.reproduce.results import Results
+from s2sjax.reproduce.table import Table
+
+_LATEX = {
+    **{mark: f"\\{mark}" for mark in "&%$#_{}"},
+    **{mark: f"{{{mark}}}" for mark in "[]*"},  # after \\ or \item, they would be read as an argument
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+_FORMULA_MARKS = ("=", "+", "-", "@")
+_TRACED = ("Parameters", "Config", "Commit", "Training data", "Weights", "Test data", "Signature")
+
+
+def as_text(table: Table, results: Results) -> str:
+    parts = [f"{_plain(layout.heading(table))}\n{_plain(layout.subheading(table))}"]
+    for grid in layout.grids(table, results):
+        parts.append(
+            "\n".join([_plain(grid.title), *("  ".join(row).rstrip() for row in _aligned(grid, _plain))])
+        )
+    return "\n\n".join([*parts, "\n".join(map(_plain, layout.notes(table, results)))]).rstrip()
+
+
+def as_markdown(table: Table, results: Results, pictures: Sequence[str]) -> str:
+    parts = [f"# {_markdown(layout.heading(table))}", _markdown(layout.subheading(table))]
+    for grid in layout.grids(table, results):
+        parts += [f"## {_markdown(grid.title)}", _markdown_table(grid)]
+    parts += [f"![A plot of the figures]({name})" for name in pictures]
+    if notes := layout.notes(table, results):
+        parts += ["## Notes", "\n".join(f"- {_markdown(note)}" for note in notes)]
+    if traces := list(layout.traces(table, results)):
+        parts += ["## Provenance", "The JSON file beside this one has each config and each hash in full."]
+        parts += [part for grid in traces for part in (_markdown(grid.title), _markdown_table(grid))]
+    return "\n\n".join(parts) + "\n"
+
+
+def as_latex(table: Table, results: Results) -> str:
+    lines = [r"% Needs \usepackage{booktabs}."]
+    for grid in layout.grids(table, results):
+        head, *body = (" & ".join(row) + r" \\" for row in _aligned(grid, _latex))
+        caption = f"{layout.heading(table)}: {grid.title}. {layout.subheading(table)}"
+        lines += [r"\begin{table}", r"\centering\small", rf"\caption{{{_latex(caption)}}}"]
+        lines += [rf"\begin{{tabular}}{{l{'r' * (len(grid.rows[0]) - 1)}}}", r"\toprule", head, r"\midrule"]
+        lines += [*body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
+    if notes := layout.notes(table, results):
+        lines += [r"\begin{itemize}", *(rf"\item {_latex(note)}" for note in notes), r"\end{itemize}"]
+    return "\n".join(lines) + "\n"
+
+
+def as_csv(table: Table, results: Results) -> str:
+    """A line for each cell."""
+    figures = ("published", "checked", "ours", "low", "high", "difference", "seeds", "over_baseline", "p")
+    traced = [key.lower().replace(" ", "_") for key in _TRACED]
+    stream = io.StringIO()
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow(["scale", "row", "column", "system", "measure", "status", *figures, *traced])
+    for name, row in table.rows.items():
+        for key, column in table.columns.items():
+            theirs, ours = layout.published(row, key), results.figure(name, key)
+            line = [table.scale, name, key, row.title, column.title, "run" if ours else "not run", theirs]
+            line.append(None if theirs is None else "no" if key in row.unchecked else "yes")
+            if ours:
+                difference = None if theirs is None else round(ours.score - theirs, 4)
+                line += [ours.score, *(ours.interval or (None, None)), difference, len(ours.seeds)]
+                line += [ours.over_baseline, ours.p_value, *map(layout.trace(ours, results).get, _TRACED)]
+            line += [None] * (6 + len(figures) + len(traced) - len(line))
+            writer.writerow([_inert(value) if isinstance(value, str) else value for value in line])
+    return stream.getvalue()
+
+
+def _aligned(grid: Grid, escape: Callable[[str], str]) -> list[list[str]]:
+    rows = [[escape(text) for text in row] for row in grid.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [[row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows]
+
+
+def _markdown_table(grid: Grid) -> str:
+    head, *body = ("| " + " | ".join(map(_markdown, row)) + " |" for row in grid.rows)
+    return "\n".join([head, "|---" + "|--:" * (len(grid.rows[0]) - 1) + "|", *body])
+
+
+def _plain(text: str) -> str:
+    """On one line, and with nothing that a terminal would act on."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())
+
+
+def _markdown(text: str) -> str:
+    escaped = re.sub(r"[\\`*_\[\]<>|&~$#]|:(?=//)|(?<=www)\.", r"\\\g<0>", _plain(text))
+    return re.sub(r"^(\d*)([-+.)])(?=\s|-|$)", r"\1\\\2", escaped)  # or it would open a list
+
+
+def _latex(text: str) -> str:
+    return "".join(_LATEX.get(character, character) for character in _plain(text))
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet takes what follows an apostrophe as text, and not as a formula."""
+    return "'" * _plain(text).startswith(_FORMULA_MARKS) + _plain(text)

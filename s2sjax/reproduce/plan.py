@@ -1,0 +1,122 @@
+"""From a table to the work that it needs. Work is named by a hash of its config, so none is done twice."""
+
+import difflib
+import hashlib
+import json
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from s2sjax.errors import UserError
+from s2sjax.inference.config import DecodeConfig
+from s2sjax.metrics.scoring import METRIC_OF, ScoreOptions
+from s2sjax.reproduce.corpora import Preparation
+from s2sjax.reproduce.recipe import Recipe
+from s2sjax.reproduce.table import Table
+from s2sjax.reproduce.table_file import recipe_of
+from s2sjax.training.run_config import RunConfig
+
+_METRICS = (*METRIC_OF, "perplexity", "speed")
+_OF_NO_EFFECT: Any = {"parallel": True, "train": {"log_every"}}
+
+
+def fingerprint(values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:10]
+
+
+class Training(NamedTuple):
+    run: RunConfig
+    prepare: Preparation
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """Defaults are left out, so that a release with a new key still finds its finished work."""
+        values = self.run.model_dump(mode="json", exclude_defaults=True, exclude=_OF_NO_EFFECT)
+        values["prepare"] = self.prepare.model_dump(mode="json", exclude_defaults=True)
+        return {key: section for key, section in values.items() if section}
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.config)
+
+
+class Trial(NamedTuple):
+    """One system's pass over one test set."""
+
+    recipe: Recipe
+    trainings: tuple[Training, ...]
+    decode: dict[str, Any]
+    forced: bool  # it gives the references' probabilities, and no outputs
+
+    @property
+    def config(self) -> dict[str, Any]:
+        recipe = self.recipe
+        apart = {"data", "tokenizer", "model", "train", "parallel", "decode", "score", "ensemble"}
+        values = recipe.model_dump(mode="json", exclude_defaults=True, exclude=apart) | {
+            "runs": [training.key for training in self.trainings],
+            "model": None if self.trainings or recipe.system == "lead" else recipe.model["pretrained"],
+            "data": {"test": recipe.data["test"]} if recipe.test else recipe.data,
+            "decode": self.decode,
+            "forced": self.forced,
+        }
+        return {key: value for key, value in values.items() if value}
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.config)
+
+
+class Cell(NamedTuple):
+    row: str
+    column: str
+    metric: str
+    recipe: Recipe
+    validation: ScoreOptions  # the table's own, by which its runs choose their best checkpoints
+
+    def trial(self, repeat: int) -> Trial:
+        """Each repeat trains and samples with new seeds. Where nothing is random, all are one trial."""
+        recipe, forced = self.recipe, self.metric == "perplexity"
+        offsets = range(repeat * recipe.ensemble, (repeat + 1) * recipe.ensemble) if recipe.trains else ()
+        runs = [recipe.run_config(offset, self.validation) for offset in offsets]
+        decode = {} if recipe.system == "lead" else recipe.reading_options if forced else recipe.decode
+        if (search := DecodeConfig.layered(decode)).strategy == "sample":
+            decode = decode | {"seed": search.seed + repeat}
+        return Trial(recipe, tuple(Training(run, recipe.prepare) for run in runs), decode, forced)
+
+
+def plan(table: Table) -> list[Cell]:
+    """Every cell that can be run, row by row. A fault in any of them is raised before work starts."""
+    cells = []
+    for row in (name for name, row in table.rows.items() if not row.quoted):
+        for name, column in table.columns.items():
+            try:
+                recipe = Recipe.parse(recipe_of(table, row, name))
+                _check_metric(column.metric, recipe)
+                validation = ScoreOptions.parse(table.recipe.get("score", {}))
+            except UserError as error:
+                raise UserError(f"row {row}, column {name}: {error}") from None
+            cells.append(Cell(row, name, column.metric, recipe, validation))
+    return cells
+
+
+def chosen(cells: Sequence[Cell], rows: Collection[str], columns: Collection[str]) -> list[Cell]:
+    """Naming no row means all rows, and likewise for columns."""
+    for kind, names in (("row", rows), ("column", columns)):
+        for name in names:
+            _check_name(f"{kind} to run", name, list(dict.fromkeys(getattr(cell, kind) for cell in cells)))
+    in_rows = [cell for cell in cells if not rows or cell.row in rows]
+    return [cell for cell in in_rows if not columns or cell.column in columns]
+
+
+def _check_metric(metric: str, recipe: Recipe) -> None:
+    _check_name("metric", metric, _METRICS)
+    if metric == "speed" and not recipe.timed_passes:
+        raise UserError("the metric speed needs timed_passes")
+    if metric == "perplexity" and recipe.system != "s2sjax":
+        raise UserError("the metric perplexity needs system: s2sjax")
+
+
+def _check_name(kind: str, name: str, known: Sequence[str]) -> None:
+    if name not in known:
+        near = difflib.get_close_matches(name, known, n=1)
+        hint = f"did you mean {near[0]!r}?" if near else f"there are {', '.join(known)}"
+        raise UserError(f"no {kind} is called {name!r}; {hint}")

@@ -1,0 +1,81 @@
+"""Runs a table's cells, and writes the table anew after each, so that a stop loses nothing."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from s2sjax.errors import UserError
+from s2sjax.reproduce.formats import as_text
+from s2sjax.reproduce.plan import Cell, Trial, chosen, plan
+from s2sjax.reproduce.provenance import commit
+from s2sjax.reproduce.result_files import ResultFiles
+from s2sjax.reproduce.results import Gatherer
+from s2sjax.reproduce.runner import Runner
+from s2sjax.reproduce.store import Store
+from s2sjax.reproduce.table import Table
+from s2sjax.runs.folder import RunFolder
+
+_log = logging.getLogger(__name__)
+
+
+class Request(NamedTuple):
+    rows: Sequence[str] = ()  # all, if none is named
+    columns: Sequence[str] = ()
+    seeds: int = 1
+    peer_python: str = sys.executable
+    dry_run: bool = False
+
+
+class Outcome(NamedTuple):
+    text: str
+    failures: list[str]
+
+
+def reproduce(table: Table, path: Path, out: str, request: Request) -> Outcome:
+    """A cell that fails is left as not run, and the others go on."""
+    commit()  # now, since the checkout may move on during a long run
+    try:
+        cells = plan(table)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    wanted = _trials(chosen(cells, request.rows, request.columns), request.seeds)
+    folder = RunFolder(out).path
+    store, files = Store(folder), ResultFiles(table, path, folder)
+    gatherer, runner = Gatherer(table, files.name, cells, store), Runner(store, path, request.peer_python)
+    results, failures = gatherer.gather(files.read()), []
+    if request.dry_run:
+        _announce([trial for trial, _, _ in wanted if not store.record(trial.key)])
+        return Outcome(as_text(table, results), [])
+
+    store.create()
+    files.write(results)
+    for place, (trial, cell, repeat) in enumerate(wanted, 1):
+        label = f"row {cell.row}, column {cell.column}" + f", repeat {repeat + 1}" * bool(repeat)
+        _log.info(f"[{place}/{len(wanted)}] {label}")
+        try:
+            runner.finish(trial, cell.row)
+        except UserError as error:
+            failures.append(f"{label}: {error}")
+            _log.warning(f"Not run: {error}")
+        if (latest := gatherer.gather(results)) != results:
+            files.write(results := latest)
+    return Outcome(as_text(table, results), failures)
+
+
+def _trials(cells: Sequence[Cell], seeds: int) -> list[tuple[Trial, Cell, int]]:
+    """Each once, with the first cell that needs it. Every row has one seed before any has two."""
+    trials: dict[str, tuple[Trial, Cell, int]] = {}
+    for repeat in range(seeds):
+        for cell in cells:
+            trial = cell.trial(repeat)
+            trials.setdefault(trial.key, (trial, cell, repeat))
+    return list(trials.values())
+
+
+def _announce(trials: Sequence[Trial]) -> None:
+    runs = {training.key: training.run.train for trial in trials for training in trial.trainings}
+    tokens = sum(train.steps * train.batch_tokens for train in runs.values())
+    _log.info(f"Passes over a test set still to make: {len(trials)}")
+    _log.info(f"Models that they need: {len(runs)}, trained on at most {tokens:,} tokens in all")

@@ -1,0 +1,134 @@
+"""Carries out one trial: trains or loads its system, and runs it over the test set."""
+
+import gc
+import logging
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from s2sjax import machine
+from s2sjax.data.config import DataConfig, located
+from s2sjax.data.corpus import Pair, read_pairs
+from s2sjax.data.lines import as_lines
+from s2sjax.data.splits import read_splits
+from s2sjax.data.tokenizers.base import Tokenizer
+from s2sjax.errors import UserError
+from s2sjax.inference.config import DecodeConfig
+from s2sjax.inference.generator import Generator
+from s2sjax.inference.loading import open_models
+from s2sjax.models.weights import named_weights
+from s2sjax.pretrained.hub import find_folder
+from s2sjax.reproduce import peer
+from s2sjax.reproduce.corpora import sentences
+from s2sjax.reproduce.plan import Trial
+from s2sjax.reproduce.provenance import commit, pairs_hash, weights_hash, without_folders
+from s2sjax.reproduce.recipe import Recipe
+from s2sjax.reproduce.store import RECORD, Store, resumed
+from s2sjax.reproduce.trainer import Trainer
+from s2sjax.runs.folder import RunFolder
+
+_log = logging.getLogger(__name__)
+
+
+class Runner:
+    def __init__(self, store: Store, table_path: Path, peer_python: str) -> None:
+        self._store, self._beside, self._peer_python = store, table_path, peer_python
+        self._trainer = Trainer(store, table_path)
+
+    def finish(self, trial: Trial, name: str) -> None:
+        """A finished trial is left alone, unless its test set has changed."""
+        pairs, folder = self._test_pairs(trial.recipe), self._store.trial(trial.key, name)
+        test = pairs_hash(pairs)
+        if (record := folder.read_json(RECORD)) and record["test"] == test:
+            for training in trial.trainings:
+                if self._trainer.folder(training, name).holds_run():  # it may have been removed for room
+                    self._trainer.finish(training, name)
+            _log.info("Already finished")
+            return
+        runs = {training.key: self._trainer.finish(training, name) for training in trial.trainings}
+        with folder.locked():
+            (folder.path / RECORD).unlink(missing_ok=True)
+            notes = folder.path / f"{test[:10]}.partial"
+            record = {"config": without_folders(trial.config), "commit": commit(), "test": test}
+            record |= {"machine": machine.describe()} | self._run(trial, name, pairs, folder, notes)
+            folder.write_json(RECORD, record | {"runs": runs})
+            notes.unlink(missing_ok=True)
+        # Or a long table's compiled programs would fill the memory.
+        jax.clear_caches()
+        gc.collect()
+        machine.release_freed_memory()
+
+    def _test_pairs(self, recipe: Recipe) -> list[Pair]:
+        if recipe.test:
+            pairs = recipe.prepare.apply(read_pairs(located(recipe.test, self._beside)), training=False)
+            return list(pairs)[: recipe.test_pairs]
+        data = self._trainer.data(DataConfig.parse(recipe.data), recipe.prepare)
+        return list(read_splits(data, self._beside).test)[: recipe.test_pairs]
+
+    def _run(
+        self, trial: Trial, name: str, pairs: Sequence[Pair], folder: RunFolder, notes: Path
+    ) -> dict[str, Any]:
+        recipe, sources = trial.recipe, [pair.source for pair in pairs]
+        if recipe.system == "lead":
+            _save(folder, pairs, [" ".join(sentences(text)[: recipe.lead_sentences]) for text in sources])
+            return {}
+        models = [self._trainer.folder(training, name).path for training in trial.trainings]
+        facts: dict[str, Any] = {}
+        if not models:
+            given = recipe.model["pretrained"]
+            models = [RunFolder(given).path if RunFolder(given).holds_run() else find_folder(given)]
+            facts["weights"] = weights_hash(models[0])
+        if recipe.system == "transformers":
+            facts["peer"] = peer.versions(self._peer_python)
+            stream = partial(peer.stream, self._peer_python, models[0], decode=trial.decode)
+            outputs, seconds = resumed(notes, sources, stream)
+            _save(folder, pairs, outputs)
+            return facts | {"seconds": round(seconds, 1)}
+
+        bundle = open_models([str(model) for model in models], recipe.checkpoint)
+        if recipe.known_words_only:
+            pairs = _with_known_words(pairs, bundle.tokenizer)
+        facts["parameters"] = sum(weight.size for weight in named_weights(bundle.model).values())
+        return facts | _decode(Generator(bundle, **trial.decode), trial, pairs, folder, notes)
+
+
+def _decode(
+    generator: Generator, trial: Trial, pairs: Sequence[Pair], folder: RunFolder, notes: Path
+) -> dict[str, Any]:
+    sources, references = zip(*pairs, strict=True)
+    if trial.forced:
+        scored = generator.score(sources, references)
+        _save(folder, pairs, [f"{-each['log_prob']} {len(each['tokens'])}" for each in scored])
+        return {}
+    # A sample depends on its line's number, and timing needs every shape compiled, so these start afresh.
+    if DecodeConfig.layered(trial.decode).strategy == "sample" or trial.recipe.timed_passes:
+        notes.unlink(missing_ok=True)
+    outputs, seconds = resumed(notes, sources, lambda rest: ("".join(o[:1]) for o in generator.stream(rest)))
+    # BLEU's tokenizers would make three wrong words of the one.
+    _save(folder, pairs, [output.replace("<unk>", "UNK") for output in outputs])
+    passes = [_seconds(generator, sources) for _ in range(trial.recipe.timed_passes)]
+    return {"seconds": round(seconds, 1)} | ({"timed_seconds": passes} if passes else {})
+
+
+def _seconds(generator: Generator, sources: Sequence[str]) -> float:
+    started = time.perf_counter()
+    generator.generate(sources)
+    return round(time.perf_counter() - started, 4)
+
+
+def _save(folder: RunFolder, pairs: Sequence[Pair], outputs: Sequence[str]) -> None:
+    sources, references = zip(*pairs, strict=True)
+    for name, texts in (("source", sources), ("reference", references), ("output", outputs)):
+        folder.write(f"{name}.txt", as_lines(texts))
+
+
+def _with_known_words(pairs: Sequence[Pair], tokenizer: Tokenizer) -> list[Pair]:
+    unknown = tokenizer.specials.unknown
+    known = [pair for pair in pairs if all(unknown not in ids for ids in tokenizer.encode_targets(pair))]
+    if not known:
+        raise UserError("known_words_only leaves no test pair: each has a word outside the vocabulary")
+    return known

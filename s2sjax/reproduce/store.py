@@ -1,0 +1,56 @@
+"""The work folder: a run for each training, and a folder of outputs for each trial."""
+
+import json
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from s2sjax.data.files import read_bytes
+from s2sjax.data.output import explain_write_faults, write_whole
+from s2sjax.runs.folder import RunFolder
+
+RECORD = "record.json"  # written last, so a trial that has one is finished
+
+
+class Store:
+    def __init__(self, out: Path) -> None:
+        self.path = out / "work"
+
+    def create(self) -> None:
+        with explain_write_faults(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+        # The results beside this folder are fit to commit. Weights and corpus text are not.
+        write_whole(self.path / ".gitignore", b"*\n")
+
+    def run(self, key: str, name: str) -> RunFolder:
+        return self._folder("runs", key, name)
+
+    def trial(self, key: str, name: str = "") -> RunFolder:
+        return self._folder("outputs", key, name)
+
+    def record(self, key: str) -> dict[str, Any] | None:
+        return self.trial(key).read_json(RECORD)
+
+    def lines(self, key: str, name: str) -> list[str]:
+        return read_bytes(str(self.trial(key).path / f"{name}.txt")).decode().split("\n")[:-1]
+
+    def _folder(self, kind: str, key: str, name: str) -> RunFolder:
+        """It keeps the name of the first row that needed it."""
+        return RunFolder(min((self.path / kind).glob(f"*-{key}"), default=self.path / kind / f"{name}-{key}"))
+
+
+def resumed(
+    path: Path, sources: Sequence[str], stream: Callable[[Sequence[str]], Iterable[str]]
+) -> tuple[list[str], float]:
+    """All outputs and the seconds that they took. Each is noted at `path`, so a stop loses few of them."""
+    # What follows the last line feed was cut off as it was being written.
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    done = [json.loads(line) for line in lines]
+    write_whole(path, b"".join(line + b"\n" for line in lines))
+    started = time.perf_counter() - (done[-1][1] if done else 0)
+    with path.open("a") as notes:
+        for output in stream(sources[len(done) :]) if len(done) < len(sources) else ():
+            done.append([output, time.perf_counter() - started])
+            print(json.dumps(done[-1]), file=notes, flush=True)
+    return [output for output, _ in done], done[-1][1]

@@ -1,0 +1,90 @@
+"""Reads a table at one scale, and lays recipes over each other."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from s2sjax.errors import UserError
+from s2sjax.inference.config import DecodeConfig
+from s2sjax.reproduce.table import Scale, Table
+from s2sjax.training.config_file import read_config_file
+
+_PAPERS_OWN = ("published", "unchecked", "parameters")
+
+
+def read_table(path: Path, scale: Scale, within: tuple[Path, ...] = ()) -> Table:
+    """`like: FILE` starts from the recipe of another table. `within` holds those that led here."""
+    values = read_config_file(str(path))
+    small, like = values.pop("small", None), values.pop("like", None)
+    try:
+        table = Table.parse(values | {"scale": "full"})
+        if scale == "small":
+            table = _scaled_down(table, small)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    if like is None:
+        return table
+    if (other := path.parent / str(like)).resolve() in within:
+        raise UserError(f"{path}: like: {like} leads in a circle")
+    base = read_table(other, scale, (*within, other.resolve()))
+    inherited = {
+        "recipe": overlaid(base.recipe, table.recipe),
+        "departures": base.departures + table.departures,
+    }
+    return table.model_copy(update=inherited)
+
+
+def recipe_of(table: Table, row: str, column: str) -> dict[str, Any]:
+    lineage = [table.rows[row]]
+    while lineage[0].like:
+        lineage.insert(0, table.rows[lineage[0].like])
+    changes = [change for each in lineage for change in (each.recipe, each.cells.get(column, {}))]
+    return functools.reduce(overlaid, [table.columns[column].recipe, *changes], table.recipe)
+
+
+def trains(table: Table) -> bool:
+    recipes = [table.recipe, *(part.recipe for part in (*table.rows.values(), *table.columns.values()))]
+    return any(isinstance(recipe.get("data"), Mapping) and "train" in recipe["data"] for recipe in recipes)
+
+
+def overlaid(base: Any, top: Any, key: str = "") -> Any:
+    """Key by key, except that a corpus is replaced whole."""
+    corpus = key in ("data.train", "data.valid", "data.test")
+    if corpus or not (isinstance(base, Mapping) and isinstance(top, Mapping)):
+        return top
+    if key == "decode":
+        return _decode_options(base, top)
+    inner = {name: overlaid(base.get(name), top[name], f"{key}.{name}".lstrip(".")) for name in top}
+    return {**base, **inner}
+
+
+def _decode_options(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    """Without those of a strategy that `top` has left."""
+    config = DecodeConfig.layered(base, top)
+    kept = config.model_fields_set & {"strategy", *base, *top}
+    return config.model_dump(mode="json", include=kept if config.strategy == "beam" else kept - {"beam_size"})
+
+
+def _scaled_down(table: Table, small: Any) -> Table:
+    """Nothing that the paper published is left in it, so no output can set the two side by side."""
+    if not isinstance(small, Mapping):
+        raise UserError("there is no section small:, so this table has no small scale")
+    values = table.model_dump(exclude={"notes", "departures"})
+    values["rows"] = {name: row for name, row in values["rows"].items() if not row["quoted"]}
+    values = _replaced(values, small) | {"scale": "small"}
+    for row in values["rows"].values() if isinstance(values.get("rows"), dict) else ():
+        for key in _PAPERS_OWN if isinstance(row, dict) else ():
+            row.pop(key, None)
+    try:
+        return Table.parse(values)
+    except UserError as error:
+        raise UserError(f"small: {error}") from None
+
+
+def _replaced(base: Any, top: Any, whole: bool = False) -> Any:
+    """A section of a recipe is replaced whole, and null takes out a row, a column or any other key."""
+    if not (isinstance(base, Mapping) and isinstance(top, Mapping)):
+        return top
+    inner = top if whole else {key: _replaced(base.get(key), top[key], key == "recipe") for key in top}
+    return {key: value for key, value in {**base, **inner}.items() if value is not None}
