@@ -61,4 +61,7 @@ def _serve(maker: str, *arguments: str) -> None:
 
 
 if __name__ == "__main__":
-    _serve(*sys.argv[1:])
+    try:
+        _serve(*sys.argv[1:])
+    except UserError as fault:
+        sys.exit(str(fault))

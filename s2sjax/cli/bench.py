@@ -15,6 +15,11 @@ bench = typer.Typer(help="Measure speed beside other systems.", no_args_is_help=
 
 _PEERS = "ctranslate2, ctranslate2-int8, transformers or python-loop. Repeatable."
 
+PeerPython = Annotated[
+    str | None, typer.Option(metavar="PATH", help="Another Python that has s2sjax and the peers.")
+]
+Repeats = Annotated[int, typer.Option(help="Timed passes of each system.")]
+
 
 @bench.command()
 def decode(
@@ -30,13 +35,11 @@ def decode(
     beam_size: Annotated[int, typer.Option(help="1 is greedy search.")] = 4,
     batch_size: Annotated[int, typer.Option(help="Sentences decoded together.")] = 32,
     max_length: Annotated[int, typer.Option(help="The most new tokens.")] = 64,
-    repeats: Annotated[int, typer.Option(help="Timed passes of each system.")] = 3,
+    repeats: Repeats = 3,
     latency_lines: Annotated[int, typer.Option(help="How many lines to time one by one.")] = 40,
     sweep: Annotated[bool, typer.Option("--sweep", help="Vary beam size, batch size and length.")] = False,
     plot: Annotated[str | None, typer.Option(metavar="FILE", help="Sweep, and draw it here.")] = None,
-    peer_python: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Another Python that has s2sjax and the peers.")
-    ] = None,
+    peer_python: PeerPython = None,
     encoding: Encoding = "utf-8",
     as_json: Json = False,
 ) -> None:
@@ -50,7 +53,7 @@ def decode(
     jax.config.update("jax_platforms", "cpu")  # an accelerator is for the systems' own processes
     from s2sjax.bench.decoding.run import BenchConfig, bench_decode
     from s2sjax.bench.decoding.sweep import plot as draw
-    from s2sjax.bench.display import format_report
+    from s2sjax.bench.display import format_decoding
     from s2sjax.data.output import replacing
 
     config = BenchConfig.parse(
@@ -72,6 +75,42 @@ def decode(
             lines[source],
             lines[reference] if reference else None,
         )
-        print(json.dumps(report, indent=2) if as_json else format_report(report))
+        print(json.dumps(report, indent=2) if as_json else format_decoding(report))
         if picture:
             picture.write(draw(report["sweep"], picture_format))
+
+
+@bench.command()
+def train(
+    config: Annotated[str, typer.Argument(metavar="CONFIG.yaml")],
+    peers: Annotated[list[str] | None, typer.Option("--peer", metavar="NAME", help="torch.")] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change the config. Repeatable."),
+    ] = None,
+    steps: Annotated[int, typer.Option(help="Updates in a pass.")] = 30,
+    repeats: Repeats = 3,
+    trace: Annotated[str | None, typer.Option(metavar="DIR", help="Write a profiler trace here.")] = None,
+    peer_python: PeerPython = None,
+    as_json: Json = False,
+) -> None:
+    """Time training, with each system in its own process, on the same weights and batches."""
+    from s2sjax.data.output import explain_write_faults
+    from s2sjax.training.config_file import read_config_file, with_changes
+
+    values = with_changes(read_config_file(config), changes or ())
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")  # an accelerator is for the systems' own processes
+    from s2sjax.bench.display import format_training
+    from s2sjax.bench.training.run import BenchConfig, bench_train
+    from s2sjax.training.run_config import RunConfig
+
+    options = {"steps": steps, "repeats": repeats, "trace": trace, "peer_python": peer_python}
+    settings = BenchConfig.parse(options | {"peers": list(dict.fromkeys(peers or ()))})
+    run = RunConfig.parse(values)
+    if trace:
+        with explain_write_faults(trace):
+            Path(trace).mkdir(parents=True, exist_ok=True)
+    report = bench_train(settings, run, Path(config))
+    print(json.dumps(report, indent=2) if as_json else format_training(report))

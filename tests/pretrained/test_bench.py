@@ -6,7 +6,7 @@ import sacrebleu
 from s2sjax.bench.decoding.race import Showing
 from s2sjax.bench.decoding.sweep import plot, sweep
 from s2sjax.bench.decoding.workload import Workload
-from s2sjax.bench.display import format_report
+from s2sjax.bench.display import format_decoding
 from tests.jobs import run
 
 
@@ -35,7 +35,7 @@ def test_all_systems_get_the_same_work_and_the_figures_follow_from_their_outputs
         ratio = ours["tokens_per_second"] / theirs["tokens_per_second"]
         assert report["ratio"][peer] == pytest.approx(ratio, rel=0.02, abs=1e-3)
         assert theirs["latency_ms"]["p50"] <= theirs["latency_ms"]["p95"]
-    assert f"{report['ratio']['ctranslate2']:.2f}x" in format_report(report)
+    assert f"{report['ratio']['ctranslate2']:.2f}x" in format_decoding(report)
 
 
 def test_a_sweep_changes_one_setting_at_a_time_and_is_drawn():
