@@ -19,11 +19,11 @@ _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 def select_columns(table: Table, columns: Sequence[Column] | None) -> Iterator[tuple[str, str]]:
     """The source and target of every row. A row of the wrong width is an error: its cells have shifted."""
-    heading = table.rows[0].cells if table.names is None else table.names
+    heading = table.first()[0].cells if table.names is None else table.names
     width = len(heading)
     if width < 2:
         raise UserError(
-            f"{table.place(table.rows[0])} has only one column; give a second file for the targets, "
+            f"{table.place(table.first()[0])} has only one column; give a second file for the targets, "
             "or the character between the columns with --delimiter"
         )
     source, target = [_index(table, width, column) for column in columns or _obvious_columns(table, width)]
@@ -32,7 +32,7 @@ def select_columns(table: Table, columns: Sequence[Column] | None) -> Iterator[t
     # Delimiters that trail a line make empty cells, which other lines need not have.
     needed = 1 + max(source, target, *(index for index, cell in enumerate(heading) if cell))
     for row in table.rows:
-        if len(row.cells) < needed or Row(row.number, row.cells[width:]).filled:
+        if len(row.cells) < needed or (len(row.cells) > width and Row(row.number, row.cells[width:]).filled):
             raise UserError(
                 f"{table.place(row)} has {len(row.cells)} cell(s) where the table has {width}; "
                 "look for a stray or missing delimiter, quote or line break"
@@ -76,25 +76,24 @@ def _text_columns(table: Table, width: int) -> list[int]:
     """Of more than two columns, those that are not blank, numbers, or Tatoeba's attribution."""
     if width == 2:
         return [0, 1]
-    filled = {
-        index: cells
-        for index in range(width)
-        if (cells := [cell for row in table.rows for cell in row.cells[index : index + 1] if cell])
-    }
-    return [
-        index
-        for index, cells in filled.items()
-        if len(filled) == 2 or not all(is_number(cell) or cell.startswith("CC-BY") for cell in cells)
-    ]
+    filled: set[int] = set()
+    texts: set[int] = set()
+    for row in table.rows:
+        for index, cell in enumerate(row.cells[:width]):
+            if cell and index not in texts:
+                filled.add(index)
+                if not (is_number(cell) or cell.startswith("CC-BY")):
+                    texts.add(index)
+    return sorted(filled if len(filled) == 2 else texts)
 
 
 def _describe(table: Table, indices: Sequence[int]) -> str:
-    labels = table.names or [(cell or "")[:30] for cell in table.rows[0].cells]
+    labels = table.names or [(cell or "")[:30] for cell in table.first()[0].cells]
     return ", ".join(f"{index + 1} {labels[index]!r}" for index in indices)
 
 
 def _text(table: Table, row: Row, index: int) -> str:
     cell = row.cells[index]
-    if cell is None or _HALF_CHARACTER.search(cell):
+    if cell is None or (not cell.isascii() and _HALF_CHARACTER.search(cell)):
         raise UserError(f"{table.place(row)}: column {_describe(table, [index])} is missing or is not text")
     return cell

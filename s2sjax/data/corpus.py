@@ -138,6 +138,6 @@ def _table_pairs(path: str, corpus: CorpusConfig) -> Iterator[tuple[str, str]]:
     if table.names is None:
         wanted = [column for column in corpus.columns or () if isinstance(column, str)]
         table = split_header(table, wanted, corpus.header)
-    if not table.rows:
+    if not table.first():
         raise UserError(f"{table.path} holds no pairs")
     return select_columns(table, corpus.columns)

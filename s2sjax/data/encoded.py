@@ -7,11 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from s2sjax.data.corpus import Pair
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.interface import Tokens
-
-_CHUNK = 20_000
 
 
 class Ragged(NamedTuple):
@@ -42,7 +39,7 @@ class Ragged(NamedTuple):
         real = columns < ends[:, -1:]
         place = np.where(real, (ends[:, None] <= columns[:, None]).sum(-1), 0)
         index = np.take_along_axis(starts - (ends - lengths), place, axis=1) + columns
-        ids = np.where(real, self.ids[np.where(real, index, 0)], pad)
+        ids = np.where(real, self.ids[np.where(real, index, 0)].astype(np.int32), pad)
         return Tokens(ids.astype(np.int32), (real * (place + 1)).astype(np.int32))  # type: ignore[arg-type]
 
 
@@ -51,17 +48,12 @@ class EncodedCorpus(NamedTuple):
     targets: Ragged
 
 
-def encode_corpus(
-    pairs: Sequence[Pair], tokenizer: Tokenizer, *, copying: bool, prefix: str = ""
+def encode_pairs(
+    pairs: Sequence[tuple[str, str]], tokenizer: Tokenizer, *, copying: bool, prefix: str = ""
 ) -> EncodedCorpus:
-    sources, targets = [], []
-    for start in range(0, len(pairs), _CHUNK):
-        chunk = pairs[start : start + _CHUNK]
-        encoded = tokenizer.encode_sources([prefix + pair.source for pair in chunk])
-        sources.append(Ragged.of([source.ids for source in encoded]))
-        texts = [pair.target for pair in chunk]
-        targets.append(Ragged.of(tokenizer.encode_targets(texts, encoded if copying else None)))
-    return EncodedCorpus(Ragged.concatenate(sources), Ragged.concatenate(targets))
+    sources = tokenizer.encode_sources([prefix + source for source, _ in pairs])
+    targets = tokenizer.encode_targets([target for _, target in pairs], sources if copying else None)
+    return EncodedCorpus(Ragged.of([source.ids for source in sources]), Ragged.of(targets))
 
 
 def padded(sentences: Sequence[Sequence[int]], batch: int, length: int, pad: int) -> Tokens:

@@ -1,10 +1,11 @@
 """Finds the header in a grid of cells, where nothing marks it."""
 
+import itertools
 import logging
 from collections.abc import Sequence
 
 from s2sjax.data.column_names import could_be_name, is_number, is_usual_name, matches
-from s2sjax.data.formats.table import Row, Table
+from s2sjax.data.formats.table import Row, Rows, Table
 from s2sjax.errors import UserError
 
 _log = logging.getLogger(__name__)
@@ -18,26 +19,28 @@ def split_header(table: Table, wanted: Sequence[str], header: bool | None) -> Ta
 
     `wanted` holds the column names that the user asked for, and `header` whether they said there is one.
     """
-    rows = [row for row in table.rows if row.filled]
-    table = table._replace(rows=rows)
+    grid = table.rows
+    table = table._replace(rows=Rows(lambda: (row for row in grid if not row.is_blank)))
+    rows = table.first(_MOST_TITLE_ROWS + 1 + _SAMPLE_ROWS)
     if not rows or header is False:
         return table
     index = _find_by_names(rows, wanted) if wanted else _find_by_looks(rows)
     if index is None and (header or wanted):
-        index = next((index for index, row in enumerate(rows) if row.filled > 1), 0)
+        index = next((index for index, row in enumerate(table.rows) if row.filled > 1), 0)
     if index is None:
         _refuse_doubtful_header(table)
         return table
 
-    names = _texts(rows[index])
+    heading = next(itertools.islice(table.rows, index, None))
+    names = _texts(heading)
     if index:
-        _log.warning(f"{table.place(rows[index])}: skipping the {index} title row(s) above this header")
+        _log.warning(f"{table.place(heading)}: skipping the {index} title row(s) above this header")
     if not header and not wanted:
         _log.warning(
-            f"{table.place(rows[index])}: taking {', '.join(map(repr, names))} as the header "
+            f"{table.place(heading)}: taking {', '.join(map(repr, names))} as the header "
             "(--no-header reads it as a pair)"
         )
-    return table._replace(rows=rows[index + 1 :], names=names)
+    return table._replace(rows=Rows(lambda: itertools.islice(table.rows, index + 1, None)), names=names)
 
 
 def _find_by_names(rows: Sequence[Row], wanted: Sequence[str]) -> int | None:
@@ -81,7 +84,7 @@ def _refuse_doubtful_header(table: Table) -> None:
     def is_bare(row: Row) -> bool:
         return all(could_be_name(cell) and len(cell.split()) <= 2 for cell in _texts(row))
 
-    first, *below = table.rows[:_SAMPLE_ROWS]
+    first, *below = table.first(_SAMPLE_ROWS)
     if first.filled > 1 and is_bare(first) and len(below) >= 5 and not any(map(is_bare, below)):
         raise UserError(
             f"{table.place(first)}: {', '.join(map(repr, _texts(first)))} could be a header or a pair; "

@@ -1,13 +1,16 @@
 """Ways to fit sentence pairs of many lengths into rows of few shapes. Each shape is one compilation."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 Lengths = Int[np.ndarray, "pairs 2"]  # source and target
 
 _CANDIDATE_CUTS = 64
+_ANY_LENGTH = 2**31
+_LARGE_CORPUS = 200_000  # pairs
 _SHORTEST_ROW = 48  # a shorter one leaves too few ways to fill it
 
 
@@ -47,23 +50,36 @@ def packed(lengths: Lengths, pairs: Int[np.ndarray, " kept"]) -> Bucket:
 
     It plans on the histogram of lengths (Krell et al. 2021), so the work hardly grows with the corpus.
     """
-    shapes, kinds, left = np.unique(lengths[pairs], axis=0, return_inverse=True, return_counts=True)
-    pairs, ends = pairs[np.argsort(kinds.ravel(), kind="stable")], left.cumsum()
-    room = _row_shape(shapes, left)
+    pairs, shapes, left = _by_shape(lengths, pairs)
+    ends, room = left.cumsum(), _row_shape(shapes, left)
+    sides, tokens, count = np.ascontiguousarray(shapes.T), left @ shapes, len(pairs)
+    few = 64 * (count // _LARGE_CORPUS)  # rows that are not worth planning twice
     blocks = []
-    while left.any():
-        plan = _plan_row(shapes, left, room)
+    while count:
+        plan = _plan_row(sides, left, room, typical=tokens / count)
         repeats = min(left[kind] // plan.count(kind) for kind in plan)
         # Spending a kind by halves keeps the mix of what is left wide enough to fill later rows.
-        repeats = -(-repeats // 2)
+        repeats = repeats if repeats <= few else -(-repeats // 2)
         columns = []
         for kind in plan:
             columns.append(pairs[ends[kind] - left[kind] :][:repeats])
             left[kind] -= repeats
         blocks.append(np.stack(columns, axis=1))
-    places = max(block.shape[1] for block in blocks)
-    rows = [np.pad(block, ((0, 0), (0, places - block.shape[1])), constant_values=-1) for block in blocks]
-    return Bucket(int(room[0]), int(room[1]), np.concatenate(rows))
+        tokens, count = tokens - repeats * shapes[plan].sum(0), count - repeats * len(plan)
+    rows = np.full((sum(map(len, blocks)), max(block.shape[1] for block in blocks)), -1, pairs.dtype)
+    for block, end in zip(blocks, np.cumsum([*map(len, blocks)]), strict=True):
+        rows[end - len(block) : end, : block.shape[1]] = block
+    return Bucket(int(room[0]), int(room[1]), rows)
+
+
+def _by_shape(
+    lengths: Lengths, pairs: Int[np.ndarray, " kept"]
+) -> tuple[Int[np.ndarray, " kept"], Int[np.ndarray, "kinds 2"], Int[np.ndarray, " kinds"]]:
+    """The pairs sorted by their two lengths, the lengths that occur, and how often each does."""
+    base = int(lengths[pairs, 1].max()) + 1
+    codes = lengths[pairs, 0].astype(np.int64) * base + lengths[pairs, 1]  # NumPy sorts rows far more slowly
+    kinds, counts = np.unique(codes, return_counts=True)
+    return pairs[np.argsort(codes, kind="stable")], np.stack(np.divmod(kinds, base), axis=1), counts
 
 
 def _row_shape(
@@ -76,15 +92,37 @@ def _row_shape(
 
 
 def _plan_row(
-    shapes: Int[np.ndarray, "kinds 2"], left: Int[np.ndarray, " kinds"], room: Int[np.ndarray, " 2"]
+    sides: Int[np.ndarray, "2 kinds"],
+    left: Int[np.ndarray, " kinds"],
+    room: Int[np.ndarray, " 2"],
+    typical: Float[np.ndarray, " 2"],
 ) -> list[int]:
     """Starts with the largest pair left, then splits the remaining room into pairs of typical size."""
-    left, plan = left.copy(), []
-    typical, wanted = np.average(shapes, axis=0, weights=left), room / 1
-    while (fits := (left > 0) & (shapes <= room).all(1)).any():
-        kind = int(np.where(fits, np.abs(shapes - wanted).sum(1), np.inf).argmin())
+    left, plan, wanted = left.copy(), [], room / 1
+    while (kind := _nearest(sides, left, room, wanted)) is not None:
         plan.append(kind)
         left[kind] -= 1
-        room = room - shapes[kind]
-        wanted = room / max(1, round((room / typical).mean()))
+        room = room - sides[:, kind]
+        wanted = room / max(1, round((room / typical).sum() / 2))
     return plan
+
+
+def _nearest(
+    sides: Int[np.ndarray, "2 kinds"],
+    left: Int[np.ndarray, " kinds"],
+    room: Int[np.ndarray, " 2"],
+    wanted: Float[np.ndarray, " 2"],
+) -> int | None:
+    """The kind left that fits and is nearest to `wanted`.
+
+    News has some 15,000 kinds. They are sorted by source length, so it looks at the nearby ones first.
+    """
+    for reach in (2, 16, _ANY_LENGTH):
+        start, end = sides[0].searchsorted(
+            [math.ceil(wanted[0] - reach), min(int(wanted[0] + reach), room[0]) + 1]
+        )
+        fitting = start + np.flatnonzero((left[start:end] > 0) & (sides[1, start:end] <= room[1]))
+        distances = np.abs(sides[0, fitting] - wanted[0]) + np.abs(sides[1, fitting] - wanted[1])
+        if len(fitting) and distances[best := distances.argmin()] <= reach:
+            return int(fitting[best])
+    return None

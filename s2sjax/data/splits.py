@@ -1,41 +1,44 @@
 """The training, validation and test pairs of a run, with no leak between them."""
 
+import functools
 import hashlib
-import json
-from collections.abc import Sequence
+import heapq
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import regex
 
 from s2sjax.data.config import DataConfig, HoldOut, located
-from s2sjax.data.corpus import Pair, read_pairs
+from s2sjax.data.corpus import CorpusConfig, Pair, read_pairs
+from s2sjax.data.files import STANDARD_INPUT
+from s2sjax.data.pairs import Pairs
+from s2sjax.data.spool import Spool
 from s2sjax.errors import UserError
 
 
 class Splits(NamedTuple):
-    train: list[Pair]
+    train: Pairs
     valid: list[Pair]
     test: list[Pair]
     left_out: dict[str, int]  # training pairs, by reason
 
     def hashes(self) -> dict[str, str]:
         """Of the pairs themselves, so a corpus may be moved, recompressed or saved in another format."""
-        return {name: _digest(getattr(self, name)) for name in ("train", "valid", "test")}
+        return {name: Pairs.of(getattr(self, name)).digest for name in ("train", "valid", "test")}
 
 
 def read_splits(config: DataConfig, beside: Path | None = None) -> Splits:
-    train, valid, test = (
-        list(read_pairs(located(corpus, beside))) if corpus else []
-        for corpus in (config.train, config.valid, config.test)
+    train, empty = whole_pairs(located(config.train, beside))
+    valid, test = (
+        list(read_pairs(located(corpus, beside))) if corpus else [] for corpus in (config.valid, config.test)
     )
-    whole = [pair for pair in train if pair.source and pair.target]
-    left_out = {"with an empty side": len(train) - len(whole)}
-    train, held_valid, held_test = _hold_out(whole, config.hold_out)
+    left_out = {"with an empty side": empty}
+    train, held_valid, held_test = _hold_out(train, config.hold_out)
     valid, test = valid or held_valid, test or held_test
     if config.drop_overlap:
-        seen = {tuple(map(_gist, pair)) for pair in valid + test}
-        fresh = [pair for pair in train if tuple(map(_gist, pair)) not in seen]
+        fresh = Pairs(_unseen(train, valid + test))
         left_out["that are also in valid or test"] = len(train) - len(fresh)
         train = fresh
     if not train:
@@ -43,34 +46,83 @@ def read_splits(config: DataConfig, beside: Path | None = None) -> Splits:
     return Splits(train, valid, test, left_out)
 
 
-def distinct_sources(pairs: Sequence[Pair]) -> int:
-    return len({_gist(pair.source) for pair in pairs})
+def whole_pairs(corpus: CorpusConfig) -> tuple[Pairs, int]:
+    """The pairs that have both sides, and how many do not. A pipe gives the same when asked again."""
+    names = [name for name in (corpus.source, corpus.target, corpus.path) if name]
+    piped = any(
+        name == STANDARD_INPUT or (os.path.exists(name) and not os.path.isfile(name)) for name in names
+    )
+    return _read_once(corpus) if piped else _read_whole(corpus)
 
 
-def _hold_out(pairs: list[Pair], counts: HoldOut) -> tuple[list[Pair], list[Pair], list[Pair]]:
+def _read_whole(corpus: CorpusConfig) -> tuple[Pairs, int]:
+    empty = 0
+
+    def whole() -> Iterator[Pair]:
+        nonlocal empty
+        for pair in read_pairs(corpus):
+            if all(pair):
+                yield pair
+            else:
+                empty += 1
+
+    return Pairs(whole()), empty
+
+
+_read_once = functools.cache(_read_whole)
+
+
+def distinct_sources(pairs: Iterable[Pair], at_most: int) -> int:
+    gists = set()
+    for pair in pairs:
+        gists.add(_gist(pair.source))
+        if len(gists) == at_most:
+            break
+    return len(gists)
+
+
+def _hold_out(pairs: Pairs, counts: HoldOut) -> tuple[Pairs, list[Pair], list[Pair]]:
     """Sources are chosen in order of their hashes, so the split depends on no seed and no row order."""
-    if not counts.valid + counts.test:
+    if not (wanted := counts.valid + counts.test):
         return pairs, [], []
-    gists = [_gist(pair.source) for pair in pairs]
-    order = sorted(set(gists), key=lambda gist: hashlib.sha256(gist.encode()).digest())
-    if counts.valid + counts.test >= len(order):
-        raise UserError(
-            f"data.hold_out asks for {counts.valid + counts.test} of only {len(order)} distinct sources"
-        )
-    test, valid = set(order[: counts.test]), set(order[counts.test : counts.test + counts.valid])
-    splits: tuple[list[Pair], list[Pair], list[Pair]] = ([], [], [])
-    for pair, gist in zip(pairs, gists, strict=True):
-        splits[2 if gist in test else 1 if gist in valid else 0].append(pair)
-    return splits
+    hashes = Spool(hashlib.sha256(_gist(source).encode()).digest() for source, _ in pairs.spool)
+    order: list[bytes] = []  # the lowest so far: those wanted, and the first to stay in training
+    for chunk in hashes.chunks():
+        if lower := [digest for digest in chunk if len(order) <= wanted or digest < order[-1]]:
+            order = heapq.nsmallest(wanted + 1, {*order, *lower})
+    if len(order) <= wanted:
+        raise UserError(f"data.hold_out asks for {wanted} of only {len(order)} distinct sources")
+    valid: list[Pair] = []
+    test: list[Pair] = []
+
+    def kept() -> Iterator[tuple[str, str]]:
+        for pair, digest in zip(pairs.spool, hashes, strict=True):
+            if digest >= order[wanted]:
+                yield pair
+            else:
+                (test if digest < order[counts.test] else valid).append(Pair(*pair))
+
+    return Pairs(kept()), valid, test
+
+
+def _unseen(pairs: Pairs, seen: list[Pair]) -> Iterator[tuple[str, str]]:
+    gists = {(_gist(source), _gist(target)) for source, target in seen}
+    sources = {source for source, _ in gists}
+    for source, target in pairs.spool:
+        if (gist := _gist(source)) not in sources or (gist, _gist(target)) not in gists:
+            yield source, target
+
+
+class _WithoutPunctuation(dict[int, int | None]):
+    """A table for `str.translate`, which is several times as quick as `regex.sub`."""
+
+    def __missing__(self, code: int) -> int | None:
+        return self.setdefault(code, None if regex.match(r"[\p{P}\s]", chr(code)) else code)
+
+
+_WITHOUT_PUNCTUATION = _WithoutPunctuation()
 
 
 def _gist(text: str) -> str:
     """Texts that differ only in case, spaces and punctuation count as the same."""
-    return regex.sub(r"[\p{P}\s]+", "", text).casefold() or text
-
-
-def _digest(pairs: Sequence[Pair]) -> str:
-    digest = hashlib.sha256()
-    for pair in pairs:
-        digest.update(json.dumps(pair).encode())
-    return digest.hexdigest()
+    return text.translate(_WITHOUT_PUNCTUATION).casefold() or text

@@ -1,15 +1,20 @@
 """A config for someone who has only a corpus: a vocabulary, a model and a schedule to suit its size."""
 
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from s2sjax.data.config import DataConfig, located
-from s2sjax.data.corpus import read_pairs
-from s2sjax.data.splits import distinct_sources
+from s2sjax.data.pairs import Pairs
+from s2sjax.data.splits import distinct_sources, whole_pairs
 from s2sjax.errors import UserError
 
 _FEWEST_SOURCES = 50
+_MOST_HELD_OUT = 1000
+_SOURCES_PER_HELD_OUT = 20
 _BYTES_PER_TOKEN = 4  # about right for subwords in any script
 
 
@@ -34,23 +39,34 @@ _SIZES = (
 def sized_config(given: Mapping[str, Any]) -> dict[str, Any]:
     """Fills in around `given`, which names the corpus and whatever else the user has chosen."""
     data = DataConfig.parse(given["data"])
-    pairs = [pair for pair in read_pairs(located(data.train, None)) if pair.source and pair.target]
-    if (sources := distinct_sources(pairs)) < _FEWEST_SOURCES:
+    pairs, _ = whole_pairs(located(data.train, None))
+    sources = distinct_sources(pairs, at_most=_MOST_HELD_OUT * _SOURCES_PER_HELD_OUT)
+    if sources < _FEWEST_SOURCES:
         raise UserError(f"training needs {_FEWEST_SOURCES} distinct sources, and the corpus has {sources}")
     size = next(size for size in _SIZES if len(pairs) <= size.up_to)
-    tokens = sum(max(len(side.encode()) for side in pair) for pair in pairs) / _BYTES_PER_TOKEN
+    tokens = (
+        sum(max(len(source.encode()), len(target.encode())) for source, target in pairs.spool)
+        / _BYTES_PER_TOKEN
+    )
     sections: dict[str, Any] = {
-        "data": {} if data.valid else {"hold_out": {"valid": min(max(5, sources // 20), 1000)}},
+        "data": {} if data.valid else {"hold_out": {"valid": max(5, sources // _SOURCES_PER_HELD_OUT)}},
         "train": _schedule(size, tokens, _section(given, "train").get("steps")),
     }
     if "pretrained" in (model := _section(given, "model")):
         sections["train"] |= {"learning_rate": 3e-4}
     else:
-        characters = len({character for pair in pairs for side in pair for character in side})
+        characters = _distinct_characters(pairs)
         sections["tokenizer"] = {"vocab_size": characters + min(round(7 * math.sqrt(tokens)), 32_000)}
         sections["model"] = _model(size, model)
         sections["train"] |= {"optimizer": "muon", "learning_rate": size.learning_rate, "weight_decay": 0.05}
     return _overlaid(sections, given)
+
+
+def _distinct_characters(pairs: Pairs) -> int:
+    seen = np.zeros(sys.maxunicode + 1, bool)
+    for chunk in pairs.spool.chunks():
+        seen[np.frombuffer("".join(map("".join, chunk)).encode("utf-32-le"), "<u4")] = True
+    return int(seen.sum())
 
 
 def _schedule(size: _Size, tokens: float, steps: Any) -> dict[str, Any]:

@@ -60,8 +60,11 @@ def as_tmx(pairs):
     return f'<tmx><header srclang="en"/><body>{units}</body></tmx>'
 
 
-@pytest.fixture
-def read(tmp_path):
+@pytest.fixture(params=["in memory", "on disk"])
+def read(tmp_path, request):
+    if request.param == "on disk":
+        request.getfixturevalue("as_if_large")
+
     def write_and_read(name, content, **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         return list(read_pairs(CorpusConfig.parse({"path": tmp_path / name, **options})))
@@ -167,6 +170,8 @@ FAULTS = {
     "empty.tsv": ("", "no pairs"),
     "empty.json": ("[]", "no pairs"),
     "cut.jsonl": ('{"a": "b", "c": "d"}\n{"a": "b', "line 2: not valid JSON"),
+    "open.json": ('[\n{"a": "b",\n"c": "d"}\n', "line 3: not valid JSON"),
+    "late.jsonl": ('{"a": "b", "c": "d"}\n' * 7 + "{a}\n{}\n", "line 8: not valid JSON"),
     "missing-key.jsonl": ('{"a": "b", "c": "d"}\n{"a": "b"}', "record 2: column 2 'c' is missing"),
     "list.jsonl": ('{"a": "b", "c": ["d"]}', "not text"),
     "half-emoji.jsonl": ('{"a": "b", "c": "\\ud83d"}', "not text"),

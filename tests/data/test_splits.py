@@ -1,4 +1,14 @@
+import hashlib
+import json
+import os
+import tracemalloc
+
+import pytest
+
+from s2sjax import UserError
+from s2sjax.data import spool
 from s2sjax.data.config import DataConfig
+from s2sjax.data.pairs import Pairs
 from s2sjax.data.splits import read_splits
 from tests.jobs import write_pairs
 
@@ -24,4 +34,68 @@ def test_pairs_that_are_also_in_the_test_set_can_be_dropped_from_training(tmp_pa
     train = write_pairs(tmp_path / "train.tsv", [("Hi !", "Hello ."), ("Hi !", "Yes ?"), ("Bye", "")])
     test = write_pairs(tmp_path / "test.tsv", [("hi!", "hello")])
     splits = read_splits(DataConfig.parse({"train": train, "test": test, "drop_overlap": True}))
-    assert splits.train == [("Hi !", "Yes ?")] and list(splits.left_out.values()) == [1, 1]
+    assert list(splits.train) == [("Hi !", "Yes ?")] and list(splits.left_out.values()) == [1, 1]
+
+
+def test_a_corpus_on_disk_is_split_and_hashed_as_a_list_would_be(tmp_path, as_if_large):
+    def rank(pair):
+        return hashlib.sha256(pair[0].strip("¡!").casefold().encode()).digest()
+
+    pairs = [(f"¡Süß{n % 31}!", f'"😀\\ {n}') for n in range(100)]
+    corpus = write_pairs(tmp_path / "p.tsv", pairs)
+    splits = read_splits(DataConfig.parse({"train": corpus, "hold_out": {"valid": 4, "test": 6}}))
+    order = sorted(set(map(rank, pairs)))
+    for name, ranks in (("test", order[:6]), ("valid", order[6:10]), ("train", order[10:])):
+        expected = [pair for pair in pairs if rank(pair) in ranks]
+        assert list(getattr(splits, name)) == expected and len(getattr(splits, name)) == len(expected)
+        assert (
+            splits.hashes()[name] == hashlib.sha256("".join(map(json.dumps, expected)).encode()).hexdigest()
+        )
+    assert not list(as_if_large.iterdir())
+    with pytest.raises(UserError, match="31 of only 31 distinct"):
+        read_splits(DataConfig.parse({"train": corpus, "hold_out": {"valid": 31}}))
+
+
+def test_a_pipe_is_read_once_however_often_its_pairs_are_wanted():
+    read_end, write_end = os.pipe()
+    os.write(write_end, b"One.\tUn.\nTwo.\tDeux.\n")
+    os.close(write_end)
+    config = DataConfig.parse({"train": {"path": f"/dev/fd/{read_end}"}})
+    assert [*read_splits(config).train, *read_splits(config).train] == [
+        ("One.", "Un."),
+        ("Two.", "Deux."),
+    ] * 2
+    os.close(read_end)
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("a.tsv", '"{0}\t{0}\n'),
+        ("a.csv", "7,{0},{0}\n"),
+        ("a.jsonl", '{{"a": "{0}", "b": "{0}"}}\n'),
+        ("a.en", "{0}\n"),
+    ],
+    ids=["tsv", "csv", "jsonl", "parallel"],
+)
+def test_memory_holds_only_a_small_part_of_a_large_corpus(tmp_path, as_if_large, monkeypatch, name, line):
+    monkeypatch.setattr(spool, "_CHUNK_ITEMS", 10)
+    (path := tmp_path / name).write_text("".join(line.format(f"{n} {'word ' * 200}.") for n in range(4000)))
+    corpus = {"source": path, "target": path} if name == "a.en" else {"path": path}
+    tracemalloc.start()
+    try:
+        splits = read_splits(
+            DataConfig.parse({"train": corpus, "hold_out": {"valid": 5}, "drop_overlap": True})
+        )
+        assert len(splits.train) == 3995 and splits.hashes()
+        assert tracemalloc.get_traced_memory()[1] < 2_000_000  # of 8 MB of text
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_sample_is_everything_or_a_fixed_share_from_all_over():
+    pairs = Pairs((f"{n:05}", "abcde") for n in range(10_000))
+    assert list(pairs.sample(100_000)) == list(pairs)
+    sample = list(pairs.sample(10_000))
+    assert sample == list(pairs.sample(10_000)) and 900 < len(sample) < 1100
+    assert {pair.source[1] for pair in sample} == {pair.source[4] for pair in sample} == set("0123456789")

@@ -35,3 +35,10 @@ def test_text_that_looks_the_same_is_encoded_the_same(tokenizer):
 def test_a_vocabulary_too_small_for_the_alphabet_is_refused():
     with pytest.raises(UserError, match="characters alone need"):
         TokenizerConfig(vocab_size=10).train(TEXTS)
+
+
+def test_the_short_cut_to_ids_gives_what_the_pieces_do(tokenizer, monkeypatch):
+    texts = [*TEXTS[:50], "", *STRANGE, *TEXTS[50:]]
+    quick = tokenizer.encode_sources(texts), tokenizer.encode_targets(texts)
+    monkeypatch.setattr(tokenizer, "known_ids", lambda texts: [None] * len(texts))
+    assert (tokenizer.encode_sources(texts), tokenizer.encode_targets(texts)) == quick

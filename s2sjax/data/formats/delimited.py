@@ -1,12 +1,15 @@
 """TSV and CSV."""
 
 import csv
+import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 from s2sjax.data.files import display_name, format_suffix
-from s2sjax.data.formats.table import Row, Table
+from s2sjax.data.formats.table import Row, Rows, Table
+from s2sjax.data.spool import Spool
 from s2sjax.data.text import read_lines
 from s2sjax.errors import UserError
 
@@ -19,22 +22,26 @@ _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
 def read_delimited(path: str, encoding: str, delimiter: str | None) -> Table:
     name = display_name(path)
-    lines = list(read_lines(path, encoding))
-    if lines and (declared := _EXCEL_DELIMITER_LINE.fullmatch(lines[0])):
-        delimiter, lines[0] = delimiter or declared[1], ""
+    unread = read_lines(path, encoding)
+    first = list(itertools.islice(unread, 1))
+    if first and (declared := _EXCEL_DELIMITER_LINE.fullmatch(first[0])):
+        delimiter, first = delimiter or declared[1], [""]
+    lines = Spool(itertools.chain(first, unread))
     # The module's default limit, 128 KiB, is shorter than some articles.
     csv.field_size_limit(_LONGEST_CELL)
     if delimiter is None:
         delimiter = _find_delimiter(name, lines) if format_suffix(path) == ".csv" else "\t"
-    rows = _tab_rows(name, lines) if delimiter == "\t" else list(_quoted_rows(name, lines, delimiter))
+    rows = (
+        _tab_rows(name, lines) if delimiter == "\t" else Rows(partial(_quoted_rows, name, lines, delimiter))
+    )
     return Table(name, "line", rows)
 
 
-def _find_delimiter(name: str, lines: Sequence[str]) -> str:
+def _find_delimiter(name: str, lines: Iterable[str]) -> str:
     """The delimiter that cuts the most rows to one width. `csv.Sniffer` is misled by prose."""
-    sample = lines[:_SAMPLE_LINES]
+    sample = list(itertools.islice(lines, _SAMPLE_LINES))
     evenness = {
-        delimiter: _evenness(list(_quoted_rows(name, sample, delimiter, strict=False)))
+        delimiter: _evenness(_quoted_rows(name, sample, delimiter, strict=False))
         for delimiter in _CSV_DELIMITERS
     }
     best, second = sorted(evenness, key=lambda delimiter: -evenness[delimiter])[:2]
@@ -43,14 +50,13 @@ def _find_delimiter(name: str, lines: Sequence[str]) -> str:
     return best
 
 
-def _evenness(rows: Sequence[Row]) -> float:
+def _evenness(rows: Iterable[Row]) -> float:
     """The share of rows that have the commonest width above one."""
-    widths = [len(row.cells) for row in rows if row.filled]
-    counts = Counter(width for width in widths if width > 1)
-    return max(counts.values()) / len(widths) if counts else 0.0
+    widths = Counter(len(row.cells) for row in rows if not row.is_blank)
+    return max((count / widths.total() for width, count in widths.items() if width > 1), default=0.0)
 
 
-def _quoted_rows(name: str, lines: Sequence[str], delimiter: str, strict: bool = True) -> Iterator[Row]:
+def _quoted_rows(name: str, lines: Iterable[str], delimiter: str, strict: bool = True) -> Iterator[Row]:
     reader = csv.reader(
         (line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=strict
     )
@@ -69,22 +75,25 @@ def _quoted_rows(name: str, lines: Sequence[str], delimiter: str, strict: bool =
             ) from None
 
 
-def _tab_rows(name: str, lines: Sequence[str]) -> list[Row]:
+def _tab_rows(name: str, lines: Iterable[str]) -> Rows:
     """In a corpus, quotes are text. Spreadsheets and pandas quote a TSV's cells as they do a CSV's.
 
     Quotes count as markup only where the whole file bears that out: otherwise one stray quote would
     swallow the rows after it.
     """
-    plain = [Row(number, line.split("\t")) for number, line in enumerate(lines, start=1)]
-    cells = [cell for row in plain for cell in row.cells if cell]
-    if not any(cell.startswith('"') for cell in cells):
+    plain = Rows(lambda: (Row(number, line.split("\t")) for number, line in enumerate(lines, start=1)))
+    quoted = Rows(partial(_quoted_rows, name, lines, "\t"))
+    if not any(line.startswith('"') or '\t"' in line for line in lines):
         return plain
     try:
-        quoted = list(_quoted_rows(name, lines, "\t"))
+        evenness = _evenness(quoted)
     except UserError:
         return plain
-    with_quotes = [cell for cell in cells if '"' in cell]
-    if all(_QUOTED_CELL.fullmatch(cell) for cell in with_quotes):
-        written_by_program = len(with_quotes) == len(cells) or any('""' in cell for cell in with_quotes)
+
+    def cells() -> Iterator[str]:
+        return (cell for line in lines for cell in line.split("\t") if cell)
+
+    if all(_QUOTED_CELL.fullmatch(cell) for cell in cells() if '"' in cell):
+        written_by_program = all('"' in cell for cell in cells()) or any('""' in cell for cell in cells())
         return quoted if written_by_program else plain
-    return quoted if _evenness(quoted) > _evenness(plain) else plain
+    return quoted if evenness > _evenness(plain) else plain

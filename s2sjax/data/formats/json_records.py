@@ -1,22 +1,25 @@
 """JSON Lines and JSON arrays."""
 
+import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from s2sjax.data.formats.table import Row, Table, as_cell, table_of_records
+from s2sjax.data.formats.table import Row, Rows, Table, as_cell, table_of_records
+from s2sjax.data.spool import Spool
 from s2sjax.data.text import read_lines
 from s2sjax.errors import UserError
 
 _NOT_SPACE = re.compile(r"\S")
+_LINES_AT_ONCE = 2000
 
 
 def read_json(path: str, encoding: str) -> Table:
-    values = list(_values(path, "\n".join(read_lines(path, encoding))))
-    records = _unwrap(values[0]) if len(values) == 1 else values
+    values = Spool(_values(path, read_lines(path, encoding)))
+    records: Iterable[Any] = Spool(_unwrap(*values)) if len(values) == 1 else values
     if all(isinstance(record, list) for record in records):
-        rows = [Row(number, list(map(as_cell, record))) for number, record in enumerate(records, start=1)]
+        rows = Rows(lambda: (Row(n, list(map(as_cell, record))) for n, record in enumerate(records, start=1)))
         return Table(path, "record", rows)
     for number, record in enumerate(records, start=1):
         if not isinstance(record, dict):
@@ -24,8 +27,8 @@ def read_json(path: str, encoding: str) -> Table:
     return table_of_records(path, "record", records)
 
 
-def _values(path: str, text: str) -> Iterator[Any]:
-    """One JSON value after another, however they are spread over lines."""
+def _values(path: str, lines: Iterator[str]) -> Iterator[Any]:
+    """One JSON value after another, however they are spread over lines. Each is in memory whole."""
 
     def with_unique_keys(items: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(record := dict(items)) < len(items):
@@ -34,13 +37,30 @@ def _values(path: str, text: str) -> Iterator[Any]:
 
     # Numbers stay as they were spelled: 1.50 is not 1.5 to a translator.
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=with_unique_keys)
-    end = 0
-    while start := _NOT_SPACE.search(text, end):
-        try:
-            value, end = decoder.raw_decode(text, start.start())
-        except json.JSONDecodeError as error:
-            raise UserError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from None
-        yield value
+    text, end, lines_before = "", 0, 0
+    cut_off: json.JSONDecodeError | None = None
+    # Reading as much again as is waiting keeps the work on a long value linear.
+    while more := list(itertools.islice(lines, max(_LINES_AT_ONCE, text.count("\n", end)))):
+        lines_before += text.count("\n", 0, end)
+        text, end, cut_off = text[end:] + "\n".join(more) + "\n", 0, None
+        while not cut_off and (start := _NOT_SPACE.search(text, end)):
+            try:
+                value, end = decoder.raw_decode(text, start.start())
+            except json.JSONDecodeError as error:
+                if _NOT_SPACE.search(text, error.pos):
+                    raise _invalid(path, lines_before + error.lineno, error) from None
+                cut_off = error
+            else:
+                yield value
+    if cut_off:
+        raise _invalid(path, lines_before + min(cut_off.lineno, text.count("\n")), cut_off)
+
+
+def _invalid(path: str, line: int, error: json.JSONDecodeError) -> UserError:
+    reason = (
+        "a string does not end on its line" if error.doc[error.pos : error.pos + 1] == "\n" else error.msg
+    )
+    return UserError(f"{path}, line {line}: not valid JSON ({reason})")
 
 
 def _unwrap(value: Any) -> list[Any]:

@@ -10,7 +10,7 @@ from s2sjax.errors import UserError
 
 def read_parquet(path: str) -> Table:
     try:
-        columns = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(read_bytes(path))).read()
+        batches = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(read_bytes(path))).iter_batches(2000)
+        return table_of_records(path, "row", (record for batch in batches for record in batch.to_pylist()))
     except (pyarrow.ArrowException, OSError) as error:
         raise UserError(f"{path} is not a readable Parquet file: {error}") from None
-    return table_of_records(path, "row", columns.to_pylist())

@@ -1,7 +1,11 @@
 """What every format is read into."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from s2sjax.data.spool import Spool
 
 
 class Row(NamedTuple):
@@ -15,14 +19,32 @@ class Row(NamedTuple):
         """How many cells hold something."""
         return sum(cell is None or bool(cell.strip()) for cell in self.cells)
 
+    @property
+    def is_blank(self) -> bool:
+        return None not in self.cells and not "".join(self.cells).strip()  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows that are made anew for each pass, so that a large table is never in memory."""
+
+    make: Callable[[], Iterator[Row]]
+
+    def __iter__(self) -> Iterator[Row]:
+        return self.make()
+
 
 class Table(NamedTuple):
     path: str
     unit: str
     """What `Row.number` counts, for messages: "line", "row" or "record"."""
-    rows: Sequence[Row]
+    rows: Iterable[Row]
+    """They can be gone through many times."""
     names: Sequence[str] | None = None
     """The columns' names. `None` in a grid of cells, where a header is just another row."""
+
+    def first(self, count: int = 1) -> list[Row]:
+        return list(itertools.islice(self.rows, count))
 
     def place(self, row: Row) -> str:
         return f"{self.path}, {self.unit} {row.number}"
@@ -30,9 +52,11 @@ class Table(NamedTuple):
 
 def table_of_records(path: str, unit: str, records: Iterable[Mapping[str, Any]]) -> Table:
     """A column for each key, in order of appearance. Nested keys are joined: `translation.en`."""
-    flat = [_flatten(record) for record in records]
-    names = list(dict.fromkeys(name for record in flat for name in record))
-    rows = [Row(number, [record.get(name) for name in names]) for number, record in enumerate(flat, start=1)]
+    flat = Spool(map(_flatten, records))
+    names = list(dict.fromkeys(itertools.chain.from_iterable(flat)))
+    rows = Rows(
+        lambda: (Row(number, [*map(record.get, names)]) for number, record in enumerate(flat, start=1))
+    )
     return Table(path, unit, rows, names)
 
 
@@ -45,7 +69,7 @@ def as_cell(value: Any) -> str | None:
 def _flatten(record: Mapping[str, Any], prefix: str = "") -> dict[str, str | None]:
     cells: dict[str, str | None] = {}
     for key, value in record.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, dict):
             cells |= _flatten(value, f"{prefix}{key}.")
         else:
             cells[f"{prefix}{key}"] = as_cell(value)

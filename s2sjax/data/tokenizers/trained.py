@@ -28,19 +28,25 @@ class TrainedTokenizer(Tokenizer):
     @abc.abstractmethod
     def join(self, pieces: Sequence[str]) -> str: ...
 
+    def known_ids(self, texts: Sequence[str]) -> list[list[int] | None]:
+        """A short cut past the pieces, for texts that have no unknown one. `None` takes the long way."""
+        return [None] * len(texts)
+
     def encode_sources(self, texts: Sequence[str]) -> list[Source]:
         sources = []
-        for pieces in self.split(texts):
-            own_words = tuple(dict.fromkeys(piece for piece in pieces if piece not in self._ids))
-            sources.append(Source(self._encode(pieces, own_words), own_words))
+        for ids, pieces in self._ids_or_pieces(texts):
+            own_words = (
+                tuple(dict.fromkeys(piece for piece in pieces if piece not in self._ids)) if pieces else ()
+            )
+            sources.append(Source(ids or self._encode(pieces, own_words), own_words))
         return sources
 
     def encode_targets(
         self, texts: Sequence[str], copied_from: Sequence[Source] | None = None
     ) -> list[list[int]]:
         return [
-            self._encode(pieces, copied_from[i].own_words if copied_from else ())
-            for i, pieces in enumerate(self.split(texts))
+            ids or self._encode(pieces, copied_from[i].own_words if copied_from else ())
+            for i, (ids, pieces) in enumerate(self._ids_or_pieces(texts))
         ]
 
     def pieces(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> list[str]:
@@ -48,6 +54,11 @@ class TrainedTokenizer(Tokenizer):
 
     def decode(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> str:
         return self.join(self.pieces([i for i in ids if i != self.specials.end], own_words))
+
+    def _ids_or_pieces(self, texts: Sequence[str]) -> list[tuple[list[int] | None, list[str]]]:
+        known = self.known_ids(texts)
+        others = iter(self.split([text for text, ids in zip(texts, known, strict=True) if not ids]))
+        return [(ids, [] if ids else next(others)) for ids in known]
 
     def _encode(self, pieces: Sequence[str], own_words: Sequence[str]) -> list[int]:
         own_ids = {word: self.vocab_size + i for i, word in enumerate(own_words)}

@@ -1,0 +1,112 @@
+import contextlib
+import errno
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from s2sjax import UserError, machine
+from s2sjax.data import tokenized as cache
+from s2sjax.data.pairs import Pairs
+from s2sjax.data.tokenizers.config import TokenizerConfig
+from s2sjax.data.workers import map_in_workers
+from s2sjax.demo.grammar import make_pairs
+
+PAIRS = [*make_pairs(40), ("Zoë waits.", "Zoë attend.")]
+TEXTS = [text for pair in PAIRS[:-1] for text in pair]
+WORDS = TokenizerConfig(kind="word").train(TEXTS)
+
+
+@pytest.fixture(autouse=True)
+def one_core(as_if_large, monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 1)
+
+
+def cached(pairs=PAIRS, tokenizer=WORDS, copying=True, prefix=""):
+    corpus = cache.tokenized(Pairs(pairs), tokenizer, copying=copying, prefix=prefix)
+    return [[ids.tolist() for ids in np.split(side.ids, side.offsets[1:-1])] for side in corpus]
+
+
+def plain(pairs=PAIRS, tokenizer=WORDS, copying=True, prefix=""):
+    sources = tokenizer.encode_sources([prefix + source for source, _ in pairs])
+    targets = tokenizer.encode_targets([target for _, target in pairs], sources if copying else None)
+    return [[source.ids for source in sources], targets]
+
+
+def test_several_processes_tokenise_in_order_and_only_once(monkeypatch):
+    tokenizer = TokenizerConfig(vocab_size=100).train(TEXTS)
+    monkeypatch.setattr(machine, "cores", lambda: 2)
+    assert cached(tokenizer=tokenizer) == plain(tokenizer=tokenizer)
+    monkeypatch.delattr(cache, "map_in_workers")
+    assert cached(tokenizer=type(tokenizer)(*tokenizer.files.values())) == plain(tokenizer=tokenizer)
+
+
+def test_a_worker_that_dies_is_reported(monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 2)
+    with pytest.raises(UserError, match="died"):
+        list(map_in_workers(os._exit, [1]))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"pairs": PAIRS[::-1]},
+        {"tokenizer": TokenizerConfig(kind="word", vocab_size=20).train(TEXTS)},
+        {"copying": False},
+        {"prefix": "translate: "},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_whatever_changes_the_ids_gets_a_cache_of_its_own(change):
+    assert cached() == plain() != plain(**change) == cached(**change)
+
+
+def test_ids_past_two_bytes_are_kept():
+    tokenizer = TokenizerConfig(kind="word", vocab_size=70_000).train(map(str, range(66_000)))
+    pairs = [("1 2", "3"), ("9999 0", "9998")]
+    assert cached(pairs, tokenizer) == plain(pairs, tokenizer) and plain(pairs, tokenizer)[0][1][0] > 2**16
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda b: b"", lambda b: b[:-40], lambda b: b[:-40] + b"\xff" + b[-39:]],
+    ids=["empty", "cut", "byte"],
+)
+def test_a_damaged_cache_is_made_again(as_if_large, damage):
+    cached()
+    [path] = as_if_large.glob("*.tokens")
+    path.write_bytes(damage(whole := path.read_bytes()))
+    assert cached() == plain() and path.read_bytes() == whole
+
+
+def test_builders_that_no_lock_keeps_apart_all_succeed(as_if_large, monkeypatch):
+    all_writing, write = threading.Barrier(3), cache._write
+
+    def in_step(arrays):
+        for array in arrays:
+            all_writing.wait(60)
+            yield array
+
+    monkeypatch.setattr(cache, "one_at_a_time", contextlib.nullcontext)
+    monkeypatch.setattr(cache, "_write", lambda path, arrays: write(path, in_step(arrays)))
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(cached, [PAIRS] * 3)) == [plain()] * 3
+    assert [path.suffix for path in as_if_large.iterdir()] == [".tokens"]
+
+
+def test_a_full_disk_is_explained_and_leaves_no_cache(as_if_large, monkeypatch):
+    def fill_up(*_):
+        yield np.zeros(9)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(cache, "_contents", fill_up)
+    with pytest.raises(UserError, match=r"No space left.*XDG_CACHE_HOME"):
+        cached()
+    assert {path.suffix for path in as_if_large.iterdir()} <= {".lock"}
+
+
+def test_a_cache_folder_that_cannot_be_made_is_done_without(tmp_path, caplog):
+    (tmp_path / "cache").touch()
+    assert cached() == plain() and "nothing is cached" in caplog.text
