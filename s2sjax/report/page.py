@@ -51,7 +51,7 @@ def build_page(folder: RunFolder, sentences: Sequence[str] = ()) -> bytes:
 
 
 def _scores(history: History, probe: Probe | None) -> dict[str, Any]:
-    scores = {split: history.results[split] for split in ("valid", "test") if split in history.results}
+    scores = {split: entry for split, entry in history.results.items() if split in ("valid", "test")}
     if not history.held_out:
         return {"scores": scores, "bands": []}
     split, sources, references, outputs = history.held_out

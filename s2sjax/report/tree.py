@@ -10,13 +10,14 @@ from s2sjax.report.trace import Finished, Node, Trace
 BOX_WIDTH, BOX_HEIGHT = 132, 24
 _COLUMN, _ROW, _MARGIN = BOX_WIDTH + 8, BOX_HEIGHT + 26, 30
 _STEPS_AFTER_OUTPUT = 3
+_MOST_CHARACTERS = 300  # of a box's text, or the page would grow with the square of the steps
 
 
 class Box(NamedTuple):
     x: int
     y: int
     label: str
-    text: str  # the whole hypothesis
+    text: str  # the hypothesis so far
     node: Node
     chosen: bool  # whether it leads to the output
     edge: str  # from its parent, as an SVG path
@@ -41,6 +42,7 @@ def lay_out(source: str, trace: Trace, tokenizer: Tokenizer, own_words: Sequence
         for rank, node in enumerate(nodes):
             x = lefts[node.ids] = _MARGIN + rank * _COLUMN
             label, text = last_label(tokenizer, node.ids, own_words), tokenizer.decode(node.ids, own_words)
+            text = text if len(text) <= _MOST_CHARACTERS else "…" + text[-_MOST_CHARACTERS:]
             edge = _edge(lefts[node.ids[:-1]], x, y)
             row.append(Box(x, y, label, text, node, node.ids == output[: step + 1], edge))
         rows.append(row)
