@@ -3,7 +3,7 @@
 Axis names are the same everywhere: `batch`, `beam`, `source`, `target`, `vocab`, `width`, `heads`.
 """
 
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -93,6 +93,22 @@ class Seq2Seq(Protocol):
 
         There may be any number of them, up to the `beams` that the state began with.
         """
+
+
+class Factors(NamedTuple):
+    """A teacher-forced prediction whose logits, features . table, have not been multiplied out."""
+
+    features: Float[Array, "batch target width"]
+    table: Float[Array, "vocab width"]
+    attention: Float[Array, "batch target source"] | None
+
+
+@runtime_checkable
+class Factorable(Protocol):
+    """What a model may offer besides, to be trained faster."""
+
+    def factors(self, memory: Memory, inputs: Tokens, noise: Noise) -> Factors | None:
+        """As `teacher_force`. None if the logits are more than one product."""
 
 
 def take_sentences(tree: Any, rows: Int[Array, " kept"]) -> Any:

@@ -21,6 +21,8 @@ class KeysValues(NamedTuple):
 class MultiHeadAttention(nnx.Module):
     """Keys and values are projected apart from the queries, so that decoding can keep them."""
 
+    fused = False  # whether to use the back end's own attention kernel
+
     def __init__(
         self,
         width: int,
@@ -59,6 +61,9 @@ class MultiHeadAttention(nnx.Module):
         if bias is not None:
             scores += bias
         weights = jax.nn.softmax(jnp.where(visible[:, None], scores, IMPOSSIBLE))
+        if self.fused and not self.dropout and self.key_size == self.value_size:
+            # XLA drops the lines above, unless a pointer reads the weights.
+            return self._join_heads(_fused_attention(queries, memory, visible, bias)), weights
         kept = noise.dropout(weights, self.dropout).astype(memory.values.dtype)
         mixed = jnp.einsum("bhqk,bhkd->bhqd", kept, memory.values)
         return self._join_heads(mixed), weights
@@ -88,3 +93,24 @@ class MultiHeadAttention(nnx.Module):
 
     def _split_heads(self, x: Float[Array, "batch length all"]) -> Float[Array, "batch heads length size"]:
         return x.reshape(*x.shape[:2], self.heads, -1).swapaxes(1, 2)
+
+
+def _fused_attention(
+    queries: Float[Array, "batch heads query size"],
+    memory: KeysValues,
+    visible: Bool[Array, "batch #query length"],
+    bias: Float[Array, "heads #query length"] | None,
+) -> Float[Array, "batch heads query size"]:
+    """By cuDNN's flash attention where that applies, which never stores the weights; otherwise by XLA."""
+    (batch, _, query, size), length = queries.shape, visible.shape[-1]
+    suits_cudnn = queries.dtype == jnp.bfloat16 and size % 8 == query % 2 == length % 2 == 0 and size <= 128
+    mixed = jax.nn.dot_product_attention(
+        queries.swapaxes(1, 2),
+        memory.keys.swapaxes(1, 2),
+        memory.values.swapaxes(1, 2),
+        bias=None if bias is None else bias[None].astype(queries.dtype),
+        mask=jnp.broadcast_to(visible[:, None], (batch, 1, query, length)),
+        scale=1.0,
+        implementation="cudnn" if suits_cudnn and jax.default_backend() == "gpu" else "xla",
+    )
+    return mixed.swapaxes(1, 2)

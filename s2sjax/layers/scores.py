@@ -4,6 +4,7 @@
 energies; `extra` is added where that score can take it, and carries coverage.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -89,8 +90,7 @@ class Additive(Score):
         return self.key(states)
 
     def __call__(self, queries: Queries, keys: Keys, extra: Extra | None = None) -> Energies:
-        joined = self.query(queries)[:, :, None] + keys[:, None]
-        return (jnp.tanh(joined if extra is None else joined + extra) * self.v[...]).sum(-1)
+        return _additive_energies(self.query(queries), keys, self.v[...], extra)
 
 
 class Location(Score):
@@ -103,6 +103,15 @@ class Location(Score):
         energies, length = self.places(queries), keys.shape[1]
         # A batch may be padded past the longest source that the model accepts.
         return jnp.pad(energies, ((0, 0), (0, 0), (0, max(0, length - energies.shape[-1]))))[..., :length]
+
+
+@partial(jax.checkpoint, prevent_cse=False)
+def _additive_energies(
+    queries: Queries, keys: Keys, v: Float[Array, " width"], extra: Extra | None
+) -> Energies:
+    """Computing the tanh again in the backward pass is quicker than storing it at every step."""
+    joined = queries[:, :, None] + keys[:, None]
+    return (jnp.tanh(joined if extra is None else joined + extra) * v).sum(-1)
 
 
 def _unit(x: Float[Array, "... width"]) -> Float[Array, "... width"]:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from s2sjax.interface import Memory, Prediction, State, Tokens
+from s2sjax.interface import Factors, Memory, Prediction, State, Tokens
 from s2sjax.layers.linear import Embedding, Linear
 from s2sjax.models.config import ModelConfig
 from s2sjax.models.halves import Decoded, Decoder, Encoder
@@ -53,6 +53,15 @@ class EncoderDecoder(nnx.Module):
     def teacher_force(self, memory: SourceMemory, inputs: Tokens, noise: Noise = SILENCE) -> Prediction:
         x = self._embed(self.embedding, inputs.ids)
         return self._predict(memory, x, self.decoder(memory.decoder, x, inputs, noise.fork(1)))
+
+    def factors(self, memory: SourceMemory, inputs: Tokens, noise: Noise) -> Factors | None:
+        if self.pointer is not None or self.output_bias is not None:
+            return None
+        decoded = self.decoder(memory.decoder, self._embed(self.embedding, inputs.ids), inputs, noise.fork(1))
+        table = self.embedding.table if self.output is None else self.output.weight
+        return Factors(
+            decoded.features.astype(jnp.float32) * self.output_scale, table[...], decoded.attention
+        )
 
     def init_state(self, memory: SourceMemory, beams: int, max_length: int) -> State:
         return self.decoder.init_state(memory.decoder, beams, max_length)

@@ -45,6 +45,45 @@ def _backward(
 cross_entropy.defvjp(_forward, _backward)
 
 
+def factored_cross_entropy(
+    features: Float[Array, "batch target width"],
+    table: Float[Array, "vocab width"],
+    targets: Int[Array, "batch target"],
+    smoothing: float,
+) -> PerToken:
+    """`cross_entropy` of features . table. Of its three terms only the normaliser needs all the logits."""
+    rounded = features.astype(table.dtype).astype(jnp.float32)
+    labels = (1 - smoothing) * table[targets].astype(jnp.float32) + smoothing * table.mean(0, jnp.float32)
+    log_total = _log_total(features.reshape(-1, features.shape[-1]), table).reshape(targets.shape)
+    return log_total - (rounded * labels).sum(-1)
+
+
+@jax.custom_vjp
+def _log_total(x: Float[Array, "rows width"], table: Float[Array, "vocab width"]) -> Float[Array, " rows"]:
+    """logsumexp(x . table). The backward pass multiplies by the forward pass's own exponentials, and
+    scales the small side of each product, so it makes no table the size of the logits."""
+    return _log_total_forward(x, table)[0]
+
+
+def _log_total_forward(x: Array, table: Array) -> tuple[Array, tuple[Array, ...]]:
+    logits = jnp.einsum("ri,oi->ro", x.astype(table.dtype), table, preferred_element_type=jnp.float32)
+    top = logits.max(-1)
+    exponentials = jnp.exp(logits - top[:, None])
+    total = exponentials.sum(-1)
+    return top + jnp.log(total), (x, table, exponentials.astype(table.dtype), total)
+
+
+def _log_total_backward(saved: tuple[Array, ...], scale: Array) -> tuple[Array, Array]:
+    x, table, exponentials, total = saved
+    share = (scale / total)[:, None]
+    # The barrier keeps the transpose on the small matrix. XLA would move it to the large one.
+    scaled = jax.lax.optimization_barrier((x * share).T.astype(table.dtype))
+    return share * jnp.matmul(exponentials, table, preferred_element_type=x.dtype), (scaled @ exponentials).T
+
+
+_log_total.defvjp(_log_total_forward, _log_total_backward)
+
+
 def coverage_loss(attention: Float[Array, "batch target source"]) -> PerToken:
     """See et al. 2017, equation 12: sum_i min(a_ti, c_ti), where c_t is the sum of earlier attention."""
     return jnp.minimum(attention, attention.cumsum(1) - attention).sum(-1)

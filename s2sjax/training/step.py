@@ -10,11 +10,12 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from s2sjax.data.batches import Batch
-from s2sjax.interface import Seq2Seq
+from s2sjax.interface import Factorable, Seq2Seq
+from s2sjax.models.transformer.stack import arranged
 from s2sjax.models.weights import Weights, with_weights
 from s2sjax.noise import Noise
 from s2sjax.training.config import TrainConfig
-from s2sjax.training.loss import coverage_loss, cross_entropy
+from s2sjax.training.loss import coverage_loss, cross_entropy, factored_cross_entropy
 from s2sjax.training.optimizer import build_optimizer
 from s2sjax.training.scheduled_sampling import mixed_inputs
 
@@ -60,18 +61,24 @@ class Learner:
     def summed_loss(self, weights: Weights, batch: Batch, step: Int[Array, ""]) -> Scalar:
         config = self.config
         model = with_weights(self.outline, optax.tree.cast(weights, config.precision))  # type: ignore[arg-type]
+        model = arranged(
+            model, remat=config.remat, scan=config.scan_layers, fused_attention=config.fused_attention
+        )
         dropout, sampling = Noise(batch.seeds).split(2)
         memory, inputs = model.encode(batch.source, dropout), batch.target.shifted(self.start_token)
         if config.scheduled_sampling:
             inputs = mixed_inputs(
                 model, memory, inputs, config.scheduled_sampling * (step + 1) / config.steps, sampling
             )
-        prediction = model.teacher_force(memory, inputs, dropout)
-        losses = cross_entropy(prediction.logits, batch.target.ids, config.label_smoothing, model.vocab_size)
-        if prediction.attention is not None and any(map(_is_coverage, weights)):
-            losses += (
-                config.coverage_loss * (step >= config.coverage_from) * coverage_loss(prediction.attention)
-            )
+        targets, smoothing = batch.target.ids, config.label_smoothing
+        if factors := isinstance(model, Factorable) and model.factors(memory, inputs, dropout):
+            features, table, attention = factors
+            losses = factored_cross_entropy(features, table, targets, smoothing)
+        else:
+            logits, attention, _ = model.teacher_force(memory, inputs, dropout)
+            losses = cross_entropy(logits, targets, smoothing, model.vocab_size)
+        if attention is not None and any(map(_is_coverage, weights)):
+            losses += config.coverage_loss * (step >= config.coverage_from) * coverage_loss(attention)
         return jnp.where(batch.target.mask, losses, 0).sum()
 
     def _summed_gradients(self, state: TrainState, batch: Batch) -> tuple[Scalar, Weights]:

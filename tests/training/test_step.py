@@ -5,10 +5,12 @@ import pytest
 
 from s2sjax.data.batches import Batch
 from s2sjax.data.encoded import padded
+from s2sjax.models.build import build_model
+from s2sjax.models.config import ModelConfig
 from s2sjax.models.weights import named_weights
 from s2sjax.noise import Noise
 from s2sjax.training.config import TrainConfig
-from s2sjax.training.loss import coverage_loss, cross_entropy
+from s2sjax.training.loss import coverage_loss, cross_entropy, factored_cross_entropy
 from s2sjax.training.muon import scale_by_muon
 from s2sjax.training.optimizer import build_optimizer, learning_rate
 from s2sjax.training.scheduled_sampling import mixed_inputs
@@ -40,6 +42,47 @@ def test_the_loss_and_its_gradient_equal_optax_on_one_hot_labels(smoothing):
     ours = jax.value_and_grad(lambda x: (scale * cross_entropy(x, targets, smoothing, 9)).sum())
     theirs = jax.value_and_grad(lambda x: (scale * optax.softmax_cross_entropy(x, labels)).sum())
     assert_close(ours(logits), theirs(logits))
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.2])
+def test_the_factored_loss_and_its_gradients_equal_optax_on_the_product(smoothing):
+    random = np.random.default_rng(0)
+    features, table, scale = (random.normal(size=shape) for shape in [(2, 3, 4), (9, 4), (2, 3)])
+    targets = random.integers(9, size=(2, 3))
+    labels = optax.smooth_labels(np.eye(9)[targets], smoothing)
+    ours, theirs = (
+        jax.jit(jax.value_and_grad(lambda x, w, f=loss: (scale * f(x, w)).sum(), (0, 1)))(features, table)
+        for loss in (
+            lambda x, w: factored_cross_entropy(x, w, targets, smoothing),
+            lambda x, w: optax.softmax_cross_entropy(x @ w.T, labels),
+        )
+    )
+    assert_close(ours, theirs)
+
+
+def deep_learner(**keys):
+    half = {"layers": 3, "heads": 2, "feedforward": 16, "positions": "relative"}
+    config = ModelConfig.parse({"width": 8, "encoder": half, "decoder": half, "pointer": True})
+    model = build_model(config, 12, 1)
+    learner = Learner(model, TrainConfig(**keys), 2)
+    return lambda weights: learner.summed_loss(weights, BATCH, 0), named_weights(model)
+
+
+def test_remat_scanned_layers_and_fused_attention_change_no_gradient():
+    plain, arranged = deep_learner(), deep_learner(remat=True, scan_layers=True, fused_attention=True)
+    assert_close(*(jax.jit(jax.value_and_grad(loss))(weights) for loss, weights in (plain, arranged)))
+
+
+def test_remat_keeps_less_for_the_backward_pass_and_a_scan_is_a_shorter_program():
+    def kept(loss, weights):
+        saved = jax.eval_shape(lambda weights: jax.tree.leaves(jax.vjp(loss, weights)[1]), weights)
+        return sum(leaf.size for leaf in saved)
+
+    def layers_traced(loss, weights):
+        return str(jax.make_jaxpr(loss)(weights)).count("name=read_target")
+
+    assert kept(*deep_learner(remat=True)) < kept(*deep_learner()) / 2
+    assert [layers_traced(*deep_learner(scan_layers=scan)) for scan in (False, True)] == [3, 1]
 
 
 def test_the_coverage_loss_is_the_overlap_with_earlier_attention():

@@ -12,6 +12,7 @@ from s2sjax.layers.cache import Ancestry, Cache
 from s2sjax.layers.multihead import KeysValues
 from s2sjax.models.halves import Decoded, Encoded
 from s2sjax.models.transformer.config import TransformerConfig
+from s2sjax.models.transformer.stack import Stack
 from s2sjax.models.transformer.sublayers import (
     FeedForward,
     Positions,
@@ -48,6 +49,7 @@ class DecoderLayer(nnx.Module):
         self.cross_residual = Residual(config, width, dropout)
         self.feedforward = FeedForward(config, width, dropout, rngs=rngs)
 
+    @jax.jit
     def read_target(
         self,
         x: Stream,
@@ -76,7 +78,7 @@ class DecoderLayer(nnx.Module):
         return self.feedforward(x, noise.fork(4)), weights.mean(1)
 
 
-class TransformerDecoder(nnx.Module):
+class TransformerDecoder(Stack):
     """The attention that it exposes, and that a pointer copies by, is its last layer's."""
 
     def __init__(
@@ -108,9 +110,16 @@ class TransformerDecoder(nnx.Module):
         earlier = (inputs.segments[:, :, None] == inputs.segments[:, None]) & jnp.tri(length, dtype=bool)
         own_source = inputs.segments[:, :, None] == memory.segments[:, None]
         bias = self.positions.bias(jnp.arange(length), length)
-        for layer, source, layer_noise in zip(self.layers, memory.layers, noises, strict=True):
-            x = layer.read_target(x, earlier, bias, layer_noise)
-            x, weights = layer.read_source(x, source, own_source, layer_noise)
+
+        def apply(
+            below: tuple[Stream, Weights], parts: tuple[DecoderLayer, KeysValues, Noise]
+        ) -> tuple[Stream, Weights]:
+            layer, source, layer_noise = parts
+            x = layer.read_target(below[0], earlier, bias, layer_noise)
+            return layer.read_source(x, source, own_source, layer_noise)
+
+        layers = list(zip(self.layers, memory.layers, noises, strict=True))
+        x, weights = self.through(apply, (x, jnp.zeros(own_source.shape)), layers)
         if self.coverage_weight is not None:
             _, by_step = jax.lax.scan(self._cover, jnp.zeros_like(weights[:, 0]), weights.swapaxes(0, 1))
             weights = by_step.swapaxes(0, 1)

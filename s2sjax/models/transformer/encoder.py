@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float
 from s2sjax.interface import Tokens
 from s2sjax.models.halves import Encoded
 from s2sjax.models.transformer.config import TransformerConfig
+from s2sjax.models.transformer.stack import Stack
 from s2sjax.models.transformer.sublayers import (
     FeedForward,
     Positions,
@@ -38,7 +39,7 @@ class EncoderLayer(nnx.Module):
         return self.feedforward(self.self_residual.leave(x, y, noise.fork(1)), noise.fork(2))
 
 
-class TransformerEncoder(nnx.Module):
+class TransformerEncoder(Stack):
     def __init__(self, config: TransformerConfig, width: int, dropout: float, *, rngs: nnx.Rngs) -> None:
         self.output_width, self.dropout = width, dropout
         self.positions = Positions(config, width, causal=False, rngs=rngs)
@@ -53,8 +54,12 @@ class TransformerEncoder(nnx.Module):
         x = first.dropout(self.positions.add(x, source.positions, length), self.dropout)
         visible = source.segments[:, :, None] == source.segments[:, None]
         bias = self.positions.bias(jnp.arange(length), length)
-        for layer, layer_noise in zip(self.layers, noises, strict=True):
-            x = layer(x, visible, bias, layer_noise)
+
+        def apply(x: Stream, parts: tuple[EncoderLayer, Noise]) -> Stream:
+            layer, layer_noise = parts
+            return layer(x, visible, bias, layer_noise)
+
+        x = self.through(apply, x, list(zip(self.layers, noises, strict=True)))
         if self.final_norm is not None:
             x = self.final_norm(x)
         return Encoded(x, x[jnp.arange(batch), source.mask.sum(-1) - 1], source)
