@@ -22,9 +22,9 @@ def select_columns(table: Table, columns: Sequence[Column] | None) -> Iterator[t
     heading = table.first()[0].cells if table.names is None else table.names
     width = len(heading)
     if width < 2:
+        remedy = "; give a second file for the targets, or the character between the columns with --delimiter"
         raise UserError(
-            f"{table.place(table.first()[0])} has only one column; give a second file for the targets, "
-            "or the character between the columns with --delimiter"
+            f"{table.place(table.first()[0])} has only one column{remedy if table.unit == 'line' else ''}"
         )
     source, target = [_index(table, width, column) for column in columns or _obvious_columns(table, width)]
     if source == target:

@@ -115,15 +115,18 @@ def read_pairs(corpus: CorpusConfig) -> Iterator[Pair]:
 
 
 def _parallel_pairs(source_path: str, target_path: str, encoding: str) -> Iterator[tuple[str, str]]:
-    source_count = target_count = 0
+    """One file may end in more blank lines than the other, if their last texts are on the same line."""
+    source_count = target_count = source_end = target_end = 0
     lines = itertools.zip_longest(read_lines(source_path, encoding), read_lines(target_path, encoding))
-    for source, target in lines:
-        source_count += source is not None
-        target_count += target is not None
+    for number, (source, target) in enumerate(lines, start=1):
+        if source is not None:
+            source_count, source_end = number, number if source.strip() else source_end
+        if target is not None:
+            target_count, target_end = number, number if target.strip() else target_end
         if source_count == target_count:
             yield source, target
     source_name, target_name = display_name(source_path), display_name(target_path)
-    if source_count != target_count:
+    if source_count != target_count and not source_end == target_end > 0:
         raise UserError(
             f"{source_name} has {source_count} lines but {target_name} has {target_count}; "
             "parallel files must match line by line"

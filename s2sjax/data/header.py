@@ -28,6 +28,7 @@ def split_header(table: Table, wanted: Sequence[str], header: bool | None) -> Ta
     if index is None and (header or wanted):
         index = next((index for index, row in enumerate(table.rows) if row.filled > 1), 0)
     if index is None:
+        table = _without_titles(table, rows)
         _refuse_doubtful_header(table)
         return table
 
@@ -76,6 +77,24 @@ def _looks_like_header(row: Row, below: Sequence[Row]) -> bool:
     }
     heads_numbers = any(len(column) > 1 and all(map(is_number, column)) for column in columns)
     return len(usual) >= 2 or heads_numbers
+
+
+def _without_titles(table: Table, rows: Sequence[Row]) -> Table:
+    """With no header, a title shows only by the blank row under it. One of two cells may be a pair."""
+    ends = [row.number + "".join(_texts(row)).count("\n") for row in rows]
+    gaps = [index for index in range(1, len(rows)) if rows[index].number > ends[index - 1] + 1]
+    if len(gaps) != 1 or (count := gaps[0]) > _MOST_TITLE_ROWS:
+        return table
+    if all(row.filled == 1 for row in rows[:count]) and rows[count].filled > 1:
+        _log.warning(
+            f"{table.place(rows[count])}: skipping the {count} title row(s) above (--no-header keeps them)"
+        )
+        return table._replace(rows=Rows(lambda: itertools.islice(table.rows, count, None)))
+    if count == 1:
+        _log.warning(
+            f"{table.place(rows[0])} stands apart like a title, but is read as a pair (--header skips it)"
+        )
+    return table
 
 
 def _refuse_doubtful_header(table: Table) -> None:

@@ -37,8 +37,9 @@ def _lines(path: str, encoding: str) -> Iterator[str]:
         try:
             for number, raw in enumerate(text, start=1):
                 line = raw.removeprefix("\ufeff").rstrip("\r\n")
-                if _NOT_TEXT.search(line):
-                    raise _undecodable(f"{name}, line {number}", encoding)
+                if found := _NOT_TEXT.search(line):
+                    note = " (which has a NUL)" if found[0] == "\0" else ""
+                    raise _undecodable(f"{name}, line {number}{note}", encoding)
                 if number == 1 and "\r" in line and not raw.endswith("\n"):
                     raise UserError(f"{name} ends its lines with a bare CR; save it with LF or CRLF")
                 yield line

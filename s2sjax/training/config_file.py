@@ -1,5 +1,6 @@
 """Reads a YAML config, and lays `--set key.path=value` changes over it."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ import yaml
 
 from s2sjax.data.text import read_lines
 from s2sjax.errors import UserError
+
+_PASTED_SPACE = re.compile(r" *(\w+:)?\xa0")  # in the indentation, or after a key
 
 
 class _Loader(yaml.SafeLoader):
@@ -27,11 +30,17 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 
 def read_config_file(path: str) -> dict[str, Any]:
+    lines = list(read_lines(path))
+    # YAML takes these for a part of the text, and then fails on some later line, or not at all.
+    for number, line in enumerate(lines, start=1):
+        if _PASTED_SPACE.match(line):
+            raise UserError(f"{path}, line {number}: a no-break space stands where YAML needs a plain one")
     try:
-        values = yaml.load("\n".join(read_lines(path)), _Loader)
+        values = yaml.load("\n".join(lines), _Loader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{path}{line}: {error.problem}") from None
+        place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = "YAML needs spaces, not tabs" if "character '\\t'" in str(error.problem) else error.problem
+        raise UserError(f"{path}{place}: {problem}") from None
     except yaml.YAMLError:
         raise UserError(f"{path} is not YAML") from None
     if not isinstance(values, dict):

@@ -81,6 +81,7 @@ SAME_PAIRS = {
     "blank-rows.tsv": "\n" + TSV.replace("\n", "\n\t\n\n"),
     "trailing-tabs.tsv": TSV.replace("\n", "\t\n"),
     "titled.tsv": "My phrases\n\n ENGLISH\tFrench \n" + TSV,
+    "titled-bare.tsv": "My phrases\t\n\t\n" + TSV,
     "attribution.txt": TSV.replace("\n", "\tCC-BY 2.0 (France)\n"),
     "from-pandas.tsv": as_csv(HEADED, delimiter="\t"),
     "all-quoted.tsv": as_csv(PAIRS, delimiter="\t", quoting=csv.QUOTE_ALL),
@@ -135,6 +136,13 @@ def test_quotes_around_speech_in_a_tsv_are_text(read):
 
 def test_a_word_list_keeps_its_first_row(read):
     assert len(read("a.tsv", "question\tFrage\n" + "dog\tHund\n" * 6)) == 7
+
+
+def test_a_title_of_two_cells_is_pointed_out_since_it_may_be_a_pair(read, caplog):
+    assert len(read("a.csv", '"One.\nTwo.",Un.\nThree.,Trois.\n')) == 2 and not caplog.text
+    titled = "Phrases for my trip\tMay 2020\n\n" + SENTENCES
+    assert len(read("a.tsv", titled)) == 7 and "line 1 stands apart" in caplog.text
+    assert len(read("a.tsv", titled, header=True)) == 6
 
 
 def test_a_guessed_header_is_announced_and_can_be_overruled(read, caplog):
@@ -203,6 +211,16 @@ def test_parallel_files_must_have_as_many_lines(tmp_path):
     assert list(read_pairs(corpus)) == [("one", "un"), ("", "deux"), ("three", "trois")]
     (tmp_path / "a.fr").write_text("un\n")
     with pytest.raises(UserError, match=r"a\.en has 3 lines but .*a\.fr has 1"):
+        list(read_pairs(corpus))
+
+
+def test_blank_lines_at_the_end_of_one_parallel_file_pass_unless_they_could_hide_a_shift(tmp_path):
+    corpus = CorpusConfig(source=tmp_path / "a.en", target=tmp_path / "a.fr")
+    (tmp_path / "a.en").write_text("one\ntwo\n\n \n")
+    (tmp_path / "a.fr").write_text("un\ndeux\n")
+    assert list(read_pairs(corpus)) == [("one", "un"), ("two", "deux")]
+    (tmp_path / "a.fr").write_text("deux\n\n\n")
+    with pytest.raises(UserError, match="line by line"):
         list(read_pairs(corpus))
 
 
