@@ -1,6 +1,7 @@
 """`s2sjax report`."""
 
 import logging
+import os
 from typing import Annotated
 
 import typer
@@ -30,7 +31,7 @@ def report(
     from s2sjax.runs.folder import RunFolder
 
     folder = RunFolder(run)
-    if out:
+    if out and os.path.isfile(out):
         files = (path for pattern in ("*", "*/*") for path in folder.path.glob(pattern))
         check_apart(out, (str(path) for path in files if path.suffix != ".html"))
     page = build_page(folder, sentences or ())
