@@ -27,14 +27,18 @@ class TextbookProgress(NamedTuple):
 
 
 def textbook_beam_search(problem: Problem, sentences: Sentences) -> Hypotheses:
-    config, limits = problem.config, sentences.request.limits
+    found = run_until_done(partial(advance, problem), sentences, begin(problem, sentences), problem.shrink)
+    return found.best(problem.config.n_best)
+
+
+def begin(problem: Problem, sentences: Sentences) -> TextbookProgress:
+    limits = sentences.request.limits
     beams, state = first_beams(problem, sentences)
-    result = Hypotheses.none(len(limits), config.beam_size, problem.max_length)
-    start = TextbookProgress(jnp.int32(0), state, beams, result, limits == 0)
-    return run_until_done(partial(_advance, problem), sentences, start, problem.shrink).best(config.n_best)
+    result = Hypotheses.none(len(limits), problem.config.beam_size, problem.max_length)
+    return TextbookProgress(jnp.int32(0), state, beams, result, limits == 0)
 
 
-def _advance(problem: Problem, sentences: Sentences, now: TextbookProgress) -> TextbookProgress:
+def advance(problem: Problem, sentences: Sentences, now: TextbookProgress) -> TextbookProgress:
     end, length = problem.specials.end, now.step + 1
     table, beams, state = predict(problem, sentences, now.beams, now.state, now.step)
 
