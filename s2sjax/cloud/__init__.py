@@ -1,0 +1,1 @@
+"""Cloud TPUs: what a config needs of one, and running it there."""

@@ -1,0 +1,98 @@
+"""The TPU slices that can be named, such as `v5e-8`."""
+
+import math
+from typing import NamedTuple
+
+from s2sjax.errors import UserError
+from s2sjax.parallel.config import ParallelConfig
+
+DEFAULT = "v5e-8"
+GIB = 2**30
+
+_FLAT = ((1, 1), (2, 2), (2, 4), (4, 4), (4, 8), (8, 8), (8, 16), (16, 16))
+_SOLID = ((2, 2, 1), (2, 2, 2), (2, 2, 4), (2, 4, 4), (4, 4, 4), (4, 4, 8), (4, 8, 8), (8, 8, 8))
+
+
+class Chip(NamedTuple):
+    compiler_name: str
+    memory: float  # the bytes that XLA lets a program use, which is a little less than the chip has
+    flops: float  # a second, in bfloat16
+    bandwidth: float  # of its memory, in bytes a second
+
+
+class Family(NamedTuple):
+    shapes: tuple[tuple[int, ...], ...]
+    cores: int  # of a chip. The number in a slice's name counts them.
+    gke_label: str
+    api_name: str | None = None  # in the Cloud TPU API, which does not offer the newest
+    runtime: str | None = None
+    chip: Chip | None = None
+    devices: int = 1  # that JAX sees in a chip
+
+
+_V4 = Chip("v4", 30.75 * GIB, 275e12, 1200e9)
+_V5E = Chip("v5e", 15.75 * GIB, 197e12, 820e9)
+_V5P = Chip("v5", 95.74 * GIB, 459e12, 2800e9)
+_V6E = Chip("v6e", 31.25 * GIB, 918e12, 1640e9)
+_FAMILIES = {
+    "v4": Family(_SOLID, 2, "tpu-v4-podslice", "v4", "tpu-ubuntu2204-base", _V4),
+    "v5e": Family(_FLAT, 1, "tpu-v5-lite-podslice", "v5litepod", "v2-alpha-tpuv5-lite", _V5E),
+    "v5p": Family(_SOLID, 2, "tpu-v5p-slice", "v5p", "v2-alpha-tpuv5", _V5P),
+    "v6e": Family(_FLAT, 1, "tpu-v6e-slice", "v6e", "v2-alpha-tpuv6e", _V6E),
+    "tpu7x": Family(_SOLID, 2, "tpu7x", devices=2),
+}
+
+
+class Slice(NamedTuple):
+    name: str
+    family: Family
+    shape: tuple[int, ...]
+
+    @property
+    def chips(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def topology(self) -> str:
+        return "x".join(map(str, self.shape))
+
+    @property
+    def workers(self) -> int:
+        """A VM has four chips, except that a flat slice of eight is one VM."""
+        return 1 if self.shape == (2, 4) else max(1, self.chips // 4)
+
+    @property
+    def accelerator_type(self) -> str:
+        return f"{self.family.api_name}-{self.chips * self.family.cores}"
+
+    def check_mesh(self, mesh: ParallelConfig) -> None:
+        check_mesh(mesh, self.chips * self.family.devices, f"a {self.name}")
+
+
+SLICES = {
+    name: Slice(name, family, shape)
+    for prefix, family in _FAMILIES.items()
+    for shape in family.shapes
+    for name in [f"{prefix}-{math.prod(shape) * family.cores}"]
+}
+
+
+def known_slice(name: str) -> Slice | None:
+    return SLICES.get(name.replace("v5litepod", "v5e"))
+
+
+def find_slice(name: str) -> Slice:
+    if found := known_slice(name):
+        return found
+    sizes = [known for known in SLICES if known.split("-")[0] == name.split("-")[0]]
+    hint = f"the sizes are {', '.join(sizes)}" if sizes else f"the families are {', '.join(_FAMILIES)}"
+    raise UserError(f"unknown hardware {name!r}; {hint}")
+
+
+def check_mesh(mesh: ParallelConfig, devices: int, owner: str) -> None:
+    each_copy = mesh.fsdp * mesh.tensor
+    if (data := mesh.data or max(1, devices // each_copy)) * each_copy != devices:
+        raise UserError(
+            f"a mesh of data {data} x fsdp {mesh.fsdp} x tensor {mesh.tensor} needs "
+            f"{data * each_copy} devices, and {owner} has {devices}"
+        )

@@ -1,0 +1,1 @@
+"""Runs a training job on a TPU through gcloud, or writes it out for GKE or Slurm."""

@@ -1,0 +1,131 @@
+"""Keeps one named TPU in being: reuses it, creates it, and replaces it when it is lost."""
+
+import dataclasses
+import json
+import logging
+import re
+from collections.abc import Sequence
+from time import sleep
+
+from s2sjax.cloud.hardware import DEFAULT, Slice, find_slice, known_slice
+from s2sjax.cloud.launch.gcloud import Commands, GcloudError, Order, run
+from s2sjax.cloud.launch.sighting import Sighting, sight
+from s2sjax.errors import UserError
+from s2sjax.parallel.config import ParallelConfig
+
+PAUSE = 10.0  # seconds between looks
+PATIENCE = 30  # looks in a row that may fail
+
+_log = logging.getLogger(__name__)
+
+
+def pause() -> None:
+    sleep(PAUSE)
+
+
+def new_order(hardware: Slice | None, spot: bool, queued: bool, flags: Sequence[str]) -> Order:
+    hardware = hardware or find_slice(DEFAULT)
+    if not hardware.family.runtime:
+        raise UserError(f"gcloud cannot create a {hardware.name}, which only GKE offers; add --write jobset")
+    for flag in flags:
+        if not flag.startswith("--"):
+            raise UserError(f"--create-flag takes a flag of gcloud's, as --NAME=VALUE, not {flag!r}")
+    return Order(hardware.accelerator_type, hardware.family.runtime, spot, queued, tuple(flags))
+
+
+class Tpu:
+    def __init__(
+        self, commands: Commands, order: Order, *, any_hardware: bool, mesh: ParallelConfig | None
+    ) -> None:
+        """With `any_hardware`, a TPU that exists is used, and replaced, whatever its type."""
+        self.commands, self.order, self._any_hardware = commands, order, any_hardware
+        self._mesh = mesh
+        self.may_exist = self._reached = self._held = False
+
+    def look(self) -> Sighting | None:
+        """Once gcloud has worked, a fault is taken for one that will pass."""
+        faults = 0
+        while True:
+            try:
+                # The queue first: by the time that it is active, its TPU is listed.
+                listings = (self.commands.list_queues(), self.commands.list_nodes())
+                queues, nodes = (json.loads(run(command, timeout=120)) for command in listings)
+            except GcloudError:
+                if not self._reached or (faults := faults + 1) == PATIENCE:
+                    raise
+                pause()
+            else:
+                seen = sight(self.commands.name, queues, nodes)
+                self._reached, self.may_exist = True, seen is not None
+                return seen
+
+    def acquire(self) -> Sighting:
+        """Returns when it is ready, however long a queue takes."""
+        name, created, told = self.commands.name, False, ""
+        while True:
+            seen = self.look()
+            if seen is None:
+                created = self._create(again=created)
+            elif seen.phase == "lost":
+                self._adopt(seen)
+                _log.warning(f"{name} is {seen.state}, so it is being deleted")
+                run(self.commands.delete(seen.queue))
+                self.may_exist = False
+                if created and seen.state == "FAILED" and not (self._held and _is_shortage(seen.reason)):
+                    raise UserError(f"the request for {name} failed: {seen.reason or 'no reason was given'}")
+            else:
+                self._adopt(seen)
+                self._check(seen)
+                if seen.phase == "ready":
+                    self._held = True
+                    return seen
+                if seen.state != told:
+                    _log.info(f"Waiting for {name}, which is {(told := seen.state)}")
+            pause()
+
+    def delete(self) -> None:
+        if seen := self.look():
+            _log.info(f"Deleting {self.commands.name}")
+            run(self.commands.delete(seen.queue))
+        else:
+            _log.info(f"There is no {self.commands.name} in {self.commands.zone}")
+
+    def _create(self, *, again: bool) -> bool:
+        if self._mesh and (hardware := known_slice(self.order.accelerator_type)):
+            hardware.check_mesh(self._mesh)
+        _log.info(
+            f"Creating {self.commands.name}, a {'spot ' * self.order.spot}{self.order.accelerator_type}"
+        )
+        self.may_exist = True  # Google carries on even if we are interrupted
+        try:
+            run(self.commands.create(self.order))
+        except GcloudError as error:
+            if not again and self.look():  # it may be only the answer that was lost
+                return True
+            if not _is_shortage(str(error)):
+                raise
+            if not self._held:
+                raise UserError(f"{error} (--queued waits for capacity)") from None
+            _log.warning(f"{error} Trying again.")  # as is usual just after a pre-emption
+            return False
+        return True
+
+    def _adopt(self, seen: Sighting) -> None:
+        ours, theirs = self.order, seen.order
+        self.order = dataclasses.replace(
+            theirs if self._any_hardware else ours,
+            spot=ours.spot or theirs.spot,
+            queued=ours.queued or theirs.queued,
+            flags=ours.flags,
+        )
+
+    def _check(self, seen: Sighting) -> None:
+        name, found, wanted = self.commands.name, seen.order.accelerator_type, self.order.accelerator_type
+        if found != wanted:
+            raise UserError(f"{name} exists as a {found}, not a {wanted}; choose another name with --tpu")
+        if seen.state == "STOPPED":
+            raise UserError(f"{name} is stopped; start it with gcloud, or choose another name with --tpu")
+
+
+def _is_shortage(reason: str) -> bool:
+    return bool(re.search("capacity|stockout", reason, re.IGNORECASE))

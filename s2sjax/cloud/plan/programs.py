@@ -1,0 +1,112 @@
+"""The real train step and search, traced on shapes alone. No corpus is read and no weight is made."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from s2sjax.data.batches import Batch
+from s2sjax.data.tokenizers.words import WordTokenizer
+from s2sjax.inference.bundle import Bundle
+from s2sjax.inference.config import DecodeConfig
+from s2sjax.inference.precision import at_precision
+from s2sjax.inference.shapes import group_by_length, is_large
+from s2sjax.inference.task import Task
+from s2sjax.interface import Tokens
+from s2sjax.models.build import outline_model
+from s2sjax.models.config import PretrainedConfig
+from s2sjax.models.weights import named_weights
+from s2sjax.parallel.sharded import Sharded
+from s2sjax.pretrained.description import Description
+from s2sjax.pretrained.hub import find_folder, read_json
+from s2sjax.search.problem import Request
+from s2sjax.search.run import search
+from s2sjax.training.run_config import RunConfig
+from s2sjax.training.step import Learner
+
+
+class Program(NamedTuple):
+    traced: jax.stages.Traced
+    held: Any  # the shapes and shardings of what stays on the chips between calls
+    sizes: dict[str, Any]
+
+
+def outline_bundle(config: RunConfig) -> Bundle:
+    if isinstance(config.model, PretrainedConfig):
+        description = Description(find_folder(config.model.pretrained, weights=False))
+        stated = read_json(description.folder / "config.json")
+        # transformers 5 calls every T5 tied, and marks the untied ones by their unscaled output.
+        tied = stated.get("tie_word_embeddings", True) and stated.get("scale_decoder_outputs", True)
+        shape = description.model_config(own_output=not tied, dropout=config.model.dropout)
+        model = outline_model(shape, description.vocab_size, description.tokenizer.specials.unknown)
+        return Bundle(model, description.tokenizer, [shape], [description.decode_options, config.decode])
+    tokenizer = WordTokenizer.train([], config.tokenizer.vocab_size)  # for its special ids
+    model = outline_model(config.model, config.tokenizer.vocab_size, tokenizer.specials.unknown)
+    # These cannot be spelt before there is a vocabulary, and they take no room.
+    return Bundle(
+        model, tokenizer, [config.model], [config.decode, {"banned_words": (), "target_prefix": ""}]
+    )
+
+
+def train_step(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Program:
+    """On rows as long as the config allows. `pmap` is planned as the mesh of one axis that it amounts to."""
+    strategy = Sharded(config.parallel, devices)
+    source = min(config.data.max_length, bundle.source_limit)
+    target = min(config.data.max_length, bundle.target_limit)
+    rows = max(1, config.train.batch_tokens // max(source, target))
+    rows += -rows % (strategy.shards * config.train.accumulate)
+    batch = Batch(_tokens(rows, source), _tokens(rows, target), _array((rows,), np.uint32))
+
+    learner = Learner(bundle.model, config.train, bundle.tokenizer.specials.start)
+    state = jax.eval_shape(learner.init, named_weights(bundle.model))
+    state = jax.tree.map(_placed, state, strategy.shardings(state))
+    step: Any = strategy.compile(learner.step)
+    sizes = {
+        "mesh": dict(strategy.mesh.shape),
+        "rows": rows,
+        "source_length": source,
+        "target_length": target,
+    }
+    return Program(step.trace(state, batch), state, sizes)
+
+
+def decoding(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Program:
+    """As the engine does it, each chip has the whole model and searches its own rows."""
+    task = Task(bundle, DecodeConfig.layered(*bundle.defaults))
+    options, large = task.config, is_large(bundle.model)
+    (group,) = group_by_length(
+        [min(config.data.max_length, bundle.source_limit)],
+        options.batch_size,
+        devices=len(devices),
+        fine=large,
+        footprint=lambda length: max(length, options.beams * task.limit(length) // 8),
+    )
+    rows, limit = group.rows, task.limit(group.length)
+    request = Request(_tokens(rows, group.length), _array((rows,), np.int32), _array((rows, 2), np.uint32))
+    precision = "bfloat16" if options.precision == "auto" else options.precision
+    model = jax.eval_shape(partial(at_precision, precision=precision), bundle.model)
+
+    mesh, whole, by_rows = Mesh(np.array(devices), "batch"), PartitionSpec(), PartitionSpec("batch")
+    model = jax.tree.map(partial(_placed, sharding=NamedSharding(mesh, whole)), model)
+    request = jax.tree.map(partial(_placed, sharding=NamedSharding(mesh, by_rows)), request)
+    specials = bundle.tokenizer.specials
+    local = partial(search, config=task.search, specials=specials, max_length=limit, shrink=large)
+    sharded = jax.shard_map(local, mesh=mesh, in_specs=(whole, by_rows), out_specs=by_rows, check_vma=False)
+    sizes = {"strategy": task.search.strategy, "beams": options.beams, "rows": rows}
+    sizes |= {"source_length": group.length, "target_length": limit}
+    return Program(jax.jit(sharded).trace(model, request), model, sizes)
+
+
+def _array(shape: tuple[int, ...], dtype: type) -> Any:
+    return jax.ShapeDtypeStruct(shape, dtype)
+
+
+def _tokens(rows: int, length: int) -> Tokens:
+    return Tokens(_array((rows, length), np.int32), _array((rows, length), np.int32))
+
+
+def _placed(leaf: Any, sharding: NamedSharding) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)

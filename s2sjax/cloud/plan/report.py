@@ -1,0 +1,64 @@
+"""Compiles a config's programs for a slice, and weighs them against its chips."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from s2sjax.cloud.hardware import Chip, Slice
+from s2sjax.cloud.plan.costs import collectives, held_bytes, matmul_flops, peak_bytes, refused_bytes
+from s2sjax.cloud.plan.devices import chip_of
+from s2sjax.cloud.plan.programs import Program, decoding, outline_bundle, train_step
+from s2sjax.models.weights import named_weights
+from s2sjax.training.run_config import RunConfig
+
+_log = logging.getLogger(__name__)
+
+
+def plan(config: RunConfig, hardware: Slice, devices: Sequence[Any]) -> dict[str, Any]:
+    chip, bundle = chip_of(hardware), outline_bundle(config)
+    step, search = train_step(config, bundle, devices), decoding(config, bundle, devices)
+    state = held_bytes(step.held)
+    _log.info("Compiling the train step")
+    train = _measure(step, chip, beside=0) | {"state_bytes_per_chip": state}
+    _log.info("Compiling the search")
+    decode = _measure(search, chip, beside=state)  # a run decodes with its training state still in place
+
+    # A step can be no quicker than its matmuls, nor than reading the state and writing it back.
+    flops = matmul_flops(step.traced.jaxpr.jaxpr)
+    bounds = {"compute": flops / hardware.chips / chip.flops, "memory": 2 * state / chip.bandwidth}
+    needs = [train["bytes_per_chip"], decode["bytes_per_chip"]]
+    on_tpu = devices[0].platform == "tpu"
+    return {
+        "hardware": hardware.name,
+        "topology": hardware.topology,
+        "chips": hardware.chips,
+        "workers": hardware.workers,
+        "compiler": "libtpu" if on_tpu else "cpu",
+        "estimate": not on_tpu,
+        "parameters": sum(weight.size for weight in named_weights(bundle.model).values()),
+        "fits": train["fits"] and decode["fits"],
+        "bytes_per_chip": None if None in needs else max(needs),
+        "capacity_bytes_per_chip": round(chip.memory),
+        "flops_per_step": flops,
+        "min_step_seconds": max(bounds.values()),
+        "bound_by": max(bounds, key=bounds.__getitem__),
+        "train": train,
+        "decode": decode,
+    }
+
+
+def _measure(program: Program, chip: Chip, beside: int) -> dict[str, Any]:
+    try:
+        compiled = program.traced.lower().compile()
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        needed = refused_bytes(str(error), held_bytes(program.held))
+        refusal = " ".join(str(error).strip().split("\n\n")[0].split())
+        found = {"fits": False, "bytes_per_chip": needed and needed + beside, "collectives": None}
+        return program.sizes | found | {"refusal": refusal}
+    needed, hlo = peak_bytes(compiled) + beside, compiled.as_text() or ""
+    found = {"fits": needed <= chip.memory, "bytes_per_chip": needed, "collectives": collectives(hlo)}
+    return program.sizes | found | {"refusal": None}

@@ -1,0 +1,177 @@
+"""A stand-in for `gcloud compute tpus`, whose workers are local processes, each with a home folder.
+
+Its flags are among those of gcloud 588.0.0, and it refuses any other. The folder `CLOUD` holds its state,
+and files there bring trouble about: see `main`.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+EVERYWHERE = {"--zone=", "--project=", "--quiet", "--format="}
+CREATING = {"--accelerator-type=", "--spot", "--service-account="}
+FLAGS = {
+    "tpu-vm list": set(),
+    "tpu-vm create": CREATING | {"--version="},
+    "tpu-vm delete": set(),
+    "tpu-vm ssh": {"--worker=", "--command=", "--ssh-flag="},
+    "tpu-vm scp": {"--worker=", "--recurse", "--scp-flag="},
+    "queued-resources list": set(),
+    "queued-resources create": CREATING | {"--runtime-version=", "--node-id="},
+    "queued-resources delete": {"--force"},
+}
+TYPES = {
+    "v4-8": ("tpu-ubuntu2204-base", 1),
+    "v4-16": ("tpu-ubuntu2204-base", 2),
+    "v5litepod-8": ("v2-alpha-tpuv5-lite", 1),
+}
+NO_CAPACITY = "There is no more capacity in the zone"
+
+
+def fail(reason):
+    sys.exit(f"ERROR: (gcloud.compute.tpus) {reason}")
+
+
+def happens(cloud, trouble):
+    """Once for each time that the file is made."""
+    with contextlib.suppress(FileNotFoundError):
+        (cloud / trouble).unlink()
+        return True
+    return False
+
+
+def switch_off(cloud):
+    """With no warning, and the disks go too."""
+    for started in cloud.glob("disks/*/s2sjax-state/current"):
+        record = json.loads(started.read_text())
+        if not (started.parent / f"{record['attempt']}.end").exists():
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(record["group"], signal.SIGKILL)
+    shutil.rmtree(cloud / "disks", ignore_errors=True)
+
+
+def boot(cloud, node):
+    workers = TYPES[node["acceleratorType"]][1]
+    for worker in range(workers):
+        (cloud / f"disks/{worker}").mkdir(parents=True)
+    return node | {"state": "READY", "networkEndpoints": [{"ipAddress": "127.0.0.1"}] * workers}
+
+
+def create(cloud, state, name, flags, queued):
+    if state["nodes"] or state["queues"]:
+        fail("ALREADY_EXISTS")
+    kind, runtime = flags["--accelerator-type"], flags["--runtime-version" if queued else "--version"]
+    if TYPES[kind][0] != runtime:
+        fail(f"{runtime} does not run on a {kind}")
+    place, node_id = f"projects/p/locations/{flags['--zone']}", flags["--node-id"] if queued else name
+    node = {"name": f"{place}/nodes/{node_id}", "acceleratorType": kind, "runtimeVersion": runtime}
+    if queued:
+        queue = {"name": f"{place}/queuedResources/{name}", "state": {"state": "ACCEPTED"}}
+        queue["tpu"] = {"nodeSpec": [{"nodeId": node_id, "node": node}]}
+        state["queues"] = [queue | ({"spot": {}} if "--spot" in flags else {})]
+    elif happens(cloud, "shortage"):
+        fail(NO_CAPACITY)
+    else:
+        state["nodes"] = [boot(cloud, node | {"schedulingConfig": {"spot": "--spot" in flags}})]
+
+
+def advance(cloud, state):
+    for queue in state["queues"]:
+        if queue["state"]["state"] == "ACCEPTED":
+            queue["state"] = {"state": "WAITING_FOR_RESOURCES"}
+        elif queue["state"]["state"] == "WAITING_FOR_RESOURCES" and happens(cloud, "refusal"):
+            queue["state"] = {"state": "FAILED", "failedData": {"error": {"message": "over quota"}}}
+        elif queue["state"]["state"] == "WAITING_FOR_RESOURCES":
+            queue["state"] = {"state": "ACTIVE"}
+            state["nodes"] = [boot(cloud, queue["tpu"]["nodeSpec"][0]["node"])]
+
+
+def homes(cloud, state, name, flags):
+    if [(node["name"].split("/")[-1], node["state"]) for node in state["nodes"]] != [(name, "READY")]:
+        fail(f"{name} is missing, or in a state in which it cannot be used")
+    every = sorted(cloud.glob("disks/*"))
+    return every if flags.get("--worker") == "all" else every[:1]
+
+
+def ssh(cloud, workers, command):
+    """The cluster is always named, as loopback, so that JAX looks for none."""
+    cluster = {
+        "S2SJAX_COORDINATOR": f"127.0.0.1:{os.environ.get('CLOUD_PORT', 8482)}",
+        "S2SJAX_PROCESSES": str(len(workers)),
+        "PATH": f"{cloud / 'image'}:/usr/bin:/bin",
+        "TPU_SKIP_MDS_QUERY": "1",
+    }
+    sessions = []
+    for home in workers:
+        own = {"HOME": str(home), "HOSTNAME": f"t1v-n-0-w-{home.name}", "S2SJAX_PROCESS_ID": home.name}
+        sessions.append(
+            subprocess.Popen(["/bin/sh", "-c", command], cwd=home, env=os.environ | cluster | own)
+        )
+    return max(session.wait() for session in sessions)
+
+
+def main(cloud, arguments):
+    with (cloud / "calls").open("a") as calls:
+        print(json.dumps(["gcloud", *arguments]), file=calls)
+    verb, names, flags = " ".join(arguments[2:4]), [], {}
+    assert arguments[:2] == ["compute", "tpus"]
+    for argument in arguments[4:]:
+        flag, equals, value = argument.partition("=")
+        if not argument.startswith("-"):
+            names.append(argument)
+        elif flag + equals in FLAGS[verb] | EVERYWHERE:
+            flags[flag] = value
+        else:
+            fail(f"unrecognized arguments: {argument}")
+    if "--zone" not in flags or happens(cloud, "outage"):
+        fail("the zone cannot be reached")
+
+    saved = cloud / "state"
+    state = json.loads(saved.read_text()) if saved.exists() else {"nodes": [], "queues": []}
+    if happens(cloud, "pre-emption"):
+        switch_off(cloud)
+        state["nodes"] = [] if state["queues"] else [state["nodes"][0] | {"state": "PREEMPTED"}]
+        state["queues"] = [queue | {"state": {"state": "SUSPENDED"}} for queue in state["queues"]]
+    try:
+        return act(cloud, state, verb, names, flags)
+    finally:
+        saved.write_text(json.dumps(state))
+
+
+def act(cloud, state, verb, names, flags):
+    queued = verb.startswith("queued-resources")
+    if verb.endswith("list"):
+        assert flags["--format"] == "json"
+        print(json.dumps(state["queues" if queued else "nodes"]))
+        if not queued:
+            advance(cloud, state)
+    elif verb.endswith("create"):
+        create(cloud, state, *names, flags, queued)
+    elif verb.endswith("delete"):
+        if [one["name"].split("/")[-1] for one in state["queues" if queued else "nodes"]] != names:
+            fail("NOT_FOUND")
+        if "--quiet" not in flags or (state["queues"] and "--force" not in flags):
+            fail("it is not deleted without a confirmation, nor from under its queued resource")
+        switch_off(cloud)
+        state.update(nodes=[], queues=[])
+    elif verb.endswith("scp"):
+        source, (name, remote) = Path(names[0]), names[1].split(":")
+        for home in homes(cloud, state, name, flags):
+            if "--recurse" in flags:
+                shutil.copytree(source, home / remote / source.name, dirs_exist_ok=True)
+            else:
+                shutil.copy(source, home / remote)
+    else:
+        workers = homes(cloud, state, *names, flags)
+        if " status " not in flags["--command"]:  # as if the connection broke at its very end
+            ssh(cloud, workers, flags["--command"])
+        return ssh(cloud, workers, flags["--command"])
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(os.environ["CLOUD"]), sys.argv[1:]))

@@ -1,0 +1,151 @@
+import importlib.util
+import json
+from unittest import mock
+
+import jax
+import pytest
+import tokenizers
+
+from s2sjax.cloud.hardware import GIB, SLICES, find_slice
+from s2sjax.cloud.plan import programs, report
+from s2sjax.cloud.plan.costs import collectives, matmul_flops
+from s2sjax.cloud.plan.devices import prepare_process, topology_options
+from s2sjax.cloud.plan.display import format_plan
+from s2sjax.errors import UserError
+from s2sjax.models.weights import named_weights
+from s2sjax.training.run_config import RunConfig
+from tests.jobs import STACK, run, saved
+
+HAS_LIBTPU = bool(importlib.util.find_spec("libtpu"))
+WIDTH, LENGTH, VOCAB, TOKENS = 32, 16, 256, 512
+SMALL = {
+    "data": {"train": {"path": "nowhere.tsv"}, "max_length": LENGTH},
+    "tokenizer": {"vocab_size": VOCAB},
+    "model": {"width": WIDTH, "encoder": STACK, "decoder": STACK, "dropout": 0},
+    "train": {"batch_tokens": TOKENS},
+}
+# Three attentions, two feed-forward layers and the output layer, then attention's own two products.
+MATRICES = 3 * 4 * WIDTH**2 + 2 * 2 * WIDTH * STACK["feedforward"] + VOCAB * WIDTH
+FLOPS = 6 * TOKENS * (MATRICES + 3 * 2 * LENGTH * WIDTH)
+
+
+def test_an_estimate_says_what_it_is_and_shows_the_state_divided(tmp_path):
+    config = saved(SMALL | {"parallel": {"strategy": "mesh", "fsdp": 4}}, tmp_path)
+    plan = json.loads(run("plan", config, "--hardware=v4-8", "--cpu-estimate", "--json")[0])
+    assert (plan["fits"], plan["estimate"], plan["compiler"], plan["chips"]) == (True, True, "cpu", 4)
+    vectors, state = plan["parameters"] - MATRICES, plan["train"]["state_bytes_per_chip"]
+    assert state == pytest.approx(3 * 4 * (MATRICES / 4 + vectors), abs=16)  # weights, and Adam's two moments
+    assert plan["train"]["bytes_per_chip"] > state + 4 * VOCAB * TOKENS / 4  # the logits
+    assert plan["bytes_per_chip"] >= plan["decode"]["bytes_per_chip"] > state + 4 * plan["parameters"]
+    assert "all-gather" in plan["train"]["collectives"] and plan["decode"]["collectives"] == {}
+    assert (plan["flops_per_step"], plan["decode"]["beams"]) == (FLOPS, 4)
+    assert plan["min_step_seconds"] == pytest.approx(max(FLOPS / 4 / 275e12, 2 * state / 1.2e12))
+    text = format_plan(plan)
+    assert text.startswith("ESTIMATE from the CPU compiler") and "Estimated to fit" in text
+
+
+def test_the_step_lowers_for_a_tpu_and_its_micro_batches_all_count():
+    config = RunConfig.parse(SMALL | {"train": {"batch_tokens": TOKENS, "accumulate": 4}})
+    traced = programs.train_step(config, programs.outline_bundle(config), jax.devices()[:1]).traced
+    assert matmul_flops(traced.jaxpr.jaxpr) == FLOPS
+    assert "stablehlo.while" in traced.lower(lowering_platforms=("tpu",)).as_text()
+
+
+def planned_with(monkeypatch, compiler):
+    """Both programs hold 1 GiB."""
+    held = jax.ShapeDtypeStruct((GIB,), "int8", sharding=jax.sharding.SingleDeviceSharding(jax.devices()[0]))
+    sizes = {"mesh": {}, "strategy": "beam", "rows": 1, "source_length": 1, "target_length": 1}
+    traced = mock.Mock(jaxpr=jax.make_jaxpr(abs)(1.0), **{"lower.return_value.compile": compiler})
+    for name in ("train_step", "decoding"):
+        monkeypatch.setattr(report, name, lambda *_: programs.Program(traced, held, sizes))
+    monkeypatch.setattr(report, "outline_bundle", lambda _: mock.Mock(model={}))
+    return report.plan(RunConfig.parse(SMALL), find_slice("v5e-1"), [mock.Mock(platform="tpu")])
+
+
+@pytest.mark.parametrize(("gibs", "fits"), [(14, True), (15, False)])
+def test_a_search_must_fit_beside_the_training_state(monkeypatch, gibs, fits):
+    doubling = jax.jit(lambda x: 2 * x, donate_argnums=0).lower(jax.ShapeDtypeStruct((gibs, GIB), "int8"))
+    plan = planned_with(monkeypatch, doubling.compile)
+    assert (plan["train"]["fits"], plan["fits"]) == (True, fits)
+    assert plan["bytes_per_chip"] == pytest.approx((gibs + 1) * GIB, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("words", "gibs"),
+    [
+        ("Ran out of memory in memory space hbm. Used 21.50G of 15.75G hbm. Exceeded hbm capacity.", 21.5),
+        ("the total memory required for HLO temporaries (22.25G) exceeds available HBM (15.75G).", 23.25),
+        ("Allocation (size=21474836480) would exceed memory (size=17179869184)", 20),
+        ("in words that are new to us", None),
+    ],
+)
+def test_a_program_that_libtpu_refuses_does_not_fit(monkeypatch, words, gibs):
+    refusal = jax.errors.JaxRuntimeError(f"RESOURCE_EXHAUSTED: {words}\n\nLargest allocations: ...")
+    plan = planned_with(monkeypatch, mock.Mock(side_effect=refusal))
+    assert (plan["fits"], plan["train"]["bytes_per_chip"]) == (False, gibs and gibs * GIB)
+    text = format_plan(plan)
+    assert "Does not fit" in text and words in text and "Largest" not in text and "ESTIMATE" not in text
+
+
+def test_another_fault_of_the_compiler_is_not_taken_for_a_lack_of_memory(monkeypatch):
+    with pytest.raises(jax.errors.JaxRuntimeError):
+        planned_with(monkeypatch, mock.Mock(side_effect=jax.errors.JaxRuntimeError("INTERNAL: oops")))
+
+
+def test_collectives_are_counted_once_each_in_a_tpus_notation():
+    hlo = """
+      %all-reduce.1 = (f32[8,4]{1,0:T(8,128)}, s32[]{:T(128)}) all-reduce(%a, %b), to_apply=%add
+      %all-gather-start = (bf16[2]{0}, bf16[16]{0}) all-gather-start(%c), dimensions={0}
+      %all-gather-done = bf16[16]{0:T(1024)(128)(2,1)S(1)} all-gather-done(%all-gather-start)
+      %x = f32[8,4]{1,0} get-tuple-element(%all-reduce.1), index=0
+      ROOT %all-reduce.2 = pred[3]{0} all-reduce(%d), to_apply=%or
+    """
+    assert collectives(hlo) == {
+        "all-gather": {"count": 1, "bytes": 32},
+        "all-reduce": {"count": 2, "bytes": 135},
+    }
+
+
+def test_a_pretrained_model_is_planned_without_its_weights(tmp_path):
+    t5 = {"model_type": "t5", "d_model": 8, "d_kv": 4, "d_ff": 16, "num_heads": 2, "num_layers": 1}
+    t5 |= {"vocab_size": 100, "pad_token_id": 0, "eos_token_id": 1, "decoder_start_token_id": 0}
+    (tmp_path / "config.json").write_text(json.dumps(t5 | {"tie_word_embeddings": False}))
+    words = tokenizers.models.WordLevel({"<pad>": 0, "</s>": 1, "<unk>": 2}, "<unk>")
+    tokenizers.Tokenizer(words).save(str(tmp_path / "tokenizer.json"))
+    config = RunConfig.parse({"data": SMALL["data"], "model": {"pretrained": str(tmp_path)}})
+    weights = named_weights(programs.outline_bundle(config).model)
+    assert weights["embedding.table"].shape == weights["output.weight"].shape == (100, 8)
+
+
+@pytest.mark.parametrize(
+    ("name", "topology", "chip_config", "wrap", "workers"),
+    [
+        ("v4-8", "v4:2x2x1", "megacore", (False, False, False), 1),
+        ("v5litepod-32", "v5e:4x8", "default", (False, False, False), 8),
+        ("v5p-128", "v5:4x4x4", "megacore", (True, True, True), 16),
+        ("v6e-128", "v6e:8x16", "default", (False, True, False), 32),
+    ],
+)
+def test_a_slice_is_described_as_maxtext_describes_it(name, topology, chip_config, wrap, workers):
+    options = topology_options(find_slice(name))
+    assert (options["topology_name"], options["chip_config_name"]) == (topology, chip_config)
+    assert (options["wrap"], find_slice(name).workers) == (wrap, workers)
+
+
+def test_without_libtpu_the_extra_is_named_and_nothing_is_estimated_unasked(monkeypatch):
+    monkeypatch.setattr("os.environ", {})
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    with pytest.raises(UserError, match=r"needs libtpu: install the tpu extra.*--cpu-estimate"):
+        prepare_process(SLICES["v5e-8"], estimate=False)
+
+
+@pytest.mark.skipif(not HAS_LIBTPU, reason="needs libtpu, from the tpu extra")
+@pytest.mark.parametrize(
+    ("hardware", "width", "fits"),
+    [("v4-8", 32, True), ("v5e-8", 32, True), ("v5e-32", 32, True), ("v5e-8", 16384, False)],
+)
+def test_libtpu_compiles_for_a_slice_that_is_not_there(tmp_path, hardware, width, fits):
+    arguments = (saved(SMALL, tmp_path), f"--hardware={hardware}", f"--set=model.width={width}", "--json")
+    plan = json.loads(run("plan", *arguments)[0])
+    assert (plan["compiler"], plan["estimate"], plan["fits"]) == ("libtpu", False, fits)
+    assert not fits or plan["train"]["collectives"]
