@@ -62,12 +62,12 @@ class Cloud:
 @pytest.fixture
 def cloud(tmp_path, monkeypatch, capsys, caplog):
     """The working folder has config.yaml, and the only gcloud on PATH is the stand-in."""
-    folder, pauses = tmp_path / "cloud", iter(range(600))
+    folder, pauses = tmp_path / "cloud", iter(range(300))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(folder / "bin"))
     monkeypatch.setenv("CLOUD", str(folder))
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "a user's cache")
-    monkeypatch.setattr(tpu, "sleep", lambda _: (next(pauses), time.sleep(0.05)))  # a launch cannot hang
+    monkeypatch.setattr(tpu, "sleep", lambda _: (next(pauses), time.sleep(0.1)))  # a launch cannot hang
     monkeypatch.setattr(logging.getLogger("s2sjax"), "propagate", True)
     caplog.set_level(logging.INFO, "s2sjax")
     Path("pairs.tsv").write_text("a\tb\n")

@@ -153,6 +153,8 @@ def act(cloud, state, verb, names, flags):
     elif verb.endswith("create"):
         create(cloud, state, *names, flags, queued)
     elif verb.endswith("delete"):
+        if happens(cloud, "busy"):
+            fail("another operation is in progress")
         if [one["name"].split("/")[-1] for one in state["queues" if queued else "nodes"]] != names:
             fail("NOT_FOUND")
         if "--quiet" not in flags or (state["queues"] and "--force" not in flags):

@@ -45,7 +45,9 @@ def test_the_workers_get_jax_for_tpus_at_our_version_and_no_other_extra(tmp_path
         monkeypatch.setattr(s2sjax, "__file__", str(tmp_path / "s2sjax/__init__.py"))
     code = this_code()
     (tmp_path / "wheel").write_bytes(code.wheel)
-    (about,) = zipfile.Path(tmp_path / "wheel").glob("*/METADATA")
+    about = zipfile.Path(
+        tmp_path / "wheel", code.wheel_name.replace("-py3-none-any.whl", ".dist-info/METADATA")
+    )
     needs = [Requirement(line) for line in re.findall("Requires-Dist: (.*)", about.read_text())]
     assert Requirement("jax[tpu]") in needs and {"flax", "torch"} & {need.name for need in needs} == {"flax"}
     assert f"jax=={jax.__version__}" in code.constraints.split()

@@ -62,7 +62,7 @@ def test_after_a_pre_emption_with_no_signal_a_new_tpu_resumes(cloud, caplog, rou
         if [ $N = 2 ]; then echo "resumed from $(cat "$CLOUD/bucket")" >&2; exit; fi
         if [ $W = 0 ]; then
             until [ -e "$CLOUD/starts-1" ]; do sleep 0.05; done
-            echo step 200 > "$CLOUD/bucket"; touch "$CLOUD/shortage" "$CLOUD/pre-emption"
+            echo step 200 > "$CLOUD/bucket"; touch "$CLOUD/busy" "$CLOUD/shortage" "$CLOUD/pre-emption"
         fi
         {SAVING}""")
     cloud.launch(*TWO, "--spot", "--delete", *route)

@@ -28,10 +28,9 @@ _SECONDS_TO_SAVE = 120
 
 def start(parcel: str, attempt: str) -> None:
     with open(_STATE / "lock", "w") as lock:
-        free = _wait_for(lock, seconds=2)
         if _read("current").get("attempt") == int(attempt):
             return
-        if not free:
+        if not _wait_for(lock, seconds=5):
             sys.exit("another job is running here")
         with open(_STATE / f"{attempt}.log", "w") as log, open(_STATE / f"{attempt}.out", "w") as out:
             # It inherits the lock, which the system frees however it ends.
@@ -59,7 +58,7 @@ def run(attempt: str, lock: str) -> None:
 
 def stop() -> None:
     with open(_STATE / "lock", "w") as lock, contextlib.suppress(ProcessLookupError):
-        if _wait_for(lock, seconds=0.2):
+        if _wait_for(lock, seconds=0, mode=fcntl.LOCK_SH):
             return
         current = _read("current")
         if not _read(mark := f"{current['attempt']}.stop"):  # a second signal would cut the saving short
@@ -74,7 +73,7 @@ def status(offsets: str) -> None:
     """`offsets` says how much of each worker's log the launcher has."""
     worker = os.environ.get("HOSTNAME") or socket.gethostname()
     with open(_STATE / "lock", "w") as lock:  # first, since a job writes its end before it lets go
-        running = not _wait_for(lock, seconds=0)
+        running = not _wait_for(lock, seconds=0, mode=fcntl.LOCK_SH)
     current = _read("current")
     attempt, more, printed = current.get("attempt", 0), False, ""
     if attempt:
@@ -110,11 +109,11 @@ def _install(orders: dict[str, Any]) -> bool:
     return True
 
 
-def _wait_for(lock: IO[str], seconds: float) -> bool:
+def _wait_for(lock: IO[str], seconds: float, mode: int = fcntl.LOCK_EX) -> bool:
     deadline = time.monotonic() + seconds
     while True:
         with contextlib.suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, mode | fcntl.LOCK_NB)
             return True
         if time.monotonic() >= deadline:
             return False

@@ -69,8 +69,7 @@ class Tpu:
             elif seen.phase == "lost":
                 self._adopt(seen)
                 _log.warning(f"{name} is {seen.state}, so it is being deleted")
-                run(self.commands.delete(seen.queue))
-                self.may_exist = False
+                self._remove(seen)
                 if created and seen.state == "FAILED" and not (self._held and _is_shortage(seen.reason)):
                     raise UserError(f"the request for {name} failed: {seen.reason or 'no reason was given'}")
             else:
@@ -86,16 +85,24 @@ class Tpu:
     def delete(self) -> None:
         if seen := self.look():
             _log.info(f"Deleting {self.commands.name}")
-            run(self.commands.delete(seen.queue))
+            self._remove(seen)
         else:
             _log.info(f"There is no {self.commands.name} in {self.commands.zone}")
+
+    def _remove(self, seen: Sighting) -> None:
+        try:
+            run(self.commands.delete(seen.queue))
+        except GcloudError:  # Google may have been busy with it, or have deleted it first
+            pause()
+            if (still := self.look()) and still.state != "DELETING":
+                run(self.commands.delete(still.queue))
+        self.may_exist = False
 
     def _create(self, *, again: bool) -> bool:
         if self._mesh and (hardware := known_slice(self.order.accelerator_type)):
             hardware.check_mesh(self._mesh)
-        _log.info(
-            f"Creating {self.commands.name}, a {'spot ' * self.order.spot}{self.order.accelerator_type}"
-        )
+        kind = "spot " * self.order.spot + self.order.accelerator_type
+        _log.info(f"Creating {self.commands.name}, a {kind}")
         self.may_exist = True  # Google carries on even if we are interrupted
         try:
             run(self.commands.create(self.order))

@@ -22,6 +22,7 @@ def prepare_process(hardware: Slice, *, estimate: bool) -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"
     if estimate:
         os.environ["JAX_NUM_CPU_DEVICES"] = str(hardware.chips)
+        os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # of machine code, which will never run
     elif not (os.environ.get("TPU_LIBRARY_PATH") or importlib.util.find_spec("libtpu")):
         raise UserError(
             "compiling for a TPU needs libtpu: install the tpu extra (pip install '.[tpu]', Linux only), "
