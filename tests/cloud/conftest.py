@@ -67,7 +67,7 @@ def cloud(tmp_path, monkeypatch, capsys, caplog):
     monkeypatch.setenv("PATH", str(folder / "bin"))
     monkeypatch.setenv("CLOUD", str(folder))
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "a user's cache")
-    monkeypatch.setattr(tpu, "sleep", lambda _: (next(pauses), time.sleep(0.1)))  # a launch cannot hang
+    monkeypatch.setattr(tpu, "sleep", lambda _: (next(pauses), time.sleep(0.2)))  # a launch cannot hang
     monkeypatch.setattr(logging.getLogger("s2sjax"), "propagate", True)
     caplog.set_level(logging.INFO, "s2sjax")
     Path("pairs.tsv").write_text("a\tb\n")

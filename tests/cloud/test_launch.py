@@ -56,8 +56,7 @@ def test_a_dry_run_prints_the_very_commands_that_a_launch_runs(cloud, route):
     assert not cloud.holds_tpu()
 
 
-@pytest.mark.parametrize("route", [(), ("--queued",)], ids=["direct", "queued"])
-def test_after_a_pre_emption_with_no_signal_a_new_tpu_resumes(cloud, caplog, route):
+def test_after_a_pre_emption_with_no_signal_a_new_tpu_resumes(cloud, caplog):
     cloud.trains(f"""
         if [ $N = 2 ]; then echo "resumed from $(cat "$CLOUD/bucket")" >&2; exit; fi
         if [ $W = 0 ]; then
@@ -65,15 +64,15 @@ def test_after_a_pre_emption_with_no_signal_a_new_tpu_resumes(cloud, caplog, rou
             echo step 200 > "$CLOUD/bucket"; touch "$CLOUD/busy" "$CLOUD/shortage" "$CLOUD/pre-emption"
         fi
         {SAVING}""")
-    cloud.launch(*TWO, "--spot", "--delete", *route)
+    cloud.launch(*TWO, "--spot", "--delete")
     first, *later = cloud.calls("create")
-    assert "--spot" in first and later == [first] * (1 if route else 2)  # a queue waits out the shortage
+    assert "--spot" in first and later == [first] * 2  # the first of them finds no capacity
     assert {f"[worker {worker}] resumed from step 200" for worker in (0, 1)} <= set(caplog.messages)
     assert len(cloud.lines("installs")) == 2 * 2 * 2 and not cloud.lines("saves")
     assert not cloud.holds_tpu()
 
 
-def test_a_tpu_that_exists_is_reused_and_replaced_by_its_like(cloud):
+def test_a_queued_tpu_that_exists_is_reused_and_when_pre_empted_replaced_by_its_like(cloud):
     create = "queued-resources create other --node-id=mine --accelerator-type=v4-8 --spot --zone=z"
     subprocess.run(["gcloud", "compute", "tpus", *create.split(), "--runtime-version=tpu-ubuntu2204-base"])
     with pytest.raises(UserError, match="mine exists as a v4-8, not a v4-16"):
