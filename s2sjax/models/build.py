@@ -7,10 +7,19 @@ from s2sjax.models.config import ModelConfig
 from s2sjax.models.encoder_decoder import EncoderDecoder
 from s2sjax.models.halves import Decoder, Encoder
 from s2sjax.models.recurrent.encoder import RecurrentEncoder
-from s2sjax.models.recurrent.wirings import WIRINGS
+from s2sjax.models.recurrent.see import SeeDecoder
+from s2sjax.models.recurrent.wirings import BahdanauDecoder, FixedContextDecoder, LuongDecoder
 from s2sjax.models.transformer.config import TransformerConfig
 from s2sjax.models.transformer.decoder import TransformerDecoder
 from s2sjax.models.transformer.encoder import TransformerEncoder
+from s2sjax.models.weights import named_weights, with_weights
+
+_WIRINGS = {
+    "none": FixedContextDecoder,
+    "bahdanau": BahdanauDecoder,
+    "luong": LuongDecoder,
+    "see": SeeDecoder,
+}
 
 
 def build_model(config: ModelConfig, vocab_size: int, unknown: int, seed: int = 0) -> EncoderDecoder:
@@ -18,12 +27,24 @@ def build_model(config: ModelConfig, vocab_size: int, unknown: int, seed: int = 
     rngs = nnx.Rngs(params=seed)
     encoder = _build_encoder(config, rngs)
     decoder = _build_decoder(config, encoder.output_width, rngs)
-    return EncoderDecoder(config, encoder, decoder, vocab_size, unknown, rngs=rngs)
+    model = EncoderDecoder(config, encoder, decoder, vocab_size, unknown, rngs=rngs)
+    return _drawn_uniformly(model, config.init_range, rngs) if config.init_range else model
 
 
 def outline_model(config: ModelConfig, vocab_size: int, unknown: int) -> EncoderDecoder:
     """A model with shapes in place of weights."""
     return jax.eval_shape(lambda: build_model(config, vocab_size, unknown))
+
+
+def _drawn_uniformly(model: EncoderDecoder, bound: float, rngs: nnx.Rngs) -> EncoderDecoder:
+    """Only the matrices. Biases, norms and coverage start where they have no effect."""
+    weights = named_weights(model)
+    drawn = {
+        name: jax.random.uniform(rngs.params(), weight.shape, minval=-bound, maxval=bound)
+        for name, weight in weights.items()
+        if weight.ndim > 1
+    }
+    return with_weights(model, weights | drawn)
 
 
 def _build_encoder(config: ModelConfig, rngs: nnx.Rngs) -> Encoder:
@@ -36,4 +57,4 @@ def _build_decoder(config: ModelConfig, memory_width: int, rngs: nnx.Rngs) -> De
     shared = (config.width, memory_width, config.dropout, config.coverage)
     if isinstance(config.decoder, TransformerConfig):
         return TransformerDecoder(config.decoder, *shared, rngs=rngs)
-    return WIRINGS[config.decoder.attention](config.decoder, *shared, rngs=rngs)
+    return _WIRINGS[config.decoder.attention](config.decoder, *shared, rngs=rngs)

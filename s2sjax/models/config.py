@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from s2sjax.models.presets import PRESETS
 from s2sjax.models.recurrent.config import RecurrentDecoderConfig, RecurrentEncoderConfig
@@ -28,6 +28,7 @@ class ModelConfig(Settings):
     output_bias: bool = False
     pointer: bool = False
     coverage: bool = False
+    init_range: PositiveFloat | None = None  # matrices start uniform within plus and minus this
 
     @property
     def has_attention(self) -> bool:

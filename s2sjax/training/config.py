@@ -24,8 +24,10 @@ class TrainConfig(Settings):
 
     optimizer: Literal["adam", "muon", "sgd", "adagrad", "adadelta", "adafactor"] = "adam"
     learning_rate: PositiveFloat = 2e-3  # the peak
-    schedule: Literal["linear", "cosine", "inverse-sqrt", "constant"] = "linear"
+    schedule: Literal["linear", "cosine", "inverse-sqrt", "constant", "halving"] = "linear"
     warmup_steps: NonNegativeInt = 200
+    halve_after: NonNegativeInt = 1000  # updates at the peak, under the halving schedule
+    halve_every: PositiveInt = 200
     betas: tuple[Fraction, Fraction] = (0.9, 0.98)
     epsilon: PositiveFloat = 1e-8
     weight_decay: NonNegativeFloat = 0.0

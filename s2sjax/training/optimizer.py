@@ -18,6 +18,7 @@ def learning_rate(config: TrainConfig, done: Array | int) -> Array:
         "cosine": (1 + jnp.cos(jnp.pi * decayed)) / 2,
         "inverse-sqrt": jnp.sqrt(warmup / (done + 1)),  # Vaswani et al. 2017, equation 3
         "constant": jnp.ones(()),
+        "halving": 0.5 ** jnp.maximum((done - config.halve_after) // config.halve_every + 1, 0),
     }[config.schedule]
     return config.learning_rate * jnp.where(done < warmup, (done + 1) / warmup, decay)
 

@@ -56,6 +56,9 @@ CONFIGS = {
     "recurrent pointer": model(
         encoder("lstm"), decoder("lstm", "luong", score="additive"), pointer=True, coverage=True
     ),
+    "see": model(
+        encoder("lstm"), decoder("lstm", "see", readout=6), tie="inputs", pointer=True, coverage=True
+    ),
     "transformer pointer": model(transformer(), transformer(), pointer=True, coverage=True),
 }
 NAMES = [*CONFIGS, "ensemble"]

@@ -26,7 +26,7 @@ class RecurrentDecoderConfig(Settings):
     hidden: PositiveInt = 256
     readout: PositiveInt | None = None  # the width of the layer before the softmax; model.width by default
     context: Literal["last", "mean", "max"] = "last"  # q in c = q(h_1 .. h_T), which sets the first state
-    attention: Literal["none", "bahdanau", "luong"] = "bahdanau"
+    attention: Literal["none", "bahdanau", "luong", "see"] = "bahdanau"
     feed_context: bool = False  # without attention: join c to every input too (Cho et al. 2014)
     # By default, the paper's own: additive for Bahdanau's decoder, general for Luong's.
     score: Literal["dot", "scaled-dot", "general", "cosine", "additive", "location"] | None = None
@@ -43,4 +43,7 @@ class RecurrentDecoderConfig(Settings):
             raise ValueError("feed_context passes a fixed context, so it needs attention: none")
         if self.attention != "luong" and not self.input_feeding:
             raise ValueError("input_feeding belongs to attention: luong")
+        wiring = (self.kind, self.layers, self.score or "additive", self.window)
+        if self.attention == "see" and wiring != ("lstm", 1, "additive", "global"):
+            raise ValueError("attention: see is one LSTM layer, with the additive score and a global window")
         return self

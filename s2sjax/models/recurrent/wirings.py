@@ -128,6 +128,3 @@ class LuongDecoder(RecurrentDecoder):
 
     def read_out(self, x: Vectors, vector: Vectors) -> Vectors:
         return vector
-
-
-WIRINGS = {"none": FixedContextDecoder, "bahdanau": BahdanauDecoder, "luong": LuongDecoder}
