@@ -15,7 +15,6 @@ from s2sjax.reproduce.table import Table
 class ResultFiles:
     def __init__(self, table: Table, table_path: Path, out: Path) -> None:
         self._table, self._out = table, out
-        self.name = f"{table_path.absolute().parent.name}/{table_path.name}"
         self._stem = table_path.stem + "-small" * (table.scale == "small")
         self._pictures = {"": f"{self._stem}.png"} | {
             name: f"{self._stem}-{name}.png" for name in table.plots
@@ -39,7 +38,7 @@ class ResultFiles:
             raise UserError(
                 f"{path} does not hold a table's results; move it, or name another folder"
             ) from None
-        if results.table != self.name and results.paper != self._table.paper:
+        if results.table != self._table.title and results.paper != self._table.paper:
             raise UserError(f"{path} holds the results of {results.table}; name another folder with --out")
         return results
 

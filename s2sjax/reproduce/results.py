@@ -40,7 +40,7 @@ class Figure(Settings):
 
 
 class Results(Settings):
-    table: str
+    table: str  # its title
     paper: str
     scale: Scale
     figures: dict[str, dict[str, Figure]]  # by row and column; a cell that was not run has none
@@ -52,8 +52,8 @@ class Results(Settings):
 
 
 class Gatherer:
-    def __init__(self, table: Table, name: str, cells: Sequence[Cell], store: Store) -> None:
-        self._table, self._name, self._store = table, name, store
+    def __init__(self, table: Table, cells: Sequence[Cell], store: Store) -> None:
+        self._table, self._store = table, store
         self._cells = {(cell.row, cell.column): cell for cell in cells}
         self._measured: dict[Any, dict[str, Measure]] = {}
 
@@ -75,8 +75,8 @@ class Gatherer:
             else:
                 continue
             figures.setdefault(row, {})[column] = figure
-        paper, scale = self._table.paper, self._table.scale
-        return Results(table=self._name, paper=paper, scale=scale, figures=figures, trials=trials, runs=runs)
+        title, paper, scale = self._table.title, self._table.paper, self._table.scale
+        return Results(table=title, paper=paper, scale=scale, figures=figures, trials=trials, runs=runs)
 
     def _finished(self, cell: Cell) -> list[str]:
         """Its trials, seed by seed, as far as they are finished and on the first one's test set."""

@@ -43,7 +43,7 @@ def reproduce(table: Table, path: Path, out: str, request: Request) -> Outcome:
     wanted = _trials(chosen(cells, request.rows, request.columns), request.seeds)
     folder = RunFolder(out).path
     store, files = Store(folder), ResultFiles(table, path, folder)
-    gatherer, runner = Gatherer(table, files.name, cells, store), Runner(store, path, request.peer_python)
+    gatherer, runner = Gatherer(table, cells, store), Runner(store, path, request.peer_python)
     results, failures = gatherer.gather(files.read()), []
     if request.dry_run:
         _announce([trial for trial, _, _ in wanted if not store.record(trial.key)])
