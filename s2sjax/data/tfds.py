@@ -2,10 +2,11 @@
 
 import contextlib
 import difflib
-import importlib
+import importlib.util
 import io
 import itertools
 import logging
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -56,6 +57,7 @@ def _builder(name: str) -> Any:
     # Either would look in Google's buckets, and a community data set is code from there.
     gcs_utils._is_gcs_disabled = True
     visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
+    tfds.display_progress_bar(sys.stderr.isatty())
     # TFDS loads its builders in one loop, which ends in silence at the first that lacks a library.
     for package in _TEXT_BUILDERS:
         importlib.import_module(f"tensorflow_datasets.{package}")
@@ -80,6 +82,8 @@ def _prepared(name: str) -> Any:
         builder = _builder(name)  # again: another process may have done the work meanwhile
         if not builder.is_prepared():
             _log.warning(f"Downloading and preparing {name} in {builder.data_dir}")
+            if not importlib.util.find_spec("tensorflow"):
+                _log.warning("If it comes in archives, TFDS will need TensorFlow to unpack them")
             builder.download_and_prepare(file_format="array_record")
     return builder
 

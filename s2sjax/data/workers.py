@@ -1,6 +1,7 @@
 """Maps a function over a stream in several processes."""
 
 import collections
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -33,7 +34,8 @@ def map_in_workers(function: Callable[[Item], Result], items: Iterable[Item]) ->
         under_way: collections.deque[Future[Result]] = collections.deque()
         try:
             for item in items:
-                under_way.append(pool.submit(_call, item))
+                with _interrupts_held():
+                    under_way.append(pool.submit(_call, item))
                 if len(under_way) > 2 * workers:
                     yield under_way.popleft().result()
             yield from (future.result() for future in under_way)
@@ -41,10 +43,19 @@ def map_in_workers(function: Callable[[Item], Result], items: Iterable[Item]) ->
             raise UserError("a process that tokenises the corpus died, perhaps for lack of memory") from None
 
 
+@contextlib.contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A worker that starts meanwhile inherits this for good, and so leaves Ctrl-C to its parent."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _start(function: Callable[[Any], Any]) -> None:
     global _function
     _function = function
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
