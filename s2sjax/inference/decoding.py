@@ -14,6 +14,7 @@ from s2sjax.inference.task import Task
 from s2sjax.search.problem import Hypotheses, Request
 
 _BATCHES_IN_WINDOW = 32
+_SHORT_SOURCE = 128  # tokens
 
 
 class Output(NamedTuple):
@@ -40,22 +41,26 @@ def decode_windows(engine: Engine, task: Task, lines: Iterable[str]) -> Iterator
     """At a batch size of 1, each line of a stream is answered before the next is read."""
     rows, first = task.config.batch_size, 0
     size = 1 if rows == 1 and not isinstance(lines, Sequence) else rows * engine.devices * _BATCHES_IN_WINDOW
-    lines = iter(lines)
+    # A file may well end in its first window, too soon for extra shapes to repay their loading.
+    brief, lines = not isinstance(lines, Sequence), iter(lines)
     while window := list(itertools.islice(lines, size)):
         if first == 0:
             rows = min(rows, 1 << ((len(window) - 1) // engine.devices).bit_length())
-        yield _decode_window(engine, task, window, first, rows)
+        yield _decode_window(engine, task, window, first, rows, brief=brief and first == 0)
         first += len(window)
 
 
-def _decode_window(engine: Engine, task: Task, lines: Sequence[str], first: int, rows: int) -> list[Result]:
+def _decode_window(
+    engine: Engine, task: Task, lines: Sequence[str], first: int, rows: int, *, brief: bool
+) -> list[Result]:
     sources = task.encode(lines, first + 1)
     places = [place for place, line in enumerate(lines) if line.strip()]
+    lengths = [len(sources[place].ids) for place in places]
     groups = group_by_length(
-        [len(sources[place].ids) for place in places],
+        lengths,
         rows,
         devices=engine.devices,
-        fine=engine.is_large,
+        fine=engine.is_large and not (brief and max(lengths, default=0) <= _SHORT_SOURCE),
         footprint=lambda length: max(length, task.config.beams * task.limit(length) // 8),
     )
     groups = [group._replace(members=[places[member] for member in group.members]) for group in groups]
