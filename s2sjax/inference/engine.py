@@ -1,8 +1,7 @@
 """Runs searches on all of the machine: sharded over its devices, or side by side on a CPU's cores."""
 
-import threading
-from collections.abc import Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
@@ -20,6 +19,8 @@ from s2sjax.search.run import search
 
 _MOST_WORKERS = 8
 
+Program = Callable[[Seq2Seq, Request], Hypotheses]
+
 
 class Job(NamedTuple):
     request: Request
@@ -36,28 +37,36 @@ class Engine:
         # A step's matmuls are too small to share out, so each core is better off with its own batch.
         lone_cpu = self.devices == 1 and devices[0].platform == "cpu"
         self._workers = min(machine.cores(), _MOST_WORKERS) if lone_cpu else 2
-        self._programs: dict[Hashable, jax.stages.Compiled] = {}
-        self._compiling = threading.Lock()
+        self._programs: dict[Hashable, Future[Program]] = {}
 
     def run(self, jobs: Sequence[Job], config: SearchConfig) -> list[Hypotheses]:
-        with ThreadPoolExecutor(self._workers) as pool:
-            return list(pool.map(lambda job: jax.device_get(self.search(job, config)), jobs))
+        """Later shapes compile while earlier ones search, but one at a time, as that takes much memory."""
+        compiler, searchers = ThreadPoolExecutor(1), ThreadPoolExecutor(self._workers)
 
-    def search(self, job: Job, config: SearchConfig) -> Hypotheses:
-        key = (job.request.source.ids.shape, job.max_length, config)
-        if key not in self._programs:
-            # The compiler needs more memory than a search does, so new shapes take turns at it.
-            with self._compiling:
-                if key not in self._programs:
-                    self._programs[key] = self._compile(job, config)
-                    machine.release_freed_memory()
-        return self._programs[key](self.model, job.request)
+        def program(job: Job) -> Future[Program]:
+            key = (job.request.source.ids.shape, job.max_length, config)
+            known = self._programs.get(key)
+            if known is None or known.cancelled():
+                known = self._programs[key] = compiler.submit(self.compile, job, config)
+            return known
 
-    def _compile(self, job: Job, config: SearchConfig) -> jax.stages.Compiled:
+        def search_with(compiled: Future[Program], job: Job) -> Hypotheses:
+            return jax.device_get(compiled.result()(self.model, job.request))
+
+        try:
+            return list(searchers.map(search_with, map(program, jobs), jobs))
+        finally:  # so that Ctrl-C need not wait for all of them
+            compiler.shutdown(cancel_futures=True)
+            searchers.shutdown(cancel_futures=True)
+
+    def compile(self, job: Job, config: SearchConfig) -> Program:
         arguments = (self.model, job.request, config, self.specials, job.max_length, self.is_large)
-        if self.devices == 1:
-            return search.lower(*arguments).compile()
-        return _sharded_search.lower(*arguments, self._mesh).compile()
+        lowered = (
+            search.lower(*arguments) if self.devices == 1 else _sharded_search.lower(*arguments, self._mesh)
+        )
+        compiled = lowered.compile()
+        machine.release_freed_memory()
+        return compiled
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4, 5, 6))

@@ -9,7 +9,7 @@ from s2sjax.bench.decoding.systems.ours import options_of
 from s2sjax.bench.decoding.workload import Workload
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.decoding import decode_windows
-from s2sjax.inference.engine import Engine, Job
+from s2sjax.inference.engine import Engine, Job, Program
 from s2sjax.inference.loading import open_models
 from s2sjax.inference.precision import at_precision
 from s2sjax.inference.task import Task
@@ -34,15 +34,18 @@ def _advance(
     return beam.advance(Problem(model, *static, shrink=False), sentences, progress)
 
 
+def _loop(static: Static, model: Seq2Seq, request: Request) -> Hypotheses:
+    sentences, progress = _begin(static, model, request)
+    while not jax.device_get(progress.done).all():
+        progress = _advance(static, model, sentences, progress)
+    return progress.result.best(1)
+
+
 class _LoopingEngine(Engine):
-    def search(self, job: Job, config: SearchConfig) -> Hypotheses:
+    def compile(self, job: Job, config: SearchConfig) -> Program:
         if config.strategy == "greedy":
             config = config.updated(strategy="beam", beam_size=1, beam_rule="default")
-        static = (config, self.specials, job.max_length)
-        sentences, progress = _begin(static, self.model, job.request)
-        while not jax.device_get(progress.done).all():
-            progress = _advance(static, self.model, sentences, progress)
-        return progress.result.best(1)
+        return partial(_loop, (config, self.specials, job.max_length))
 
 
 class PythonLoop:
