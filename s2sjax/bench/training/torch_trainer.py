@@ -1,5 +1,6 @@
 """The same training in PyTorch: eager or compiled, with the cores shared out in every even way."""
 
+import os
 import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,7 @@ class Torch:
         self._workload, self._config = workload, workload.settings["train"]
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         torch.set_float32_matmul_precision("high" if self._device == "cuda" else "highest")  # as in JAX
-        modes = ["eager", "compiled"] if shutil.which("g++") else ["eager"]
+        modes = ["eager", "compiled"] if shutil.which(os.environ.get("CXX", "g++")) else ["eager"]
         splits = core_splits(1 if self._device == "cuda" else machine.cores())
         self._arrangements = {f"{mode}, {name}": (mode, *splits[name]) for mode in modes for name in splits}
         self._compiled: dict[tuple[str, str], Any] = {}
