@@ -60,7 +60,8 @@ class Gatherer:
     def gather(self, earlier: Results | None) -> Results:
         """A figure in `earlier` outlives its work folder, as long as its recipe stays the same."""
         figures: dict[str, dict[str, Figure]] = {}
-        trials, runs = {}, {}
+        trials: dict[str, dict[str, Any]] = {}
+        runs: dict[str, dict[str, Any]] = {}
         for (row, column), cell in self._cells.items():
             if keys := self._finished(cell):
                 figure = self._figure(cell, keys)

@@ -40,10 +40,11 @@ class Runner:
         self._trainer = Trainer(store, table_path)
 
     def finish(self, trial: Trial, name: str) -> None:
-        """A finished trial is left alone, unless its test set has changed."""
+        """A finished trial is left alone, unless its test set or its model's folder has changed."""
         pairs, folder = self._test_pairs(trial.recipe), self._store.trial(trial.key, name)
         test = pairs_hash(pairs)
-        if (record := folder.read_json(RECORD)) and record["test"] == test:
+        record = folder.read_json(RECORD)
+        if record and record["test"] == test and not _weights_changed(trial.recipe, record):
             for training in trial.trainings:
                 if self._trainer.folder(training, name).holds_run():  # it may have been removed for room
                     self._trainer.finish(training, name)
@@ -94,6 +95,12 @@ class Runner:
             pairs = _with_known_words(pairs, bundle.tokenizer)
         facts["parameters"] = sum(weight.size for weight in named_weights(bundle.model).values())
         return facts | _decode(Generator(bundle, **trial.decode), trial, pairs, folder, notes)
+
+
+def _weights_changed(recipe: Recipe, record: dict[str, Any]) -> bool:
+    """The Hub is not asked, so that a finished table needs no network."""
+    folder = Path(recipe.model.get("pretrained", "")).expanduser()
+    return "weights" in record and folder.is_dir() and weights_hash(folder) != record["weights"]
 
 
 def _decode(

@@ -44,7 +44,8 @@ def recipe_of(table: Table, row: str, column: str) -> dict[str, Any]:
 
 
 def trains(table: Table) -> bool:
-    recipes = [table.recipe, *(part.recipe for part in (*table.rows.values(), *table.columns.values()))]
+    recipes = [table.recipe, *(row.recipe for row in table.rows.values())]
+    recipes += [column.recipe for column in table.columns.values()]
     return any(isinstance(recipe.get("data"), Mapping) and "train" in recipe["data"] for recipe in recipes)
 
 

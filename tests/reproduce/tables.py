@@ -1,0 +1,48 @@
+"""A tiny table on the synthetic corpus, which uses all that a table can."""
+
+import yaml
+
+from s2sjax.demo.grammar import make_pairs
+from s2sjax.reproduce.run import Request, reproduce
+from s2sjax.reproduce.table_file import read_table
+from tests.jobs import STACK, write_pairs
+
+
+def tiny_table(folder, **changes):
+    write_pairs(folder / "train.tsv", make_pairs(600))
+    data = {
+        "train": {"path": "train.tsv", "header": False},
+        "test": write_pairs(folder / "test.tsv", make_pairs(32, seed=1)),
+    }
+    train = {"steps": 60, "batch_tokens": 400, "learning_rate": 0.02, "warmup_steps": 10}
+    return {
+        "title": "A toy",
+        "paper": "A paper, Table 1",
+        "recipe": {
+            "data": data,
+            "tokenizer": {"kind": "word"},
+            "model": {"width": 32, "encoder": STACK, "decoder": STACK, "dropout": 0},
+            "train": train | {"checkpoint_every": 30},
+            "decode": {"strategy": "greedy", "max_length": 20},
+        },
+        "columns": {"bleu": {"title": "BLEU"}},
+        "baseline": "copy",
+        "rows": {
+            "copy": {"title": "The source", "recipe": {"system": "lead"}, "unchecked": {"bleu": 1.5}},
+            "model": {"title": "A model", "published": {"bleu": 12.25}},
+            "mean": {"title": "Its last two checkpoints", "recipe": {"checkpoint": "last:2"}},
+            "pair": {"title": "Two models", "recipe": {"ensemble": 2}},
+            "other": {"title": "Another system", "quoted": True, "published": {"bleu": 33.3}},
+        },
+        "plots": {"length": {"y": "bleu", "band": 3}},
+        "small": {"recipe": {"test_pairs": 8}},
+    } | changes
+
+
+def saved(table, folder, name="toy.yaml"):
+    (folder / name).write_text(yaml.safe_dump(table, sort_keys=False), "utf-8")
+    return folder / name
+
+
+def run(path, out, scale="full", **request):
+    return reproduce(read_table(path, scale), path, str(out), Request(**request))

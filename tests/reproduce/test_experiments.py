@@ -1,0 +1,162 @@
+"""Every table under experiments/, at both scales, as far as it can be checked without its corpora."""
+
+import functools
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from s2sjax.data.batches import Batch
+from s2sjax.inference.config import DecodeConfig
+from s2sjax.interface import Tokens
+from s2sjax.models.build import outline_model
+from s2sjax.models.weights import named_weights, with_weights
+from s2sjax.reproduce.plan import plan
+from s2sjax.reproduce.table_file import read_table
+from s2sjax.training.config import TrainConfig
+from s2sjax.training.config_file import read_config_file
+from s2sjax.training.step import Learner
+
+FOLDER = Path(__file__).parents[2] / "experiments"
+TABLES = [
+    str(path.relative_to(FOLDER))
+    for path in sorted(FOLDER.glob("*/*.yaml"))
+    if "rows" in read_config_file(str(path))
+]
+
+
+@functools.cache
+def cells(name, scale="full"):
+    return plan(read_table(FOLDER / name, scale))
+
+
+def runs(name, scale="full"):
+    """The config of each row's first model, by row and column."""
+    trials = {(cell.row, cell.column): cell.trial(0) for cell in cells(name, scale)}
+    return {place: trial.trainings[0].run for place, trial in trials.items() if trial.trainings}
+
+
+@functools.cache
+def outline(model, vocab_size):
+    return outline_model(model, vocab_size, 1)
+
+
+def weights(name, column, rows=None):
+    """By row."""
+    models = {
+        row: run for (row, each), run in runs(name).items() if each == column and row in (rows or [row])
+    }
+    outlines = {row: outline(run.model, run.tokenizer.vocab_size) for row, run in models.items()}
+    return {row: sum(leaf.size for leaf in jax.tree.leaves(model)) for row, model in outlines.items()}
+
+
+def published(name):
+    rows = read_table(FOLDER / name, "full").rows
+    return {key: row.parameters for key, row in rows.items() if row.parameters}
+
+
+def shallow(model):
+    """A Transformer's layers are all alike, and tracing each of them would take half a minute."""
+    if not model.can_pack:
+        return model
+    return model.model_copy(
+        update={half: getattr(model, half).updated(layers=1) for half in ("encoder", "decoder")}
+    )
+
+
+@functools.cache
+def traced(model, vocab_size):
+    """The shapes of its loss, and of the logits of one step with three beams."""
+    shapes = outline(model, vocab_size)
+
+    def both(weights):
+        tokens = Tokens(jnp.ones((2, 5), int), jnp.ones((2, 5), int))
+        batch = Batch(tokens, tokens, jnp.zeros(2, jnp.uint32))
+        loss = Learner(shapes, TrainConfig(), 2).summed_loss(weights, batch, jnp.int32(0))
+        built = with_weights(shapes, weights)
+        memory = built.encode(tokens)
+        return loss, built.step(memory, built.init_state(memory, 3, 8), tokens.ids[:, :3])[0].logits
+
+    return [each.shape for each in jax.eval_shape(both, named_weights(shapes))]
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_every_row_at_full_scale_traces_its_loss_and_a_decoding_step(name):
+    for run in runs(name).values():
+        vocab = run.tokenizer.vocab_size
+        assert traced(shallow(run.model), vocab) == [(), (2, 3, vocab + 5 * run.model.pointer)]
+    for cell in cells(name):
+        trial = cell.trial(0)
+        if DecodeConfig.layered(trial.decode).replace_unknown:
+            assert trial.trainings[0].run.model.has_attention
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_small_form_is_small_and_needs_no_tfds(name):
+    assert not any("tfds" in str(cell.recipe.data) for cell in cells(name, "small"))
+    for run in runs(name, "small").values():
+        assert run.train.steps * run.train.batch_tokens < 1_700_000
+        assert run.model.width <= 144 and run.tokenizer.vocab_size <= 4000
+
+
+@pytest.mark.parametrize("scale", ["full", "small"])
+@pytest.mark.parametrize(
+    ("name", "other", "shared"),
+    [
+        ("vaswani2017/table2.yaml", "vaswani2017/table3.yaml", 2),
+        ("luong2015/table1.yaml", "luong2015/table4.yaml", 2),
+    ],
+)
+def test_a_papers_two_tables_share_the_models_that_they_have_in_common(name, other, shared, scale):
+    keys = [
+        {run.key for cell in cells(each, scale) for run in cell.trial(0).trainings} for each in (name, other)
+    ]
+    assert len(keys[0] & keys[1]) == shared
+
+
+def test_wus_models_have_exactly_the_papers_weights():
+    expected = {"tiny": 2_568_192, "small": 36_515_840, "base": 49_111_040}
+    assert weights("wu2021/table1.yaml", "de-2016") == expected == published("wu2021/table1.yaml")
+
+
+def test_sees_baseline_has_exactly_the_papers_weights_and_its_gate_256_fewer():
+    ours, theirs = weights("see2017/table1.yaml", "rouge-1"), published("see2017/table1.yaml")
+    assert ours["baseline"] == theirs["baseline"] == 21_499_600
+    assert ours["pointer"] + 256 == theirs["pointer"] == 21_499_600 + 1153
+    assert ours["coverage"] + 256 == theirs["coverage"] == 21_499_600 + 1153 + 512
+
+
+def test_vaswanis_models_have_the_weights_of_their_shapes_which_are_near_the_papers_round_figures():
+    theirs = published("vaswani2017/table3.yaml")
+    ours = weights("vaswani2017/table3.yaml", "bleu", theirs)
+    assert (ours["base"], ours["big"]) == (63_082_496, 214_245_376)
+    assert weights("vaswani2017/table2.yaml", "en-de") == {row: ours[row] for row in ("base", "big")}
+    assert set(weights("decoding/strategies.yaml", "bleu").values()) == {ours["base"]}
+    assert len(theirs) == 11 and ours == pytest.approx(theirs, rel=0.07)
+
+
+def test_sutskevers_model_has_the_papers_weights_and_a_bridge_a_readout_and_biases():
+    added = (1000 * 4000 + 4000) + (1000 * 1000 + 1000) + 8 * 4000
+    assert set(weights("sutskever2014/table1.yaml", "bleu").values()) == {384_000_000 + added}
+
+
+def test_bahdanaus_model_has_the_weights_of_the_papers_shapes_and_a_joint_vocabulary():
+    words, m, n, maxout = 30_000, 620, 1000, 500
+    gru, alignment = 3 * n * (m + n + 1), n * (n + 2 * n + 2)
+    readout = 2 * maxout * (n + m + 2 * n + 1) + words * (maxout + 1)
+    paper = 2 * words * m + 3 * gru + 3 * n * 2 * n + n * (n + 1) + alignment + readout
+    added = (
+        words * (maxout + 1) + n * n
+    )  # the source's words in the output layer, and the bridge's other half
+    assert weights("bahdanau2015/table1.yaml", "all")["search-50"] == paper + added
+
+
+def test_luongs_models_have_the_weights_of_the_papers_shapes_and_a_joint_vocabulary():
+    words, n = 50_000, 1000
+    paper = 3 * words * n + 8 * 4 * n * 2 * n + 2 * n * n + 4 * n * n  # tables, LSTMs, W_c and input feeding
+    added = words * n + 4 * n * (n + 1) + 8 * 4 * n  # the source's words in the output layer, bridge, biases
+    ours = weights("luong2015/table4.yaml", "bleu")
+    assert ours["global-dot"] == paper + added
+    assert ours["local-p-general"] == paper + added + n * n + (n * n + n)
+    assert weights("luong2015/table1.yaml", "bleu")["local"] == ours["local-p-general"]

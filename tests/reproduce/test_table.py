@@ -1,0 +1,147 @@
+import csv
+import io
+import re
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+from rouge_score.rouge_scorer import RougeScorer
+
+from s2sjax.data.corpus import Pair
+from s2sjax.errors import UserError
+from s2sjax.metrics.scoring import METRIC_OF, METRICS, ScoreOptions, score
+from s2sjax.metrics.significance import interval, mean_over_seeds
+from s2sjax.models.build import build_model
+from s2sjax.models.config import ModelConfig
+from s2sjax.models.weights import named_weights
+from s2sjax.reproduce import formats, plots
+from s2sjax.reproduce.corpora import Preparation, sentences
+from s2sjax.reproduce.plan import plan
+from s2sjax.reproduce.results import Results
+from s2sjax.reproduce.table_file import read_table
+from s2sjax.training.config import TrainConfig
+from s2sjax.training.optimizer import learning_rate
+from tests.models.zoo import CONFIGS
+from tests.reproduce.tables import run, saved, tiny_table
+
+
+def with_row(folder, **row):
+    table = tiny_table(folder)
+    table["rows"]["new"] = {"title": "New"} | row
+    return saved(table, folder)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (
+            {"recipe": {"train": {"stepz": 5}}},
+            "row new, column bleu: train: unknown key 'stepz'; did you mean",
+        ),
+        ({"recipe": {"ensembel": 2}}, "did you mean 'ensemble'"),
+        ({"recipe": {"decode": {"beam_size": 0}}}, "beam_size"),
+        ({"recipe": {"checkpoint": "last:3"}}, "needs a higher train.keep_checkpoints"),
+        ({"recipe": {"data": {"test": None}}}, "no test set"),
+        ({"recipe": {"system": "transformers", "decode": {"length_penalty": "gnmt"}}}, "cannot follow"),
+        ({"published": {"blue": 1}}, "no column is 'blue'"),
+        ({"published": {"bleu": 1}, "unchecked": {"bleu": 1}}, "both published and unchecked"),
+        ({"like": "new"}, "not an earlier row"),
+    ],
+)
+def test_a_fault_in_any_row_is_named_before_anything_is_written(row, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        run(with_row(tmp_path, **row), tmp_path / "out", rows=["copy"])
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_mistyped_row_gets_the_near_name_and_a_dry_run_writes_nothing(tmp_path):
+    with pytest.raises(UserError, match="did you mean 'model'"):
+        run(with_row(tmp_path), tmp_path / "out", rows=["modle"])
+    assert run(with_row(tmp_path), tmp_path / "out", dry_run=True).text.count("not run") == 6
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_table_that_is_like_itself_is_refused(tmp_path):
+    with pytest.raises(UserError, match="leads in a circle"):
+        read_table(saved(tiny_table(tmp_path, like="toy.yaml"), tmp_path), "full")
+
+
+def test_a_row_is_laid_over_its_column_and_leaves_the_old_strategy_behind(tmp_path):
+    table = tiny_table(tmp_path)
+    table["columns"]["bleu"]["recipe"] = {"decode": {"beam_size": 7, "alpha": 0.1}, "model": {"dropout": 0.4}}
+    table["rows"]["new"] = {"title": "", "like": "mean", "recipe": {"decode": {"top_k": 3, "alpha": 0.2}}}
+    cell = plan(read_table(saved(table, tmp_path), "full"))[-1]
+    assert cell.trial(1).decode == {
+        "strategy": "sample",
+        "top_k": 3,
+        "alpha": 0.2,
+        "max_length": 20,
+        "seed": 1,
+    }
+    [training] = cell.trial(1).trainings
+    assert (cell.recipe.checkpoint, training.run.model.dropout, training.run.train.seed) == ("last:2", 0.4, 1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [r"=1+1 | <b>x</b> *y* [z](u) `c` &amp; \input{a} $\frac$ 5% #1 a_b ~^", "1. - www.example.org\n# b"],
+)
+def test_a_tables_own_text_stays_text(text, tmp_path):
+    rows = {"copy": {"title": text, "recipe": {"system": "lead"}}}
+    path = saved(tiny_table(tmp_path, title=text, paper=text, notes=[text], rows=rows), tmp_path)
+    run(path, tmp_path / "out")
+    table, plain = read_table(path, "full"), " ".join(text.split())
+    results = Results.model_validate_json((tmp_path / "out/toy.json").read_text())
+
+    blocks = MarkdownIt().enable(["table", "strikethrough"]).parse(formats.as_markdown(table, results, []))
+    inlines = [block.children for block in blocks if block.children]
+    assert {part.type for parts in inlines for part in parts} == {"text"}
+    assert sum(parts[0].content.startswith(plain) for parts in inlines) == 5
+
+    [item] = re.findall(r"^\\item (.*)$", formats.as_latex(table, results), re.MULTILINE)[:1]
+    assert not re.search(r"[\\&%$#_{}~^<>|]", re.sub(r"\\text\w+\{\}|\\[&%$#_{}]|\{[][*]\}", "", item))
+
+    [cell] = csv.DictReader(io.StringIO(formats.as_csv(table, results)))
+    assert cell["system"] == "'" * text.startswith("=") + plain
+    assert dict(plots.draw(table, results))[""].startswith(b"\x89PNG")  # as mathematics, it would not parse
+
+
+def test_preparing_joins_and_cuts_but_leaves_a_reference_whole():
+    pairs = [Pair("A b, c", "X y z"), Pair("D", "W"), Pair("E", "V")]
+    prepare = Preparation(lowercase=True, join=(1, 2), source_words=3, target_words=2)
+    assert list(prepare.apply(pairs, training=True)) == [("a b,", "x y"), ("d e", "w v")]
+    assert next(prepare.apply(pairs, training=False)) == ("a b,", "x y z")
+
+
+def test_sentences_end_at_marks_and_lines_but_not_at_titles_initials_or_decimals():
+    expected = ["Mr. J. Doe paid 3.5 dollars.", "“Why?”", "he asked .", "No mark", "The end"]
+    assert sentences("Mr. J. Doe paid 3.5 dollars. “Why?” he asked . No mark\nThe end") == expected
+
+
+def test_seeds_that_differ_widen_the_interval():
+    assert interval(mean_over_seeds([np.full(1000, 10.0), np.full(1000, 20.0)])) == (10, 20)
+
+
+def test_every_measurement_can_be_a_column():
+    found = {key: name for name, metric in METRICS.items() for key in metric(["a"], [["a"]], ScoreOptions())}
+    assert found == METRIC_OF
+
+
+def test_stemmed_rouge_is_rouge_scores():
+    output, reference = "the dogs was running", "a dog runs and wa"
+    expected = RougeScorer(["rouge1"], use_stemmer=True).score(reference, output)["rouge1"].fmeasure
+    ours = score([output], [[reference]], ["rouge"], ScoreOptions(stem=True))["rouge1"]
+    assert (
+        ours["score"] == pytest.approx(100 * expected) and expected > 0 and "stem:porter" in ours["signature"]
+    )
+
+
+def test_the_halving_schedule_halves_after_its_plateau():
+    config = TrainConfig(schedule="halving", learning_rate=8, warmup_steps=0, halve_after=3, halve_every=2)
+    assert [float(learning_rate(config, done)) for done in range(8)] == [8, 8, 8, 4, 4, 2, 2, 1]
+
+
+def test_a_uniform_start_fills_its_range_and_leaves_coverage_at_zero():
+    weights = named_weights(build_model(ModelConfig.parse(CONFIGS["see"] | {"init_range": 0.01}), 12, 1))
+    assert all(0.007 < np.abs(weight).max() <= 0.01 for weight in weights.values() if weight.ndim == 2)
+    assert not np.any(weights["decoder.attention.coverage_weight"])
