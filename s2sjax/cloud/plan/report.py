@@ -57,7 +57,11 @@ def _measure(program: Program, chip: Chip, beside: int) -> dict[str, Any]:
             raise
         needed = refused_bytes(str(error), held_bytes(program.held))
         refusal = " ".join(str(error).strip().split("\n\n")[0].split())
-        found = {"fits": False, "bytes_per_chip": needed and needed + beside, "collectives": None}
+        found: dict[str, Any] = {
+            "fits": False,
+            "bytes_per_chip": needed and needed + beside,
+            "collectives": None,
+        }
         return program.sizes | found | {"refusal": refusal}
     needed, hlo = peak_bytes(compiled) + beside, compiled.as_text() or ""
     found = {"fits": needed <= chip.memory, "bytes_per_chip": needed, "collectives": collectives(hlo)}
