@@ -17,7 +17,10 @@ from s2sjax.cli.demo import demo
 from s2sjax.cli.evaluate import evaluate
 from s2sjax.cli.export import export
 from s2sjax.cli.generate import generate
+from s2sjax.cli.launch import launch
+from s2sjax.cli.plan import plan
 from s2sjax.cli.report import report
+from s2sjax.cli.reproduce import reproduce
 from s2sjax.cli.score import score
 from s2sjax.cli.train import train
 from s2sjax.errors import UserError
@@ -29,7 +32,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, train, generate, evaluate, score, data, chat, report, export):
+for command in (demo, train, generate, evaluate, score, data, chat, report, export, reproduce, plan, launch):
     app.command()(command)
 app.add_typer(bench, name="bench")
 

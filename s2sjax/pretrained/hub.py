@@ -27,7 +27,7 @@ DESCRIPTION_FILES = (
 _WEIGHT_FILES = ("model.safetensors", "model-*.safetensors", "model.safetensors.index.json")
 
 
-def find_folder(name: str) -> Path:
+def find_folder(name: str, *, weights: bool = True) -> Path:
     """Only a name that cannot be a mistyped folder is looked for on the Hub."""
     path = Path(name).expanduser()
     if path.is_dir():
@@ -40,7 +40,7 @@ def find_folder(name: str) -> Path:
         raise UserError(f"{name} is a file; name the folder of a run or of a Hugging Face model")
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or path.parent.is_dir():
         raise UserError(f"{name}: no such folder (a Hugging Face id has the form google-t5/t5-small)")
-    return _download(name)
+    return _download(name, weights)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -53,7 +53,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def _download(name: str) -> Path:
+def _download(name: str, weights: bool) -> Path:
     import huggingface_hub as hub
 
     hub.logging.set_verbosity_error()
@@ -61,7 +61,7 @@ def _download(name: str) -> Path:
         # Before gigabytes of weights are fetched in vain.
         family_of(read_json(Path(hub.hf_hub_download(name, "config.json"))), name)
         cached = isinstance(hub.try_to_load_from_cache(name, "model.safetensors"), str)
-        wanted = [*DESCRIPTION_FILES, *_WEIGHT_FILES]
+        wanted = [*DESCRIPTION_FILES, *(_WEIGHT_FILES if weights else ())]
         with hub.utils.disable_progress_bars() if cached else contextlib.nullcontext():
             return Path(hub.snapshot_download(name, allow_patterns=wanted))
     except (OSError, ValueError, hub.errors.EntryNotFoundError) as error:

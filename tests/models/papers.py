@@ -85,7 +85,7 @@ class Plain:
                 np.tanh(self.linear(f"{name}.query", q) + self.linear(f"{name}.key", states) + covered)
                 @ self.w[f"{name}.v"]
             ),
-        }[config.score or {"bahdanau": "additive", "luong": "general"}[config.attention]]()
+        }[config.score or ("general" if config.attention == "luong" else "additive")]()
         if config.window == "global":
             return softmax(energies)
         centre = min(t, len(states) - 1)
@@ -97,8 +97,21 @@ class Plain:
         gaussian = np.exp(-(offsets**2) / (2 * (config.radius / 2) ** 2))
         return weights * gaussian if config.window == "predictive" else weights
 
+    def see_decoder(self, y, states, last):
+        h, cell = (np.maximum(self.linear(f"decoder.{name}", last), 0) for name in ("bridge", "cell_bridge"))
+        features, attentions, c = [], [], 0 * last
+        for t, word in enumerate(y):
+            x = self.linear("decoder.mix", word) + self.linear("decoder.feed", c)
+            h, cell = self.cell("decoder.cells.0", "lstm", x, (h, cell))
+            attentions.append(self.attend(join(cell, h), states, t, sum(attentions, np.zeros(len(states)))))
+            c = attentions[-1] @ states
+            features.append(self.linear("decoder.readout", join(h, c)))
+        return np.array(features), np.array(attentions)
+
     def recurrent_decoder(self, y, states, last):
         config = self.config.decoder
+        if config.attention == "see":
+            return self.see_decoder(y, states, last)
         c = {"last": last, "mean": states.mean(0), "max": states.max(0)}[config.context]
         cells = [(h, 0 * h) for h in np.split(np.tanh(self.linear("decoder.bridge", c)), config.layers)]
         features, attentions, coverage = [np.zeros(self.config.width)], [], np.zeros(len(states))

@@ -1,5 +1,8 @@
 """A tiny table on the synthetic corpus, which uses all that a table can."""
 
+import contextlib
+from unittest import mock
+
 import yaml
 
 from s2sjax.demo.grammar import make_pairs
@@ -44,5 +47,9 @@ def saved(table, folder, name="toy.yaml"):
     return folder / name
 
 
-def run(path, out, scale="full", **request):
-    return reproduce(read_table(path, scale), path, str(out), Request(**request))
+def run(path, out, scale="full", *, pictures=False, **request):
+    drawing = (
+        contextlib.nullcontext() if pictures else mock.patch("s2sjax.reproduce.plots.draw", return_value=())
+    )
+    with drawing, mock.patch("jax.clear_caches"):  # or every later test in this process would compile anew
+        return reproduce(read_table(path, scale), path, str(out), Request(**request))

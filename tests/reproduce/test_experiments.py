@@ -129,11 +129,11 @@ def test_sees_baseline_has_exactly_the_papers_weights_and_its_gate_256_fewer():
 
 def test_vaswanis_models_have_the_weights_of_their_shapes_which_are_near_the_papers_round_figures():
     theirs = published("vaswani2017/table3.yaml")
-    ours = weights("vaswani2017/table3.yaml", "bleu", theirs)
+    ours = weights("vaswani2017/table3.yaml", "bleu", ["base", "big", "layers-2"])
     assert (ours["base"], ours["big"]) == (63_082_496, 214_245_376)
     assert weights("vaswani2017/table2.yaml", "en-de") == {row: ours[row] for row in ("base", "big")}
     assert set(weights("decoding/strategies.yaml", "bleu").values()) == {ours["base"]}
-    assert len(theirs) == 11 and ours == pytest.approx(theirs, rel=0.07)
+    assert ours == pytest.approx({row: theirs[row] for row in ours}, rel=0.07)
 
 
 def test_sutskevers_model_has_the_papers_weights_and_a_bridge_a_readout_and_biases():

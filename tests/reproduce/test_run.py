@@ -9,8 +9,10 @@ import pytest
 import sacrebleu
 import yaml
 from sacrebleu.significance import PairedTest
+from typer.testing import CliRunner
 
 import s2sjax
+from s2sjax.cli.main import app
 from s2sjax.demo.grammar import make_pairs
 from s2sjax.errors import UserError
 from s2sjax.reproduce.store import resumed
@@ -35,6 +37,7 @@ def finished(tmp_path_factory):
         run(path, folder / "out")
     stopped = figures(folder / "out")
     assert run(path, folder / "out").failures == []
+    run(path, folder / "out", pictures=True, rows=["copy"])
     return folder, stopped
 
 
@@ -143,13 +146,13 @@ def test_a_cell_traces_to_its_config_commit_data_and_signature(finished):
     assert trial["commit"][:12] == (head.stdout.decode()[:12] or "unknown")
 
 
-def test_the_command_skips_what_is_finished_and_prints_the_table(copy):
+def test_the_command_skips_what_is_finished_and_prints_the_table(copy, monkeypatch):
+    monkeypatch.setattr("s2sjax.machine.prepare_process", lambda training: None)
+    monkeypatch.setattr("s2sjax.reproduce.runner.Runner._run", None)
     before = jobs.contents(copy / "out")
-    out, err = jobs.run(
-        "reproduce", copy / "toy.yaml", "--out", copy / "out", "--row", "model", "--row", "copy"
-    )
-    assert err.count("Already finished") == 2
-    assert f"{figures(copy / 'out')['pair']['score']:.2f}" in out
+    arguments = ["reproduce", str(copy / "toy.yaml"), "--out", str(copy / "out"), "--row=model", "--row=copy"]
+    printed = CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+    assert f"{figures(copy / 'out')['pair']['score']:.2f}" in printed
     assert jobs.contents(copy / "out") == before
 
 
@@ -226,7 +229,7 @@ def test_a_loaded_model_is_timed_and_scored_on_prepared_text_and_again_once_it_c
     assert ours["loss"]["score"] == pytest.approx(joined["perplexity"], rel=1e-3)
     assert lines(tmp_path / "out", "model", "source") == [pairs[0].source]
     (trained / "checkpoints/note").write_text("Any change to the weights' folder counts.")
-    run(tmp_path / "toy.yaml", tmp_path / "out", columns=["speed"])
+    run(tmp_path / "toy.yaml", tmp_path / "out", pictures=True, columns=["speed"])
     again = json.loads((tmp_path / "out/toy.json").read_text())["trials"]
     assert len({trial["weights"] for trial in again.values()}) == 2
     assert ours["speed"]["trials"] == ours["bleu"]["trials"] and (tmp_path / "out/toy-speed.png").exists()
