@@ -50,7 +50,7 @@ def describe() -> dict[str, object]:
     }
 
 
-def prepare_process(*, training: bool = False) -> None:
+def prepare_process(*, training: bool = False, detect_cluster: bool = False) -> None:
     """Call this before importing JAX. What the user has set in the environment stays.
 
     For `training`, each core is a device of its own. Data parallelism keeps them busier than
@@ -59,7 +59,8 @@ def prepare_process(*, training: bool = False) -> None:
     _tune_allocator(keep_freed=training)
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(platformdirs.user_cache_path("s2sjax") / "xla"))
     # libtpu asks a cloud metadata server about its topology, which is of use only on a TPU machine.
-    if not any(Path("/dev").glob("accel[0-9]*")) and not any(Path("/dev/vfio").glob("[0-9]*")):
+    has_tpu = any(Path("/dev").glob("accel[0-9]*")) or any(Path("/dev/vfio").glob("[0-9]*"))
+    if not has_tpu and not detect_cluster:
         os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
     if training and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores(), _MOST_CPU_DEVICES)))

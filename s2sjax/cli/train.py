@@ -1,5 +1,6 @@
 """`s2sjax train`."""
 
+import contextlib
 import logging
 import shlex
 from pathlib import Path
@@ -8,10 +9,24 @@ from typing import Annotated, Any
 import typer
 
 from s2sjax import machine
-from s2sjax.cli.data_options import Columns, Delimiter, Header, Sheet
+from s2sjax.cli.data_options import Columns, Delimiter, Header, Sheet, corpus_section
 from s2sjax.errors import UserError
 
 _DATA = "A table of pairs, or given twice, parallel files. With no config, the model is sized to it."
+_DISTRIBUTED = "Train on several hosts, which all run this command. JAX finds a TPU slice, GKE or Slurm."
+
+Coordinator = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOST:PORT", envvar="S2SJAX_COORDINATOR", help="Elsewhere: where process 0 listens."
+    ),
+]
+Processes = Annotated[
+    int | None, typer.Option(metavar="N", envvar="S2SJAX_PROCESSES", help="With it, how many there are.")
+]
+ProcessId = Annotated[
+    int | None, typer.Option(metavar="I", envvar="S2SJAX_PROCESS_ID", help="With it, this one, from 0.")
+]
 
 
 def train(
@@ -27,6 +42,10 @@ def train(
         list[str] | None,
         typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change the config. Repeatable."),
     ] = None,
+    distributed: Annotated[bool, typer.Option("--distributed", help=_DISTRIBUTED)] = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
 ) -> None:
     """Train a model, then score it on held-out pairs. The same command again resumes."""
     from s2sjax.training.config_file import read_config_file, with_changes, with_value
@@ -34,18 +53,22 @@ def train(
     if not config and not files:
         raise UserError("name a config, or a corpus with --data FILE")
     values = read_config_file(config) if config else {}
-    options = {
-        "columns": columns,
-        "encoding": encoding,
-        "header": header,
-        "delimiter": delimiter,
-        "sheet": sheet,
-    }
-    if corpus := _corpus(files or [], {key: value for key, value in options.items() if value is not None}):
+    if corpus := corpus_section([*map(_anchored, files or ())], columns, encoding, header, delimiter, sheet):
         values = with_value(values, ["data", "train"], corpus)
     values = with_changes(values, changes or ())
-    machine.prepare_process(training=True)
+    place = (coordinator, processes, process_id)
+    named = place != (None, None, None)
+    machine.prepare_process(training=True, detect_cluster=distributed and not named)
+    from s2sjax.parallel.cluster import joined
+
+    with joined(*place) if distributed or named else contextlib.nullcontext():
+        _train(values, config, out)
+
+
+def _train(values: dict[str, Any], config: str | None, out: str) -> None:
+    """Its imports come after the hosts have joined, which must be before JAX first looks for devices."""
     from s2sjax.metrics.display import format_scores
+    from s2sjax.parallel import hosts
     from s2sjax.runs.folder import RunFolder
     from s2sjax.training import job
     from s2sjax.training.run_config import RunConfig
@@ -54,22 +77,11 @@ def train(
     settings = RunConfig.parse(values if config else sized_config(values))
     results = job.train(settings, RunFolder(out), Path(config) if config else None)
     for split in ("valid", "test"):
-        if split in results:
+        if split in results and hosts.is_first():
             print(format_scores({f"{split} {name}": entry for name, entry in results[split].items()}))
     logging.getLogger(__name__).info(f"Next: s2sjax generate {shlex.quote(out)} --input FILE")
 
 
-def _corpus(files: list[str], options: dict[str, Any]) -> dict[str, Any] | None:
-    if not files:
-        if options:
-            raise UserError(
-                f"--{next(iter(options))} describes the file given with --data, and there is none"
-            )
-        return None
-    if len(files) > 2:
-        raise UserError("--data takes one table, or a source file and a target file")
-    keys = ("path",) if len(files) == 1 else ("source", "target")
-    # Absolute, or a file of the same name beside the config would be read instead.
-    return options | {
-        key: str(Path(name).expanduser().absolute()) for key, name in zip(keys, files, strict=True)
-    }
+def _anchored(name: str) -> str:
+    """Absolute, or a file of the same name beside the config would be read instead."""
+    return name if "://" in name else str(Path(name).expanduser().absolute())

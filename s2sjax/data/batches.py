@@ -49,6 +49,10 @@ class Batches:
         self._epoch, self._plan = 0, self._plan_epoch(0)
 
     def __getitem__(self, step: int) -> Batch:
+        return self.share(step, [0], 1)
+
+    def share(self, step: int, own: Sequence[int], shards: int) -> Batch:
+        """With the step's rows cut into equal `shards`, only those in `own`."""
         epoch, place = divmod(step, self.per_epoch)
         if epoch != self._epoch:
             self._epoch, self._plan = epoch, self._plan_epoch(epoch)
@@ -57,6 +61,8 @@ class Batches:
         rows = np.full((size + -size % self._multiple, bucket.rows.shape[1]), -1)
         rows[: len(chosen)] = bucket.rows[chosen]
         seeds = np.random.default_rng([self._seed, 1, step]).integers(2**32, size=len(rows), dtype=np.uint32)
+        wanted = np.arange(len(rows)).reshape(shards, -1)[list(own)].ravel()
+        rows, seeds = rows[wanted], seeds[wanted]
         return Batch(
             self._corpus.sources.lay_out(rows, bucket.source_length, self._pad),
             self._corpus.targets.lay_out(rows, bucket.target_length, self._pad),

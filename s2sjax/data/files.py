@@ -5,11 +5,12 @@ import contextlib
 import gzip
 import lzma
 import os
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from pathlib import PurePath
-from typing import IO, Any
+from pathlib import Path, PurePath
+from typing import IO, Any, cast
 
 from etils import epath
 
@@ -18,6 +19,34 @@ from s2sjax.errors import UserError
 STANDARD_INPUT = "-"
 
 _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+def is_remote(path: str | os.PathLike[str]) -> bool:
+    return "://" in os.fspath(path)
+
+
+def as_path(name: str | os.PathLike[str]) -> Path:
+    """On a bucket it is an `epath.Path`, which has those of a `Path`'s methods that make sense there."""
+    if not is_remote(name):
+        return Path(name)
+    if not re.match(r"gs://[^/]", os.fspath(name)):
+        raise UserError(f"{os.fspath(name)} is neither on a mounted file system nor at gs://BUCKET/...")
+    import fsspec.config
+
+    # A cached listing would hide what TensorStore and other hosts have written since.
+    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
+    return cast(Path, epath.Path(name))
+
+
+def storage_faults(path: str | os.PathLike[str]) -> tuple[type[Exception], ...]:
+    """What reading or writing there may raise."""
+    if not os.fspath(path).startswith("gs://"):
+        return (OSError,)
+    from aiohttp import ClientError
+    from gcsfs.retry import HttpError
+    from google.auth.exceptions import GoogleAuthError
+
+    return (OSError, ClientError, HttpError, GoogleAuthError)
 
 
 def display_name(path: str) -> str:
@@ -36,10 +65,10 @@ def check_file(path: str) -> None:
         return
     if path.startswith(("http://", "https://")):
         raise UserError(f"{path} is a web address; download the file and give its path")
-    with _explain_faults(path):
-        if not epath.Path(path).exists():
+    with explain_read_faults(path):
+        if not as_path(path).exists():
             raise UserError(f"{path}: no such file")
-        if epath.Path(path).is_dir():
+        if as_path(path).is_dir():
             raise UserError(f"{path} is a folder, not a file")
 
 
@@ -50,7 +79,7 @@ def open_bytes(path: str) -> Iterator[IO[bytes]]:
         yield sys.stdin.buffer
         return
     decompress = _DECOMPRESSORS.get(os.path.splitext(path)[1].lower(), contextlib.nullcontext)
-    with _explain_faults(path), epath.Path(path).open("rb") as raw, decompress(raw) as stream:
+    with explain_read_faults(path), as_path(path).open("rb") as raw, decompress(raw) as stream:
         yield stream
 
 
@@ -60,10 +89,10 @@ def read_bytes(path: str) -> bytes:
 
 
 @contextlib.contextmanager
-def _explain_faults(path: str) -> Iterator[None]:
+def explain_read_faults(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except EOFError:
         raise UserError(f"{path} is cut off: its compressed data ends early") from None
-    except (OSError, zlib.error, lzma.LZMAError) as error:
+    except (*storage_faults(path), zlib.error, lzma.LZMAError) as error:
         raise UserError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from None

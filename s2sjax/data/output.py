@@ -3,10 +3,12 @@
 import contextlib
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
+from s2sjax.data.files import as_path, is_remote, storage_faults
 from s2sjax.errors import UserError
 
 
@@ -14,14 +16,22 @@ from s2sjax.errors import UserError
 def explain_write_faults(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
-        raise UserError(f"{os.fspath(path)} cannot be written: {error.strerror or error}") from None
+    except storage_faults(path) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(f"{os.fspath(path)} cannot be written: {reason}") from None
 
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once the block has ended without an error."""
     with explain_write_faults(path):
+        if is_remote(path):
+            target = as_path(path)
+            with tempfile.TemporaryFile() as spool:
+                yield spool
+                spool.seek(0)
+                target.write_bytes(spool.read())  # an object appears whole, once its upload ends
+            return
         inherited = os.fspath(path).startswith(("/dev/std", "/dev/fd/"))
         if inherited or (os.path.exists(path) and not os.path.isfile(path)):  # a stream cannot be replaced
             with open(path, "ab") as stream:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from s2sjax.data.files import is_remote
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.models.build import outline_model
@@ -31,10 +32,7 @@ def open_models(names: Sequence[str], checkpoint: str = "best") -> Bundle:
 
 
 def open_run(folder: RunFolder, checkpoint: str = "best") -> Bundle:
-    from s2sjax.runs.checkpoints import Checkpoints  # Orbax takes a second to import
-
-    stored = folder.read_config()
-    weights = Checkpoints(folder.path).weights(checkpoint, stored["train"]["keep_checkpoints"])
+    stored, weights = folder.read_config(), folder.read_weights(checkpoint)
     if "pretrained" in stored["model"]:
         bundle = pretrained_bundle(Description(folder.pretrained), weights)
     elif tokenizer := folder.read_tokenizer():
@@ -57,6 +55,8 @@ def pretrained_bundle(description: Description, weights: Weights, dropout: float
 def _open(name: str, checkpoint: str) -> Bundle:
     if (folder := RunFolder(name)).holds_run():
         return open_run(folder, checkpoint)
+    if is_remote(name):
+        raise UserError(f"{name} is not a run folder: it has no config.yaml")
     description = Description(find_folder(name))
     if checkpoint != "best":
         raise UserError(f"{name} is not a run folder, so it has no checkpoint {checkpoint!r}")

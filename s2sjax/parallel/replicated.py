@@ -7,22 +7,38 @@ from typing import Any
 import jax
 import numpy as np
 
+from s2sjax.errors import UserError
+
 _AXIS = "devices"
 
 
 class Replicated:
     def __init__(self) -> None:
-        self.shards = jax.local_device_count()
+        self.shards, self._local = jax.device_count(), jax.local_device_count()
+        if self._local * jax.process_count() != self.shards:
+            raise UserError(
+                f"pmap needs as many devices on each host, and this one has {self._local} of {self.shards}"
+            )
+        self.own_shards = range(jax.process_index() * self._local, (jax.process_index() + 1) * self._local)
 
-    def place(self, state: Any) -> Any:
+    def place(self, state: Any, init: Callable[[Any], Any] | None = None) -> Any:
         copies = jax.tree.map(
-            lambda leaf: np.broadcast_to(leaf, (self.shards, *leaf.shape)), jax.device_get(state)
+            lambda leaf: np.broadcast_to(leaf, (self._local, *leaf.shape)), jax.device_get(state)
         )
-        return jax.pmap(lambda leaves: leaves)(copies)
+        return jax.pmap(init or (lambda leaves: leaves))(copies)
+
+    def sharding(self, name: str, shape: tuple[int, ...]) -> None:
+        return None
+
+    def snapshot(self, state: Any) -> Any:
+        return self.fetch(state)
 
     def fetch(self, tree: Any) -> Any:
         """One device's copy, on the host."""
         return jax.tree.map(lambda leaf: np.array(leaf.addressable_data(0)).reshape(leaf.shape[1:]), tree)
+
+    def feed(self, rows: Any) -> Any:
+        return rows
 
     def compile(self, step: Callable[..., Any]) -> Callable[[Any, Any], Any]:
         """Here each device runs the step on its own rows, so it is told how to sum over them."""
@@ -31,4 +47,4 @@ class Replicated:
         return lambda state, batch: mapped(state, jax.tree.map(self._split, batch))
 
     def _split(self, rows: np.ndarray) -> np.ndarray:
-        return rows.reshape(self.shards, -1, *rows.shape[1:])
+        return rows.reshape(self._local, -1, *rows.shape[1:])

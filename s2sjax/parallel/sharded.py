@@ -5,11 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.sharding import AxisType, NamedSharding
+import numpy as np
+from jax.experimental import mesh_utils, multihost_utils
+from jax.sharding import AxisType, Mesh, NamedSharding
 
 from s2sjax.errors import UserError
 from s2sjax.parallel.axes import BATCH, partition
 from s2sjax.parallel.config import ParallelConfig
+
+_copied = jax.jit(lambda tree: jax.tree.map(jax.numpy.copy, tree))
 
 
 class Sharded:
@@ -24,26 +28,75 @@ class Sharded:
                 f"{data * each_copy} devices, and there are {devices}{hint}"
             )
         self.shards = data * config.fsdp
-        sizes = (data, config.fsdp, config.tensor)
-        self.mesh = jax.make_mesh(sizes, ("data", "fsdp", "tensor"), (AxisType.Auto,) * 3, devices=among)
+        self.mesh = Mesh(
+            _arranged((data, config.fsdp, config.tensor), among or jax.devices()),
+            ("data", "fsdp", "tensor"),
+            (AxisType.Auto,) * 3,
+        )
+        self._rows = NamedSharding(self.mesh, BATCH)
 
-    def place(self, state: Any) -> Any:
-        # Through the host, so that no two leaves share a buffer that the step would reuse twice.
-        return jax.device_put(jax.device_get(state), self.shardings(state), may_alias=False)
+    @property
+    def own_shards(self) -> Sequence[int]:
+        """Where `tensor` spans hosts, several of them read the same rows."""
+        slices = self._rows.addressable_devices_indices_map((self.shards,)).values()
+        return sorted({rows.start or 0 for (rows,) in slices})  # type: ignore[misc]
+
+    def place(self, state: Any, init: Callable[[Any], Any] | None = None) -> Any:
+        placed = jax.tree.map(_divided, state, self.shardings(state))
+        if init is None:
+            return placed
+        return jax.jit(init, out_shardings=self.shardings(jax.eval_shape(init, placed)))(placed)
+
+    def sharding(self, name: str, shape: tuple[int, ...]) -> NamedSharding:
+        return NamedSharding(self.mesh, partition(name, shape, self.mesh.shape))
+
+    def snapshot(self, state: Any) -> Any:
+        # Orbax first moves shards to the host. On a CPU that is a view of a buffer that the step reuses.
+        return _copied(state) if jax.default_backend() == "cpu" else state
 
     def fetch(self, tree: Any) -> Any:
-        return jax.tree.map(lambda leaf: leaf.copy(), jax.device_get(tree))
+        """An array at a time, so that no device has to hold them all."""
+
+        def whole(leaf: jax.Array) -> np.ndarray:
+            here = leaf.is_fully_addressable or leaf.is_fully_replicated
+            return np.array(leaf if here else multihost_utils.process_allgather(leaf, tiled=True))
+
+        return jax.tree.map(whole, tree)
+
+    def feed(self, rows: Any) -> Any:
+        own = len(self.own_shards)
+
+        def whole(part: np.ndarray) -> jax.Array:
+            shape = (len(part) // own * self.shards, *part.shape[1:])
+            return jax.make_array_from_process_local_data(self._rows, part, shape)
+
+        return jax.tree.map(whole, rows)
 
     def compile(self, step: Callable[..., Any]) -> Callable[[Any, Any], Any]:
         def in_place(state: Any, batch: Any) -> Any:
             state, report = step(state, batch)
             return jax.lax.with_sharding_constraint(state, self.shardings(state)), report
 
-        return jax.jit(in_place, in_shardings=(None, NamedSharding(self.mesh, BATCH)), donate_argnums=0)
+        return jax.jit(in_place, in_shardings=(None, self._rows), donate_argnums=0)
 
     def shardings(self, state: Any) -> Any:
         def of(path: tuple[Any, ...], leaf: Any) -> NamedSharding:
-            name = jax.tree_util.keystr(path, simple=True, separator=".")
-            return NamedSharding(self.mesh, partition(name, leaf.shape, self.mesh.shape))
+            return self.sharding(jax.tree_util.keystr(path, simple=True, separator="."), leaf.shape)
 
         return jax.tree.map_with_path(of, state)
+
+
+def _arranged(sizes: tuple[int, int, int], devices: Sequence[Any]) -> np.ndarray:
+    """On one TPU slice, by its links. Elsewhere by host, so that `tensor` crosses hosts last."""
+    if devices[0].platform == "tpu" and len({getattr(device, "slice_index", 0) for device in devices}) == 1:
+        return mesh_utils.create_device_mesh(sizes, devices, allow_split_physical_axes=True)
+    in_order = sorted(devices, key=lambda d: (getattr(d, "slice_index", 0), d.process_index, d.id))
+    return np.array(in_order).reshape(sizes)
+
+
+def _divided(leaf: Any, sharding: NamedSharding) -> jax.Array:
+    """Through the host, so that no two leaves share a buffer that the step would reuse twice."""
+    if isinstance(leaf, jax.Array) and leaf.sharding == sharding:
+        return leaf
+    whole = np.asarray(leaf)
+    return jax.make_array_from_callback(whole.shape, sharding, lambda index: np.array(whole[index]))

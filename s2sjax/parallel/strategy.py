@@ -1,7 +1,9 @@
-"""What the training loop asks of a way to use the devices."""
+"""What the training loop asks of a way to use the devices. All hosts call each method, but for `feed`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
+
+from jax.sharding import Sharding
 
 from s2sjax.parallel.config import ParallelConfig
 from s2sjax.parallel.replicated import Replicated
@@ -10,12 +12,22 @@ from s2sjax.parallel.sharded import Sharded
 
 class Strategy(Protocol):
     shards: int  # the parts that a batch's rows are split into
+    own_shards: Sequence[int]  # those that this host's devices read
 
-    def place(self, state: Any) -> Any:
-        """Puts the state on the devices."""
+    def place(self, state: Any, init: Callable[[Any], Any] | None = None) -> Any:
+        """Puts the state on the devices; or puts weights there, and makes the state by `init`."""
+
+    def sharding(self, name: str, shape: tuple[int, ...]) -> Sharding | None:
+        """How an array of the state is divided, or None if each host handles it whole."""
+
+    def snapshot(self, state: Any) -> Any:
+        """The state as `sharding` describes it, for Orbax to write while the steps go on."""
 
     def fetch(self, tree: Any) -> Any:
-        """Brings a part of the state, or a step's report, to the host."""
+        """Brings a part of the state, or a step's report, whole to every host."""
+
+    def feed(self, rows: Any) -> Any:
+        """Makes a batch of the rows of `own_shards`. On a lone host, a step also takes them as they are."""
 
     def compile(self, step: Callable[..., Any]) -> Callable[[Any, Any], Any]:
         """Makes `step(state, batch)` run on a placed state, whose buffers it reuses."""

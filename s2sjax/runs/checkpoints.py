@@ -4,21 +4,26 @@ One holds parts (`weights`, `optimizer`, and perhaps `average`), each a flat dic
 and a JSON record of the training's progress with a checksum of each part.
 """
 
+import contextlib
 import json
 import logging
 import re
-import shutil
-import zlib
-from collections.abc import Collection, Mapping
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
+from jax.sharding import Sharding
 
 from s2sjax.errors import UserError
+from s2sjax.parallel import hosts
+from s2sjax.runs.checksums import crc, own_share, summed, weighted_sum
+from s2sjax.runs.shelf import Shelf
 
 Arrays = dict[str, Any]
+# From an array's name and shape, where it goes; None is whole to the host.
+Onto = Callable[[str, tuple[int, ...]], Sharding | None]
 
 _log = logging.getLogger(__name__)
 
@@ -32,67 +37,29 @@ class DamagedCheckpoint(UserError):
     pass
 
 
-class Checkpoints:
-    def __init__(self, run: Path) -> None:
-        self._run, self._folder = run, run.absolute() / "checkpoints"
+class Checkpoints(Shelf):
+    def read(self, step: int, *, for_training: bool, onto: Onto | None = None) -> Checkpoint:
+        """All parts for training; otherwise only `weights`, which are the averaged ones if there are any.
 
-    def steps(self) -> list[int]:
-        """Orbax writes under another name and then renames, so these were all written whole."""
-        return sorted(int(entry.name) for entry in self._folder.glob("*") if entry.name.isdecimal())
-
-    def save(self, step: int, checkpoint: Checkpoint) -> None:
-        checksums = {name: _checksum(part) for name, part in checkpoint.parts.items()}
-        record = ocp.args.JsonSave({"progress": checkpoint.progress, "checksums": checksums})
-        parts = {name: ocp.args.PyTreeSave(part) for name, part in checkpoint.parts.items()}
+        With `onto`, all hosts read together, each only its own shards, and they agree on any damage.
+        """
+        damaged = DamagedCheckpoint(f"checkpoint {step} of {self.run} is damaged")
+        found: dict[str, int] | None = None
         try:
-            with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as writer:
-                writer.save(self._folder / str(step), ocp.args.Composite(record=record, **parts))
-        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
-            reason = re.search(r"No space left on device|File too large|Disk quota exceeded", str(error))
-            raise UserError(
-                f"step {step} cannot be saved in {self._run}: {reason[0] if reason else _first_line(error)}; "
-                "earlier checkpoints are intact"
-            ) from None
-
-    def keep_only(self, steps: Collection[int | None]) -> None:
-        """Removes all others, and whatever a killed process left half done."""
-        for entry in list(self._folder.glob("[0-9]*")):
-            if not entry.name.isdecimal():
-                shutil.rmtree(entry)
-        for step in self.steps():
-            if step not in steps:
-                # Renamed first, so that a checkpoint is never seen half removed.
-                shutil.rmtree((self._folder / str(step)).rename(self._folder / f"{step}.removed"))
-
-    def set_aside_after(self, step: int) -> None:
-        """Those that could not be read. They are not removed, as the fault may have been a passing one."""
-        for later in self.steps():
-            if later > step:
-                shutil.rmtree(aside := self._folder / f"unreadable-{later}", ignore_errors=True)
-                (self._folder / str(later)).rename(aside)
-
-    def read(self, step: int, *, for_training: bool) -> Checkpoint:
-        """All parts for training; otherwise only `weights`, which are the averaged ones if there are any."""
-        folder = self._folder / str(step)
-        try:
-            record = json.loads((folder / "record" / "metadata").read_bytes())
-            checksums, progress = record["checksums"], record["progress"]
-            decoding = {"weights": "average" if "average" in checksums else "weights"}
-            stored = {name: name for name in checksums} if for_training else decoding
-            with ocp.PyTreeCheckpointer() as reader:
-                parts = {name: reader.restore(folder / part) for name, part in stored.items()}
+            checkpoint, found, expected = self._unchecked(step, for_training, onto)
         except Exception as error:  # Orbax and TensorStore raise many kinds, `Exception` itself among them
-            raise DamagedCheckpoint(f"checkpoint {step} of {self._run} is damaged") from error
-        if any(_checksum(parts[name]) != checksums[part] for name, part in stored.items()):
-            raise DamagedCheckpoint(f"checkpoint {step} of {self._run} is damaged")
-        return Checkpoint(parts, progress)
+            damaged.__cause__ = error
+        shares = hosts.gather(found) if onto else [found]
+        if None in shares or summed(shares) != expected:  # type: ignore[arg-type]
+            raise damaged
+        return checkpoint
 
-    def latest(self, *, for_training: bool) -> Checkpoint | None:
+    def latest(self, *, for_training: bool, onto: Onto | None = None) -> Checkpoint | None:
         """The latest that is whole. None if there has never been one."""
-        steps = self.steps()
+        steps = hosts.on_first(self.steps) if onto else self.steps()
         for place in reversed(range(len(steps))):
             try:
-                return self.read(steps[place], for_training=for_training)
+                return self.read(steps[place], for_training=for_training, onto=onto)
             except DamagedCheckpoint as error:
                 if place == 0:
                     raise UserError(f"{error}, and there is no earlier one") from None
@@ -115,13 +82,13 @@ class Checkpoints:
                     _log.warning(f"{error}; using checkpoint {latest.progress['step']} in place of the best")
             return latest.parts["weights"]
         if not steps:
-            raise UserError(f"{self._run} has no checkpoint yet")
+            raise UserError(f"{self.run} has no checkpoint yet")
         if choice.isdecimal() and int(choice) in steps:
             return self.read(int(choice), for_training=False).parts["weights"]
         if (mean := re.fullmatch(r"last:([1-9]\d*)", choice)) and int(mean[1]) <= most:
             return self._mean(steps[-int(mean[1]) :])
         raise UserError(
-            f"{self._run} has no checkpoint {choice!r}; name best, last, last:N up to last:{most} "
+            f"{self.run} has no checkpoint {choice!r}; name best, last, last:N up to last:{most} "
             f"(see train.keep_checkpoints), or one of the steps {', '.join(map(str, steps))}"
         )
 
@@ -132,13 +99,29 @@ class Checkpoints:
             total = {name: total.get(name, 0) + weight / len(steps) for name, weight in weights.items()}
         return total
 
+    def _unchecked(
+        self, step: int, for_training: bool, onto: Onto | None
+    ) -> tuple[Checkpoint, dict[str, int], dict[str, int]]:
+        """Also this host's share of each part's checksum, and the checksums on record."""
+        folder = epath.Path(self.path(step))
+        record = json.loads((folder / "record" / "metadata").read_bytes())
+        older = "sums" not in record
+        recorded = record["checksums" if older else "sums"]
+        decoding = {"weights": "average" if "average" in recorded else "weights"}
+        stored = {name: name for name in recorded} if for_training else decoding
+        parts = {name: _restore(folder / part, None if older else onto) for name, part in stored.items()}
+        checksum = crc if older else weighted_sum
+        found = {name: checksum(own_share(part) if onto else part) for name, part in parts.items()}
+        return Checkpoint(parts, record["progress"]), found, {n: recorded[part] for n, part in stored.items()}
 
-def _checksum(arrays: Mapping[str, Any]) -> int:
-    checksum = 0
-    for name in sorted(arrays):
-        checksum = zlib.crc32(np.asarray(arrays[name]).tobytes(), checksum)
-    return checksum
 
+def _restore(folder: epath.Path, onto: Onto | None) -> Arrays:
+    """By a bare handler, since a `Checkpointer` would wait for the other hosts."""
 
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]
+    def arguments(name: str, shape: tuple[int, ...]) -> ocp.RestoreArgs:
+        sharding = onto(name, shape) if onto else None
+        return ocp.ArrayRestoreArgs(sharding=sharding) if sharding else ocp.RestoreArgs(np.ndarray)
+
+    with contextlib.closing(ocp.PyTreeCheckpointHandler()) as handler:
+        how = {name: arguments(name, array.shape) for name, array in handler.metadata(folder).items()}
+        return handler.restore(folder, args=ocp.args.PyTreeRestore(restore_args=how))

@@ -10,7 +10,7 @@ from typing import Any
 import filelock
 import yaml
 
-from s2sjax.data.files import read_bytes
+from s2sjax.data.files import as_path, explain_read_faults, is_remote, read_bytes
 from s2sjax.data.output import explain_write_faults, write_whole
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.data.tokenizers.config import TOKENIZERS
@@ -24,9 +24,7 @@ _LOCK = ".lock"
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        if "://" in os.fspath(path):
-            raise UserError(f"{os.fspath(path)} is an address; a run folder must be on a mounted file system")
-        self.path = Path(path).expanduser()
+        self.path = as_path(path) if is_remote(path) else Path(path).expanduser()
 
     def __str__(self) -> str:
         return str(self.path)
@@ -37,17 +35,25 @@ class RunFolder:
         return self.path / "pretrained"
 
     def holds_run(self) -> bool:
-        return (self.path / _CONFIG).is_file()
+        with explain_read_faults(self.path):
+            return (self.path / _CONFIG).is_file()
 
     def check_unused(self) -> None:
         if self.path.is_file():
             raise UserError(f"{self} is a file; name a new or empty folder for the run")
-        if self.path.is_dir() and any(not entry.name.startswith(".") for entry in self.path.iterdir()):
+        entries = set(self.path.iterdir()) - {self.path} if self.path.is_dir() else ()  # a bucket may list it
+        if any(not entry.name.startswith(".") for entry in entries):
             raise UserError(f"{self} holds other files and is not a run; name a new or empty folder")
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Makes the folder, and keeps other trainers out. The system frees the lock if we are killed."""
+        """Makes the folder, and keeps other trainers out. The system frees the lock if we are killed.
+
+        A bucket has neither folders nor locks.
+        """
+        if is_remote(self.path):
+            yield
+            return
         with explain_write_faults(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -80,6 +86,11 @@ class RunFolder:
                     raise UserError(f"{path} is damaged") from None
         return None
 
+    def read_weights(self, checkpoint: str = "best") -> dict[str, Any]:
+        from s2sjax.runs.checkpoints import Checkpoints  # Orbax takes a second to import
+
+        return Checkpoints(self.path).weights(checkpoint, self.read_config()["train"]["keep_checkpoints"])
+
     def read_json(self, name: str) -> Any:
         """None if there is no such file."""
         path = self.path / name
@@ -93,6 +104,7 @@ class RunFolder:
 
     def write(self, name: str, content: bytes) -> None:
         path = self.path / name
-        with explain_write_faults(path):
-            path.parent.mkdir(exist_ok=True)
+        if not is_remote(path):
+            with explain_write_faults(path):
+                path.parent.mkdir(exist_ok=True)
         write_whole(path, content)

@@ -8,12 +8,15 @@ from typing import Self
 from rich import progress as bars
 from rich.console import Console
 
+from s2sjax.parallel import hosts
+
 _log = logging.getLogger(__name__)
 
 
 class Display:
     def __init__(self, done: int, steps: int) -> None:
-        self._steps, self._console = steps, Console(stderr=True)
+        self._steps = steps
+        self._console = Console(stderr=True, force_terminal=None if hosts.is_first() else False)
         self._bar = bars.Progress(
             bars.BarColumn(bar_width=24),
             bars.MofNCompleteColumn(),

@@ -1,24 +1,30 @@
-"""The thin shell around the pure step: logging, validation, checkpoints and stopping."""
+"""The thin shell around the pure step: logging, validation, checkpoints and stopping.
+
+Every host runs it. They decide only by what all of them know, so they stay in step.
+"""
 
 import collections
 import contextlib
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import jax
 
-from s2sjax.data.batches import Batches
+from s2sjax.data.batches import Batch, Batches
 from s2sjax.errors import UserError
 from s2sjax.models.weights import Weights
+from s2sjax.parallel import hosts
 from s2sjax.parallel.strategy import Strategy
 from s2sjax.runs.checkpoints import Checkpoints
 from s2sjax.runs.folder import RunFolder
 from s2sjax.runs.journal import Journal
+from s2sjax.runs.saver import Saver
 from s2sjax.training.display import Display
 from s2sjax.training.interruption import deferred_signals
 from s2sjax.training.optimizer import learning_rate
+from s2sjax.training.prefetch import prefetched
 from s2sjax.training.progress import Progress
 from s2sjax.training.snapshots import as_checkpoint, from_checkpoint
 from s2sjax.training.step import Learner, StepReport
@@ -43,47 +49,77 @@ class Loop:
         """Starts from the folder's latest checkpoint, or if it has none, from `weights`."""
         self._config, self._devices, self._folder, self._validate = learner.config, devices, folder, validate
         self._checkpoints = Checkpoints(folder.path)
-        if saved := self._checkpoints.latest(for_training=True):
+        self._saver = Saver(self._checkpoints, self._config.keep_checkpoints)
+        if saved := self._checkpoints.latest(for_training=True, onto=devices.sharding):
             state, self.progress = from_checkpoint(saved, jax.eval_shape(learner.init, weights))
+            self._state = devices.place(state)
             _log.info(f"Resuming {folder} after step {self.progress.step}")
         else:
-            state, self.progress = jax.jit(learner.init)(weights), Progress()
-        self._checkpoints.set_aside_after(self.progress.step)
-        self._checkpoints.keep_only(self._checkpoints.steps())
-        self._state, self._step = devices.place(state), devices.compile(learner.step)
+            self._state, self.progress = devices.place(weights, learner.init), Progress()
+        if hosts.is_first():
+            self._checkpoints.set_aside_after(self.progress.step)
+            self._checkpoints.keep_only(self._checkpoints.steps())
+        self._step = devices.compile(learner.step)
         self._reports: collections.deque[StepReport] = collections.deque()
         self._gradient_norm, self._clock = math.nan, time.perf_counter()
 
     def run(self, batches: Batches) -> None:
-        config, progress = self._config, self.progress
-        journal, display = Journal(self._folder.path, progress.step), Display(progress.step, config.steps)
-        with contextlib.closing(journal), display, deferred_signals() as signals:
-            for step in range(progress.step + 1, config.steps + 1):
-                if progress.is_out_of_patience(config):
-                    _log.info(f"Stopping early: no better {config.select_by} in {progress.stale} validations")
-                    return
-                self._state, report = self._step(self._state, batches[step - 1])
-                self._reports.append(report)
+        devices, done, steps = self._devices, self.progress.step, self._config.steps
+        feed = prefetched(
+            lambda step: devices.feed(batches.share(step, devices.own_shards, devices.shards)),
+            range(done, steps),
+        )
+        journal = Journal(self._folder.path, done) if hosts.is_first() else None
+        with contextlib.closing(feed), Display(done, steps) as display, deferred_signals() as signals:
+            try:
+                self._take_steps(feed, journal, display, signals)
+                self._saver.wait()
+            finally:
+                if journal:
+                    journal.close()
+            signal = max(hosts.gather(max(signals, default=0)))
+        if signal:
+            _log.warning(f"Stopped, with step {self.progress.step} saved. The same command resumes.")
+            raise SystemExit(128 + signal)
 
-                last, stopping = step == config.steps, bool(signals)
-                log = last or step % config.log_every == 0
-                validate = self._validate is not None and (last or step % config.validate_every == 0)
-                save = last or validate or stopping or step % config.checkpoint_every == 0
-                self._read_reports(leave=0 if log or save else _STEPS_IN_FLIGHT)
-                display.stepped(step)
-                if log or save:
-                    self._record(journal, display, log=log, validate=validate)
-                    if save:
-                        self._save()
-                    self._clock = time.perf_counter()
-                if stopping:
-                    _log.warning(f"Stopped, with step {step} saved. The same command resumes.")
-                    raise SystemExit(128 + signals[0])
+    def _take_steps(
+        self,
+        feed: Iterator[tuple[Batch, float]],
+        journal: Journal | None,
+        display: Display,
+        signals: list[int],
+    ) -> None:
+        config, progress = self._config, self.progress
+        for step, (batch, waited) in enumerate(feed, progress.step + 1):
+            if progress.is_out_of_patience(config):
+                _log.info(f"Stopping early: no better {config.select_by} in {progress.stale} validations")
+                return
+            # Asked before the step and read after it, so the devices have work while the hosts wait.
+            signal = hosts.greatest(max(signals, default=0))
+            self._state, report = self._step(self._state, batch)
+            self._reports.append(report)
+            progress.add_stall(waited)
+            self._saver.check()
+
+            last, stopping = step == config.steps, int(signal) > 0
+            log = last or step % config.log_every == 0
+            validate = self._validate is not None and (last or step % config.validate_every == 0)
+            save = last or validate or stopping or step % config.checkpoint_every == 0
+            self._read_reports(leave=0 if log or save else _STEPS_IN_FLIGHT)
+            display.stepped(step)
+            if log or save:
+                self._record(journal, display, log=log, validate=validate)
+                if save:
+                    self._save(journal)
+                self._clock = time.perf_counter()
+            if stopping:
+                return
 
     def _read_reports(self, leave: int) -> None:
         while len(self._reports) > leave:
             loss, tokens, self._gradient_norm = map(float, self._devices.fetch(self._reports.popleft()))
             if not math.isfinite(loss + self._gradient_norm):
+                self._saver.wait()
                 kept = max(self._checkpoints.steps(), default=None)
                 raise UserError(
                     f"training diverged at step {self.progress.step + 1}: the loss is {loss:.3g} "
@@ -93,7 +129,7 @@ class Loop:
             before, self._clock = self._clock, time.perf_counter()
             self.progress.add_step(loss, int(tokens), self._clock - before)
 
-    def _record(self, journal: Journal, display: Display, *, log: bool, validate: bool) -> None:
+    def _record(self, journal: Journal | None, display: Display, *, log: bool, validate: bool) -> None:
         """One record a step, so a step that is validated is also logged."""
         if not (log or validate):
             return
@@ -106,11 +142,12 @@ class Loop:
             self.progress.add_validation(self._config, measured)
             display.validated(step, measured, best=self.progress.best_step == step)
             figures |= {f"valid_{name}": value for name, value in measured.items()}
-        journal.add(step, figures)
+        if journal:
+            journal.add(step, figures)
 
-    def _save(self) -> None:
-        self._checkpoints.save(
-            self.progress.step, as_checkpoint(self._devices.fetch(self._state), self.progress)
+    def _save(self, journal: Journal | None) -> None:
+        if journal:
+            journal.upload()  # first, or a resumed run could lack records that it will not make again
+        self._saver.start(
+            self.progress.step, as_checkpoint(self._devices.snapshot(self._state), self.progress)
         )
-        latest = self._checkpoints.steps()[-self._config.keep_checkpoints :]
-        self._checkpoints.keep_only([*latest, self.progress.best_step])

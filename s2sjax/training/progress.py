@@ -10,10 +10,12 @@ class Progress:
     step: int = 0
     tokens: int = 0  # target tokens trained on, without padding
     seconds: float = 0.0  # spent on steps, their compilation included
+    stalled: float = 0.0  # of those seconds, spent waiting for a batch
     # Since the last logged step.
     recent_loss: float = 0.0
     recent_tokens: int = 0
     recent_seconds: float = 0.0
+    recent_stalled: float = 0.0
     # Of validation. Scores are such that higher is better.
     best_step: int | None = None
     best_score: float | None = None
@@ -27,10 +29,17 @@ class Progress:
         self.recent_tokens += tokens
         self.recent_seconds += seconds
 
+    def add_stall(self, seconds: float) -> None:
+        self.stalled += seconds
+        self.recent_stalled += seconds
+
     def take_recent(self) -> dict[str, float]:
-        tokens = self.recent_tokens
-        figures = {"loss": self.recent_loss / tokens, "tokens_per_second": tokens / self.recent_seconds}
-        self.recent_loss, self.recent_tokens, self.recent_seconds = 0.0, 0, 0.0
+        figures = {
+            "loss": self.recent_loss / self.recent_tokens,
+            "tokens_per_second": self.recent_tokens / self.recent_seconds,
+            "input_stall": self.recent_stalled / self.recent_seconds,
+        }
+        self.recent_loss, self.recent_tokens, self.recent_seconds, self.recent_stalled = 0.0, 0, 0.0, 0.0
         return figures
 
     def add_validation(self, config: TrainConfig, figures: dict[str, float]) -> None:

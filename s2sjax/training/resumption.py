@@ -4,20 +4,23 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from s2sjax.errors import UserError
+from s2sjax.parallel import hosts
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.run_config import RunConfig
 
 DATA_HASHES = "data.json"
 
-# These change no result. Corpora are compared by their contents, so that they may move.
+_CORPORA = ("data.train.", "data.valid.", "data.test.")
+# These change no result, but for rounding. Corpora are compared by their contents, so that they may move.
 _FREE_TO_CHANGE = (
-    "data.train.",
-    "data.valid.",
-    "data.test.",
+    *_CORPORA,
     "parallel.",
     "train.log_every",
     "train.checkpoint_every",
     "train.keep_checkpoints",
+    "train.remat",
+    "train.scan_layers",
+    "train.fused_attention",
 )
 
 
@@ -42,6 +45,18 @@ def check_data(folder: RunFolder, hashes: Mapping[str, str]) -> None:
                 f"the pairs of data.{split} have changed since {folder} was started; "
                 "restore them, or name a new folder with --out"
             )
+
+
+def check_hosts(config: RunConfig, hashes: Mapping[str, str]) -> None:
+    """Hosts that differ would wait for each other for ever, or train on a muddle."""
+    (first_config, first_hashes), *_ = shown = hosts.gather((config.stored(), hashes))
+    own_config, own_hashes = shown[hosts.index()]
+    for key, first, own in _differences(first_config, own_config):
+        if not key.startswith(_CORPORA):
+            raise UserError(f"{key} is {_shown(own)} here and {_shown(first)} on the first host")
+    for split, _, _ in _differences(first_hashes, own_hashes):
+        raise UserError(f"the pairs of data.{split} are not those that the first host has")
+    hosts.wait_for_all()
 
 
 def _only_extends(earlier: RunConfig, steps: int) -> bool:

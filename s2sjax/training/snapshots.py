@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax
+import numpy as np
 
 from s2sjax.errors import UserError
 from s2sjax.runs.checkpoints import Checkpoint
@@ -27,8 +28,8 @@ def from_checkpoint(checkpoint: Checkpoint, like: TrainState) -> tuple[TrainStat
     optimizer = jax.tree.unflatten(
         jax.tree.structure(like.optimizer), [parts["optimizer"][name] for name in names]
     )
-    step = jax.numpy.int32(progress.step)
-    return TrainState(step, parts["weights"], optimizer, parts.get("average")), progress
+    step = np.array(progress.step, np.int32)
+    return TrainState(step, parts["weights"], optimizer, parts.get("average")), progress  # type: ignore[arg-type]
 
 
 def _flat(tree: Any) -> dict[str, Any]:

@@ -48,6 +48,13 @@ def test_a_batch_is_a_function_of_seed_and_step_whatever_the_devices(pack):
     assert not np.array_equal(ours.target.ids, other[77].target.ids)
 
 
+def test_a_share_is_the_rows_of_its_shards():
+    batches, _ = make_batches(0, False, multiple=4)
+    whole, share = batches[5], batches.share(5, [0, 2], 4)
+    for ours, theirs in [(share.target.ids, whole.target.ids), (share.seeds, whole.seeds)]:
+        np.testing.assert_array_equal(ours, np.concatenate(np.split(theirs, 4)[::2]))
+
+
 def test_one_long_target_does_not_stretch_the_sources_of_every_row():
     bucket = packed(np.array([[200, 10]] * 99 + [[200, 250]]), np.arange(100))
     assert (bucket.source_length, bucket.target_length) == (500, 250)

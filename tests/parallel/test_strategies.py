@@ -10,7 +10,6 @@ import pytest
 from s2sjax import UserError
 from s2sjax.parallel.config import ParallelConfig
 from s2sjax.parallel.strategy import build_strategy
-from tests.jobs import records, run, saved, small_config
 
 STRATEGIES = {
     "pmap": {},
@@ -43,17 +42,6 @@ def test_every_strategy_follows_one_device_and_a_mesh_divides_the_state(model, t
     for name, share in {"pmap": 1, "data": 1, "fsdp": 1 / 8, "tensor": 1 / 8, "mixed": 1 / 4}.items():
         np.testing.assert_allclose(results[name]["losses"], results["one device"]["losses"], rtol=1e-4)
         assert results[name]["weights"] == results[name]["optimizer"] == share, name
-
-
-def test_a_run_begun_on_a_mesh_goes_on_under_pmap_on_fewer_devices(tmp_path):
-    keys = {"steps": 4, "log_every": 1, "schedule": "constant"}
-    config = saved(small_config(tmp_path, data={"hold_out": {}}, train=keys), tmp_path)
-    mesh = "--set=parallel={strategy: mesh, fsdp: 2, tensor: 2}"
-    run("train", config, "--out", tmp_path / "moved", mesh, devices=4)
-    for name in ("moved", "plain"):
-        run("train", config, "--out", tmp_path / name, "--set=train.steps=8")
-    moved, plain = ([record["loss"] for record in records(tmp_path / name)] for name in ("moved", "plain"))
-    np.testing.assert_allclose(moved, plain, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ def test_a_run_learns_and_leaves_its_record(trained):
     assert [record["step"] for record in logged] == list(range(5, 151, 5))
     assert logged[-1]["loss"] < logged[0]["loss"] / 2
     assert [record["step"] for record in logged if "valid_bleu" in record] == [75, 150]
+    assert all(0 < record["input_stall"] < 1 for record in logged) and 0 <= results["input_stall"] < 1
     assert any(path.stat().st_size > 1000 for path in (trained / "tensorboard").iterdir())
 
 

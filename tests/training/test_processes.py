@@ -11,7 +11,10 @@ from tests.jobs import last_checkpoint, records, run, saved, small_config, start
 
 
 def without_times(logged):
-    return [{key: value for key, value in record.items() if key != "tokens_per_second"} for record in logged]
+    return [
+        {key: value for key, value in record.items() if key not in ("tokens_per_second", "input_stall")}
+        for record in logged
+    ]
 
 
 def signal_when(process, number, condition):

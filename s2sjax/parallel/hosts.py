@@ -1,0 +1,90 @@
+"""What the hosts of one run tell each other. With one host, each function does the obvious thing.
+
+Every host must make the same calls in the same order. Values go as JSON through the coordinator's
+key-value store, which unlike a collective may wait for hours while one host trains a tokenizer.
+"""
+
+import functools
+import itertools
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, SupportsInt, TypeVar
+
+import jax
+import numpy as np
+from jax._src.distributed import global_state as runtime  # the store has no public name
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+Value = TypeVar("Value")
+
+_rounds = itertools.count()
+
+
+def count() -> int:
+    return runtime.num_processes
+
+
+def index() -> int:
+    """The number that the launcher gave this host. On a TPU, `jax.process_index` may be another."""
+    return runtime.process_id
+
+
+def is_first() -> bool:
+    return index() == 0
+
+
+def gather(value: Value) -> list[Value]:
+    """The value of each host, in order."""
+    if count() == 1:
+        return [value]
+    turn = next(_rounds)
+    runtime.client.key_value_set(f"s2sjax/{turn}/{index()}", json.dumps(value))
+    values = [json.loads(_wait_for(f"s2sjax/{turn}/{host}")) for host in range(count())]
+    runtime.client.key_value_delete(f"s2sjax/{turn - 1}/{index()}")  # all have read it, or none were here
+    return values
+
+
+def wait_for_all() -> None:
+    gather(None)
+
+
+def on_first(work: Callable[[], Value]) -> Value:
+    """The first host does the work, and all get its result."""
+    return gather(work() if is_first() else None)[0]  # type: ignore[return-value]
+
+
+def divided(work: Callable[[slice], Sequence[Value]], size: int) -> list[Value]:
+    """The results for `size` items, in order. Each host works on one slice, which may be empty."""
+    own = slice(size * index() // count(), size * (index() + 1) // count())
+    return list(itertools.chain.from_iterable(gather(work(own) if own.start < own.stop else [])))
+
+
+def greatest(number: int) -> SupportsInt:
+    """Of all hosts' numbers. It goes through the devices and waits only when read, to suit each step."""
+    if count() == 1:
+        return number
+    spread, maximum = _maximum()
+    return maximum(jax.make_array_from_callback((jax.device_count(),), spread, lambda _: np.int32([number])))
+
+
+def is_lost_host(error: BaseException) -> bool:
+    """JAX has no class for these faults."""
+    return bool(re.search(r"Gloo|NCCL|coordination.service", f"{error} {error.__cause__}"))
+
+
+@functools.cache
+def _maximum() -> tuple[NamedSharding, Any]:
+    mesh = Mesh(np.array(jax.devices()), "devices")
+    everywhere = NamedSharding(mesh, PartitionSpec())
+    return NamedSharding(mesh, PartitionSpec("devices")), jax.jit(jax.numpy.max, out_shardings=everywhere)
+
+
+def _wait_for(key: str) -> str:
+    """A second at a time, since Python handles signals only between calls."""
+    while True:
+        try:
+            return runtime.client.blocking_key_value_get(key, 1000)
+        except jax.errors.JaxRuntimeError as error:
+            if "DEADLINE_EXCEEDED" not in str(error):
+                raise

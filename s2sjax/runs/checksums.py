@@ -1,0 +1,59 @@
+"""Checksums of a checkpoint's parts, which hosts can compute from the shards that they hold."""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from s2sjax.parallel import hosts
+
+_MODULUS = 2**64
+
+
+def weighted_sum(arrays: Mapping[str, Any]) -> int:
+    """Each value's bits times an odd number that depends on its place, summed over this host's shards.
+
+    The hosts' sums add up to the same total however the arrays are divided.
+    """
+    total = 0
+    for name, array in arrays.items():
+        for index, values in _own_shards(array):
+            folded = values.view(f"u{values.itemsize}")
+            for axis in reversed(range(array.ndim)):
+                factors = _odd_numbers(array.shape[axis], axis)[index[axis]]
+                folded = np.einsum("...i,i", folded, factors, dtype=np.uint64)
+            total += int(folded) * (2 * zlib.crc32(name.encode()) + 1)
+    return total % _MODULUS
+
+
+def crc(arrays: Mapping[str, Any]) -> int:
+    """Of whole arrays. Older checkpoints have this one."""
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(np.asarray(arrays[name]).tobytes(), checksum)
+    return checksum
+
+
+def own_share(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that this host counts. An array that every host has whole counts only on the first."""
+    return {name: array for name, array in arrays.items() if isinstance(array, jax.Array) or hosts.is_first()}
+
+
+def summed(shares: Sequence[Mapping[str, int]]) -> dict[str, int]:
+    """Each part's checksum, from each host's share of it."""
+    return {part: sum(share[part] for share in shares) % _MODULUS for part in shares[0]}
+
+
+def _own_shards(array: Any) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
+    if isinstance(array, jax.Array):
+        yield from ((s.index, np.asarray(s.data)) for s in array.addressable_shards if s.replica_id == 0)
+    else:
+        yield (slice(None),) * array.ndim, np.asarray(array)
+
+
+def _odd_numbers(count: int, axis: int) -> np.ndarray:
+    """Hashed here, since NumPy's generators may change from one version to the next."""
+    mixed = (np.arange(count, dtype=np.uint64) + (axis << 40) + 1) * 0x9E3779B97F4A7C15
+    return ((mixed ^ (mixed >> 31)) * 0xBF58476D1CE4E5B9) | 1

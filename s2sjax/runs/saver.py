@@ -1,0 +1,84 @@
+"""Writes checkpoints in the background, each host its own shards. All hosts start and wait together."""
+
+import contextlib
+import re
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from s2sjax.data.files import storage_faults
+from s2sjax.errors import UserError
+from s2sjax.parallel import hosts
+from s2sjax.runs.checkpoints import Checkpoint, Checkpoints
+from s2sjax.runs.checksums import own_share, summed, weighted_sum
+
+
+class Saver:
+    def __init__(self, checkpoints: Checkpoints, keep: int) -> None:
+        """Once a checkpoint is whole, all others go but the best and the latest `keep`."""
+        self._checkpoints, self._keep = checkpoints, keep
+        self._thread = ThreadPoolExecutor(1)
+        self._pending: Future[None] | None = None
+
+    def start(self, step: int, checkpoint: Checkpoint) -> None:
+        """Returns once the arrays are off the devices."""
+        self.wait()
+        sums = {name: weighted_sum(own_share(part)) for name, part in checkpoint.parts.items()}
+        record = ocp.args.JsonSave({"progress": checkpoint.progress, "sums": summed(hosts.gather(sums))})
+        parts = {name: ocp.args.PyTreeSave(part) for name, part in checkpoint.parts.items()}
+        with self._explain_faults(step):
+            writer = _writer()
+            writer.save(self._checkpoints.path(step), ocp.args.Composite(record=record, **parts))
+        self._pending = self._thread.submit(self._finish, writer, step, checkpoint.progress["best_step"])
+
+    def check(self) -> None:
+        """Raises the fault of a save that has failed, and does not wait."""
+        if self._pending and self._pending.done():
+            done, self._pending = self._pending, None
+            done.result()
+
+    def wait(self) -> None:
+        """By asking the other hosts, which notices a lost one sooner than Orbax's barrier does."""
+        self.check()
+        while int(hosts.greatest(int(self._pending is not None))):
+            time.sleep(0.02)
+            self.check()
+
+    def _finish(self, writer: ocp.AsyncCheckpointer, step: int, best: int | None) -> None:
+        with self._explain_faults(step):
+            writer.close()
+        if hosts.is_first():
+            self._checkpoints.keep_only([*self._checkpoints.steps()[-self._keep :], best])
+
+    @contextlib.contextmanager
+    def _explain_faults(self, step: int) -> Iterator[None]:
+        run = self._checkpoints.run
+        try:
+            yield
+        except (*storage_faults(run), ValueError) as error:  # TensorStore reports a full disk as a ValueError
+            if hosts.is_lost_host(error):
+                raise
+            known = re.search(r"No space left on device|File too large|Disk quota exceeded", str(error))
+            reason = known[0] if known else str(error).partition("\n")[0]
+            raise UserError(
+                f"step {step} cannot be saved in {run}: {reason}; earlier checkpoints are intact"
+            ) from None
+
+
+def _writer() -> ocp.AsyncCheckpointer:
+    arrays = ocp.type_handlers.create_type_handler_registry(
+        (np.ndarray, ocp.type_handlers.NumpyHandler()),
+        # No slicing of replicated arrays, which compiles a program for each shape, and no names of devices.
+        (
+            jax.Array,
+            ocp.type_handlers.ArrayHandler(use_replica_parallel=False, enable_write_sharding_file=False),
+        ),
+    )
+    handlers = ocp.handlers.DefaultCheckpointHandlerRegistry()
+    handlers.add(None, ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(type_handler_registry=arrays))
+    handlers.add("record", ocp.args.JsonSave, ocp.JsonCheckpointHandler())
+    return ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler(handler_registry=handlers))
