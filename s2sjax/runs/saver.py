@@ -63,7 +63,7 @@ class Saver:
             if hosts.is_lost_host(error):
                 raise
             known = re.search(r"No space left on device|File too large|Disk quota exceeded", str(error))
-            reason = known[0] if known else str(error).partition("\n")[0]
+            reason = known[0] if known else re.split(r"\n| \[", str(error))[0]
             raise UserError(
                 f"step {step} cannot be saved in {run}: {reason}; earlier checkpoints are intact"
             ) from None

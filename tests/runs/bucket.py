@@ -2,6 +2,7 @@
 
 import os
 import socket
+import socketserver
 import sys
 from pathlib import Path
 
@@ -47,5 +48,6 @@ if __name__ == "__main__":
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     from gcp_storage_emulator.server import create_server
 
+    socketserver.TCPServer.request_queue_size = 1024  # it serves one at a time, and TensorStore opens many
     with create_server("127.0.0.1", 9023, in_memory=True, default_bucket="bucket"):
         main(Path(sys.argv[1]))
