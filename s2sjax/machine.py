@@ -12,6 +12,12 @@ from pathlib import Path
 import platformdirs
 
 _MOST_CPU_DEVICES = 4
+_TRAINING_FLAGS = {"xla_cpu_prefer_vector_width": "512"}  # where the CPU has them
+# With no core to spare, an operation that is handed to another thread only waits, and leaves its cache.
+_CORE_FOR_EACH_FLAGS = {
+    "xla_cpu_multi_thread_eigen": "false",
+    "xla_cpu_enable_concurrency_optimized_scheduler": "false",
+}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
 
 
@@ -64,6 +70,14 @@ def prepare_process(*, training: bool = False, detect_cluster: bool = False) -> 
         os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
     if training and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores(), _MOST_CPU_DEVICES)))
+    if training:
+        _add_xla_flags(_TRAINING_FLAGS | (_CORE_FOR_EACH_FLAGS if cores() <= _MOST_CPU_DEVICES else {}))
+
+
+def _add_xla_flags(flags: dict[str, str]) -> None:
+    given = os.environ.get("XLA_FLAGS", "")
+    added = [f"--{name}={value}" for name, value in flags.items() if name not in given]
+    os.environ["XLA_FLAGS"] = " ".join([*added, given]).strip()
 
 
 def release_freed_memory() -> None:

@@ -21,6 +21,7 @@ recipe:
     seed: 1
     steps: 8000
     batch_tokens: 7200 # packed; the paper's 8,192 count padding
+    accumulate: 4 # the same update, from parts that fit a CPU's cache
     learning_rate: 0.005
     schedule: inverse-sqrt
     warmup_steps: 2000
