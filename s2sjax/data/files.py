@@ -90,9 +90,10 @@ def read_bytes(path: str) -> bytes:
 
 @contextlib.contextmanager
 def explain_read_faults(path: str | os.PathLike[str]) -> Iterator[None]:
+    faults = (*storage_faults(path), zlib.error, lzma.LZMAError)
     try:
         yield
     except EOFError:
         raise UserError(f"{path} is cut off: its compressed data ends early") from None
-    except (*storage_faults(path), zlib.error, lzma.LZMAError) as error:
+    except faults as error:
         raise UserError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from None

@@ -13,11 +13,12 @@ from typing import Any, SupportsInt, TypeVar
 
 import jax
 import numpy as np
-from jax._src.distributed import global_state as runtime  # the store has no public name
+from jax._src.distributed import global_state  # the store has no public name
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 Value = TypeVar("Value")
 
+runtime: Any = global_state
 _rounds = itertools.count()
 
 
@@ -65,7 +66,8 @@ def greatest(number: int) -> SupportsInt:
     if count() == 1:
         return number
     spread, maximum = _maximum()
-    return maximum(jax.make_array_from_callback((jax.device_count(),), spread, lambda _: np.int32([number])))
+    own = np.array([number], np.int32)
+    return maximum(jax.make_array_from_callback((jax.device_count(),), spread, lambda _: own))
 
 
 def is_lost_host(error: BaseException) -> bool:

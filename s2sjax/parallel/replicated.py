@@ -25,7 +25,8 @@ class Replicated:
         copies = jax.tree.map(
             lambda leaf: np.broadcast_to(leaf, (self._local, *leaf.shape)), jax.device_get(state)
         )
-        return jax.pmap(init or (lambda leaves: leaves))(copies)
+        # Under another name for the axis, the step would compile again once it is given its own output.
+        return jax.pmap(init or (lambda leaves: leaves), _AXIS)(copies)
 
     def sharding(self, name: str, shape: tuple[int, ...]) -> None:
         return None

@@ -12,7 +12,10 @@ from s2sjax.parallel.sharded import Sharded
 
 class Strategy(Protocol):
     shards: int  # the parts that a batch's rows are split into
-    own_shards: Sequence[int]  # those that this host's devices read
+
+    @property
+    def own_shards(self) -> Sequence[int]:
+        """Those that this host's devices read."""
 
     def place(self, state: Any, init: Callable[[Any], Any] | None = None) -> Any:
         """Puts the state on the devices; or puts weights there, and makes the state by `init`."""

@@ -18,7 +18,7 @@ from jax.sharding import Sharding
 
 from s2sjax.errors import UserError
 from s2sjax.parallel import hosts
-from s2sjax.runs.checksums import crc, own_share, summed, weighted_sum
+from s2sjax.runs.checksums import own_share, summed, weighted_sum
 from s2sjax.runs.shelf import Shelf
 
 Arrays = dict[str, Any]
@@ -105,13 +105,11 @@ class Checkpoints(Shelf):
         """Also this host's share of each part's checksum, and the checksums on record."""
         folder = epath.Path(self.path(step))
         record = json.loads((folder / "record" / "metadata").read_bytes())
-        older = "sums" not in record
-        recorded = record["checksums" if older else "sums"]
+        recorded = record["sums"]
         decoding = {"weights": "average" if "average" in recorded else "weights"}
         stored = {name: name for name in recorded} if for_training else decoding
-        parts = {name: _restore(folder / part, None if older else onto) for name, part in stored.items()}
-        checksum = crc if older else weighted_sum
-        found = {name: checksum(own_share(part) if onto else part) for name, part in parts.items()}
+        parts = {name: _restore(folder / part, onto) for name, part in stored.items()}
+        found = {name: weighted_sum(own_share(part) if onto else part) for name, part in parts.items()}
         return Checkpoint(parts, record["progress"]), found, {n: recorded[part] for n, part in stored.items()}
 
 

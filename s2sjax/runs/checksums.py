@@ -28,14 +28,6 @@ def weighted_sum(arrays: Mapping[str, Any]) -> int:
     return total % _MODULUS
 
 
-def crc(arrays: Mapping[str, Any]) -> int:
-    """Of whole arrays. Older checkpoints have this one."""
-    checksum = 0
-    for name in sorted(arrays):
-        checksum = zlib.crc32(np.asarray(arrays[name]).tobytes(), checksum)
-    return checksum
-
-
 def own_share(arrays: Mapping[str, Any]) -> dict[str, Any]:
     """Those that this host counts. An array that every host has whole counts only on the first."""
     return {name: array for name, array in arrays.items() if isinstance(array, jax.Array) or hosts.is_first()}

@@ -57,9 +57,10 @@ class Saver:
     @contextlib.contextmanager
     def _explain_faults(self, step: int) -> Iterator[None]:
         run = self._checkpoints.run
+        faults = (*storage_faults(run), ValueError)  # TensorStore reports a full disk as a ValueError
         try:
             yield
-        except (*storage_faults(run), ValueError) as error:  # TensorStore reports a full disk as a ValueError
+        except faults as error:
             if hosts.is_lost_host(error):
                 raise
             known = re.search(r"No space left on device|File too large|Disk quota exceeded", str(error))

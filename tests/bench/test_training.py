@@ -6,8 +6,8 @@ import pytest
 
 from s2sjax import UserError
 from s2sjax.bench.display import format_training
-from s2sjax.bench.training.flops import matmul_flops
 from s2sjax.bench.training.peers import check_peer
+from s2sjax.training.flops import matmul_flops
 from s2sjax.training.run_config import RunConfig
 from tests.jobs import run, saved, small_config
 
@@ -37,7 +37,9 @@ def test_flops_count_each_matmul_as_often_as_it_runs():
     def loop(x, w):
         return jax.lax.scan(jax.jit(lambda x, _: (x @ w @ w.T, None)), x, length=7)
 
-    assert matmul_flops(loop, np.ones((2, 3)), np.ones((3, 5))) == 7 * 2 * (2 * 2 * 3 * 5)
+    assert matmul_flops(jax.make_jaxpr(loop)(np.ones((2, 3)), np.ones((3, 5))).jaxpr) == 7 * 2 * (
+        2 * 2 * 3 * 5
+    )
 
 
 @pytest.mark.parametrize(

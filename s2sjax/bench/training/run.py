@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from pydantic import PositiveInt
 
 from s2sjax.bench.process import Process
-from s2sjax.bench.training.flops import matmul_flops
 from s2sjax.bench.training.ours import as_batch, learner_of
 from s2sjax.bench.training.peers import PEERS, check_peer
 from s2sjax.bench.training.workload import Rows, Workload
@@ -20,6 +20,7 @@ from s2sjax.data.splits import read_splits
 from s2sjax.models.weights import named_weights
 from s2sjax.runs.folder import RunFolder
 from s2sjax.settings import Settings
+from s2sjax.training.flops import matmul_flops
 from s2sjax.training.optimizer import learning_rate
 from s2sjax.training.preparation import first_model, training_batches
 from s2sjax.training.run_config import RunConfig
@@ -105,7 +106,7 @@ def _work(workload: Workload) -> dict[str, Any]:
     learner = learner_of(workload.settings | {"train": plain})
     forward = {
         (rows.source.shape, rows.target.shape): matmul_flops(
-            learner.summed_loss, workload.weights, as_batch(rows), np.int32(0)
+            jax.make_jaxpr(learner.summed_loss)(workload.weights, as_batch(rows), np.int32(0)).jaxpr
         )
         for rows in workload.one_of_each_shape()
     }

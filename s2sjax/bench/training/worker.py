@@ -36,7 +36,7 @@ class Worker:
         return {"seconds": seconds, "losses": losses, "peak_bytes": peak}
 
     def hardware(self) -> dict[str, Any]:
-        from s2sjax.bench.training.flops import peak_rate
+        from s2sjax.bench.training.peak import peak_rate
 
         return machine.describe() | peak_rate(self._workload.settings["train"]["precision"])
 

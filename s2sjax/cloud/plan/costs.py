@@ -1,11 +1,10 @@
-"""What a program costs: arithmetic, memory and communication."""
+"""What a program costs: memory and communication."""
 
 import math
 import re
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, jaxprs_in_params
 
 _UNITS = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 _SIZE = r"([\d.]+)([BKMGT])"
@@ -13,22 +12,6 @@ _KINDS = "all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute|col
 # An asynchronous one is a -start and a -done, and only the second has the result's own shape.
 _COLLECTIVE = re.compile(rf"^\s*(?:ROOT )?\S+ = (.*?) ({_KINDS})(?:-done)?\(", re.MULTILINE)
 _ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+)\w*)\[([\d,]*)\]")
-
-
-def matmul_flops(program: Jaxpr) -> int:
-    """Over all devices. XLA's own count takes a loop's body once, and so misses most of a scan."""
-    total = 0
-    for equation in program.eqns:
-        if equation.primitive.name == "dot_general":
-            (contracted, _), _ = equation.params["dimension_numbers"]
-            left, result = (variable.aval.shape for variable in (equation.invars[0], equation.outvars[0]))  # type: ignore[attr-defined]
-            total += 2 * math.prod(result) * math.prod(left[axis] for axis in contracted)
-        inner = [matmul_flops(body) for body in jaxprs_in_params(equation.params)]
-        if equation.primitive.name == "cond":
-            total += min(inner)
-        else:
-            total += sum(inner) * (equation.params["length"] if equation.primitive.name == "scan" else 1)
-    return total
 
 
 def held_bytes(tree: Any) -> int:

@@ -7,10 +7,11 @@ from typing import Any
 import jax
 
 from s2sjax.cloud.hardware import Chip, Slice
-from s2sjax.cloud.plan.costs import collectives, held_bytes, matmul_flops, peak_bytes, refused_bytes
+from s2sjax.cloud.plan.costs import collectives, held_bytes, peak_bytes, refused_bytes
 from s2sjax.cloud.plan.devices import chip_of
 from s2sjax.cloud.plan.programs import Program, decoding, outline_bundle, train_step
 from s2sjax.models.weights import named_weights
+from s2sjax.training.flops import matmul_flops
 from s2sjax.training.run_config import RunConfig
 
 _log = logging.getLogger(__name__)

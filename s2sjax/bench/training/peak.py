@@ -1,13 +1,10 @@
-"""The two sides of model FLOP utilisation (Chowdhery et al. 2022): the work needed, and the most possible."""
+"""The most arithmetic that the devices can do, for model FLOP utilisation (Chowdhery et al. 2022)."""
 
-import math
 import timeit
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Jaxpr, jaxprs_in_params
 
 # Dense bfloat16 FLOP/s, from the makers' data sheets, by the start of JAX's name for the device.
 _RATED = {
@@ -19,22 +16,6 @@ _RATED = {
     "TPU v5": 459e12,
     "TPU v6": 918e12,
 }
-
-
-def matmul_flops(function: Callable[..., Any], *arguments: Any) -> int:
-    return _count(jax.make_jaxpr(function)(*arguments).jaxpr)
-
-
-def _count(program: Jaxpr) -> int:
-    flops = 0
-    for step in program.eqns:
-        if step.primitive.name == "dot_general":
-            (summed, _), _ = step.params["dimension_numbers"]
-            left, result = (variable.aval.shape for variable in (step.invars[0], step.outvars[0]))  # type: ignore[attr-defined]
-            flops += 2 * math.prod(result) * math.prod(left[axis] for axis in summed)
-        repeats = step.params["length"] if step.primitive.name == "scan" else 1
-        flops += repeats * sum(map(_count, jaxprs_in_params(step.params)))
-    return flops
 
 
 def peak_rate(precision: str) -> dict[str, Any]:

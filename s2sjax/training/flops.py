@@ -1,0 +1,21 @@
+"""The arithmetic in a traced program."""
+
+import math
+
+from jax.extend.core import Jaxpr, jaxprs_in_params
+
+
+def matmul_flops(program: Jaxpr) -> int:
+    """Over all devices. XLA's own count takes a loop's body once, and so misses most of a scan."""
+    total = 0
+    for equation in program.eqns:
+        if equation.primitive.name == "dot_general":
+            (contracted, _), _ = equation.params["dimension_numbers"]
+            left, result = (variable.aval.shape for variable in (equation.invars[0], equation.outvars[0]))  # type: ignore[attr-defined]
+            total += 2 * math.prod(result) * math.prod(left[axis] for axis in contracted)
+        inner = [matmul_flops(body) for body in jaxprs_in_params(equation.params)]
+        if equation.primitive.name == "cond":
+            total += min(inner)
+        else:
+            total += sum(inner) * (equation.params["length"] if equation.primitive.name == "scan" else 1)
+    return total
