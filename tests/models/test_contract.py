@@ -10,6 +10,7 @@ from s2sjax.data.tokenizers.trained import SPECIALS
 from s2sjax.models.build import build_model
 from s2sjax.models.config import ModelConfig
 from s2sjax.models.weights import named_weights, with_weights
+from s2sjax.noise import SILENCE
 from s2sjax.search.rescoring import rescore
 from s2sjax.training.config import TrainConfig
 from s2sjax.training.step import Learner
@@ -59,6 +60,15 @@ def test_stepping_and_reordering_equal_teacher_forcing_on_each_beams_history(nam
         path = (np.arange(11), rows[:, None], np.array(beams).T)
         whole = teacher_forced(build(name), SOURCE, padded(tokens[path].tolist(), 3, 11, 0))
         assert_close(jax.tree.map(lambda leaf, path=path: np.asarray(leaf)[path], predictions), whole)
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_the_factors_that_training_uses_multiply_to_the_logits(name):
+    model, inputs = build(name), TARGET.shifted(2)
+    factors = jax.jit(lambda model: model.factors(model.encode(SOURCE), inputs, SILENCE))(model)
+    assert (factors is None) == any(map(CONFIGS[name].get, ("pointer", "output_bias")))
+    if factors is not None:
+        assert_close(factors.features @ factors.table.T, teacher_forced(model, SOURCE, inputs).logits)
 
 
 @every_model

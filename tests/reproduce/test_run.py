@@ -27,8 +27,8 @@ def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("table")
     path, save = saved(tiny_table(folder), folder), Loop._save
 
-    def save_and_stop(loop):
-        save(loop)
+    def save_and_stop(loop, journal):
+        save(loop, journal)
         if loop.progress.step == 30:
             signal.raise_signal(signal.SIGTERM)
 

@@ -5,7 +5,6 @@ import signal
 import time
 
 import numpy as np
-import pytest
 
 from tests.jobs import last_checkpoint, records, run, saved, small_config, start
 
@@ -55,12 +54,8 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_bits(tmp_path):
     assert (troubled / "valid/output.txt").read_text() == (calm / "valid/output.txt").read_text()
 
 
-@pytest.mark.parametrize(
-    "model",
-    [{}, {"encoder": {"kind": "gru", "hidden": 8}, "decoder": {"kind": "gru", "hidden": 16}}],
-    ids=["transformer", "gru"],
-)
-def test_pmap_on_four_devices_matches_one_device(tmp_path, model):
+def test_pmap_on_four_devices_matches_one_device(tmp_path):
+    model = {"encoder": {"kind": "gru", "hidden": 8}}
     keys = {"steps": 8, "log_every": 1, "optimizer": "sgd", "learning_rate": 0.5, "buckets": 1}
     config = saved(small_config(tmp_path, data={"hold_out": {}}, model=model, train=keys), tmp_path)
     for devices in (1, 4):

@@ -1,0 +1,122 @@
+"""Runs the manual's examples, on small stand-ins for the files and models that they name."""
+
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import typer.main
+import yaml
+
+from s2sjax.cli.main import app
+from s2sjax.demo.grammar import make_pairs
+from s2sjax.reproduce.table_file import read_table
+from s2sjax.training.run_config import RunConfig
+from tests import jobs
+from tests.test_docs import PAGES, ROOT
+
+PAIRS = make_pairs(120, seed=3)
+QUICK = {"train.steps": 2, "model.width": 8, "model.encoder.layers": 1, "model.decoder.layers": 1}
+# These need a cluster or minutes, so they are only parsed. tests/parallel and tests/bench run their like.
+TOO_MUCH = {"--distributed", "--coordinator", "bench"}
+
+
+def blocks(language):
+    pattern = rf"^```{language}\n(.*?)^```"
+    return [block for page in PAGES for block in re.findall(pattern, page.read_text("utf-8"), re.M | re.S)]
+
+
+def commands(block):
+    lines = re.findall(r"^\s*(?:\w+=\S+ )?s2sjax (.*?)(?: [|>&].*)?$", block.replace("\\\n", ""), re.M)
+    return [shlex.split(line.replace("$id", "0"), comments=True) for line in lines]
+
+
+@pytest.fixture(scope="module")
+def hub_model(tmp_path_factory):
+    from tests.pretrained.checkpoints import make_checkpoint
+
+    make_checkpoint("t5", folder := tmp_path_factory.mktemp("hub"))
+    return folder
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch, trained, hub_model):
+    """The working folder. No program is on the path, so that no example can reach gcloud."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("s2sjax.machine.prepare_process", lambda **_: None)
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache")
+    for side, names in enumerate(
+        (
+            "test.en test2016.en sources.txt articles.txt FILE",
+            "test.de test2016.de references.txt outputs.txt",
+        )
+    ):
+        for name in names.split():
+            Path(name).write_text("".join(f"{pair[side]}\n" for pair in PAIRS[:2]), "utf-8")
+        Path(("train.en", "train.de")[side]).write_text("".join(f"{pair[side]}\n" for pair in PAIRS), "utf-8")
+    for name in ("pairs.csv", "test.csv"):
+        Path(name).write_text("English,German\n" + "".join(f'"{s}","{t}"\n' for s, t in PAIRS), "utf-8")
+    for name in ("MODEL", "RUN", "run1", "run2"):
+        shutil.copytree(trained, name)
+    config = Path("run1/config.yaml")
+    config.write_text(config.read_text().replace("keep_checkpoints: 2", "keep_checkpoints: 3"))
+    shutil.copytree("run1/checkpoints/100", "run1/checkpoints/99")
+    for name in ("google-t5/t5-small", "facebook/bart-large-cnn"):
+        shutil.copytree(hub_model, name)
+    for name in ("config.yaml", "wmt.yaml"):
+        Path(name).write_text(yaml.safe_dump(jobs.small_config(tmp_path)))
+    Path("finetune.yaml").write_text(next(block for block in blocks("yaml") if "pretrained:" in block))
+    Path("experiments").symlink_to(ROOT / "experiments")
+
+
+def additions(words):
+    """The options that make an example small, or keep it on this machine."""
+    if words[0] == "train":
+        changes = {"train.steps": 2} if "finetune.yaml" in words else QUICK
+        corpus = ["--data=pairs.csv", "--set=data.valid=null", "--set=data.test=null"]
+        small = [f"--set={key}={value}" for key, value in changes.items()]
+        return small + corpus * words[1].startswith("experiments/")
+    if words[0] == "reproduce" or (words[0] == "launch" and "--write" not in words):
+        return ["--dry-run"]
+    if "jobset" in words:  # only written into the manifest
+        return ["--set=data.train.path=gs://my-bucket/pairs.tsv"]
+    return ["--cpu-estimate", "--set=data.max_length=16"] if words[0] == "plan" else []
+
+
+@pytest.mark.parametrize(
+    "block", [*filter(commands, blocks("sh"))], ids=lambda b: " ".join(commands(b)[0][:3])
+)
+def test_a_block_of_commands_runs(block, home):
+    program = typer.main.get_command(app)
+    for words in commands(block):
+        if TOO_MUCH.intersection(words):
+            command, rest = program, list(words)
+            while hasattr(command, "commands"):
+                command = command.commands[rest.pop(0)]
+            command.make_context(command.name, rest)
+        elif words[0] == "plan":  # it chooses its devices before JAX starts
+            jobs.run(*words, *additions(words))
+        else:
+            if words[0] == "train":
+                shutil.rmtree(words[words.index("--out") + 1], ignore_errors=True)
+            with mock.patch.dict(os.environ):
+                assert not program.main([*words, *additions(words)], standalone_mode=False)
+
+
+@pytest.mark.parametrize("block", blocks("python"), ids=lambda block: re.search(r'load\("(.*?)"', block)[1])
+def test_a_block_of_python_runs(block, home):
+    os.rename("RUN", "run")
+    exec(block, {"lines": ["A dog runs."]})
+
+
+@pytest.mark.parametrize("block", blocks("yaml"), ids=lambda block: block.split(":")[0])
+def test_a_block_of_yaml_is_a_config_or_a_table(block, tmp_path):
+    if "rows" in (values := yaml.safe_load(block)):
+        (tmp_path / "table.yaml").write_text(block)
+        assert read_table(tmp_path / "table.yaml", "small").rows
+    else:
+        assert RunConfig.parse({"data": {"train": {"path": "pairs.tsv"}}} | values)
