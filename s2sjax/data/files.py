@@ -90,7 +90,7 @@ def read_bytes(path: str) -> bytes:
 
 @contextlib.contextmanager
 def explain_read_faults(path: str | os.PathLike[str]) -> Iterator[None]:
-    faults = (*storage_faults(path), zlib.error, lzma.LZMAError)
+    faults: tuple[type[Exception], ...] = (*storage_faults(path), zlib.error, lzma.LZMAError)
     try:
         yield
     except EOFError:

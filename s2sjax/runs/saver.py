@@ -57,7 +57,8 @@ class Saver:
     @contextlib.contextmanager
     def _explain_faults(self, step: int) -> Iterator[None]:
         run = self._checkpoints.run
-        faults = (*storage_faults(run), ValueError)  # TensorStore reports a full disk as a ValueError
+        # TensorStore reports a full disk as a ValueError.
+        faults: tuple[type[Exception], ...] = (*storage_faults(run), ValueError)
         try:
             yield
         except faults as error:

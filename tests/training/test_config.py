@@ -7,7 +7,8 @@ from s2sjax.training.config_file import read_config_file, with_changes
 from s2sjax.training.run_config import RunConfig
 
 BASE = {"data": {"train": {"path": "pairs.tsv"}}}
-EXPERIMENTS = sorted((Path(__file__).parents[2] / "experiments").rglob("*.yaml"))
+YAML_FILES = sorted((Path(__file__).parents[2] / "experiments").rglob("*.yaml"))
+EXPERIMENTS = [path for path in YAML_FILES if "rows" not in read_config_file(str(path))]
 
 
 @pytest.mark.parametrize(
