@@ -24,7 +24,7 @@ def plan(config: RunConfig, hardware: Slice, devices: Sequence[Any]) -> dict[str
     _log.info("Compiling the train step")
     train = _measure(step, chip, beside=0) | {"state_bytes_per_chip": state}
     _log.info("Compiling the search")
-    decode = _measure(search, chip, beside=state)  # a run decodes with its training state still in place
+    decode = _measure(search, chip, beside=state)  # a run validates with its training state in place
 
     # A step can be no quicker than its matmuls, nor than reading the state and writing it back.
     flops = matmul_flops(step.traced.jaxpr.jaxpr)
