@@ -15,6 +15,7 @@ import s2sjax
 from s2sjax.cli.main import app
 from s2sjax.demo.grammar import make_pairs
 from s2sjax.errors import UserError
+from s2sjax.reproduce.provenance import commit
 from s2sjax.reproduce.store import resumed
 from s2sjax.training.loop import Loop
 from tests import jobs
@@ -24,6 +25,7 @@ from tests.reproduce.tables import run, saved, tiny_table
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     """The tiny table, stopped once in the middle of a row and then run to its end."""
+    commit.cache_clear()  # another test may have asked with no git on its PATH
     folder = tmp_path_factory.mktemp("table")
     path, save = saved(tiny_table(folder), folder), Loop._save
 

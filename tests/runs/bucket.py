@@ -44,10 +44,26 @@ def main(scratch):
     assert len(s2sjax.load(str(run)).generate(["a b"], strategy="greedy", max_length=4)) == 1
 
 
+def send_generations():
+    """As Cloud Storage does with a download. TensorStore needs it to write a manifest a second time."""
+    from gcp_storage_emulator.handlers import objects
+
+    download = objects.download
+
+    def with_generation(request, response, storage):
+        download(request, response, storage)
+        if response.status < 300:
+            stored = storage.get_file_obj(request.params["bucket_name"], request.params["object_id"])
+            response["x-goog-generation"] = stored["generation"]
+
+    objects.download = with_generation
+
+
 if __name__ == "__main__":
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     from gcp_storage_emulator.server import create_server
 
+    send_generations()
     socketserver.TCPServer.request_queue_size = 1024  # it serves one at a time, and TensorStore opens many
     with create_server("127.0.0.1", 9023, in_memory=True, default_bucket="bucket"):
         main(Path(sys.argv[1]))

@@ -11,10 +11,11 @@ from s2sjax.runs.folder import RunFolder
 def offline(*command):
     """Runs it in a network namespace, from which no client's look-up can leave."""
     return subprocess.run(
-        ["sh", "-c", """unshare -rn sh -c 'ip link set lo up && exec "$@"' - "$@" """, "-", *command],
+        ["sh", "-c", """exec unshare -rn sh -c 'ip link set lo up && exec "$@"' - "$@" """, "-", *command],
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,
+        timeout=300,  # TensorStore would retry for much longer at an emulator that has gone
     )
 
 

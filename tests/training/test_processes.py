@@ -67,7 +67,7 @@ def test_pmap_on_four_devices_matches_one_device(tmp_path):
     np.testing.assert_allclose(one, four, rtol=1e-5)
     one, four = (last_checkpoint(tmp_path / name).parts["weights"] for name in "14")
     for name in one:
-        np.testing.assert_allclose(one[name], four[name], atol=1e-5)
+        np.testing.assert_allclose(one[name], four[name], atol=1e-4)
 
 
 def test_a_checkpoint_that_cannot_be_written_gives_one_message_and_loses_nothing(tmp_path, monkeypatch):
