@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import mesh_utils, multihost_utils
-from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from s2sjax.errors import UserError
 from s2sjax.parallel.axes import BATCH, partition
@@ -74,7 +74,7 @@ class Sharded:
 
     def compile(self, step: Callable[..., Any]) -> Callable[[Any, Any], Any]:
         def in_place(state: Any, batch: Any) -> Any:
-            state, report = step(state, batch)
+            state, report = step(state, batch, gathered=self._gathered)
             return jax.lax.with_sharding_constraint(state, self.shardings(state)), report
 
         return jax.jit(in_place, in_shardings=(None, self._rows), donate_argnums=0)
@@ -84,6 +84,15 @@ class Sharded:
             return self.sharding(jax.tree_util.keystr(path, simple=True, separator="."), leaf.shape)
 
         return jax.tree.map_with_path(of, state)
+
+    def _gathered(self, weights: dict[str, jax.Array]) -> dict[str, jax.Array]:
+        """Whole along `fsdp`. Left to itself, XLA may leave them cut and move the activations instead."""
+
+        def in_use(name: str, weight: jax.Array) -> jax.Array:
+            axes = (None if axis == "fsdp" else axis for axis in self.sharding(name, weight.shape).spec)
+            return jax.lax.with_sharding_constraint(weight, NamedSharding(self.mesh, PartitionSpec(*axes)))
+
+        return {name: in_use(name, weight) for name, weight in weights.items()}
 
 
 def _arranged(sizes: tuple[int, int, int], devices: Sequence[Any]) -> np.ndarray:

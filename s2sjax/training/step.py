@@ -1,4 +1,7 @@
-"""One update, as one pure function. It knows nothing of devices but `total`, a sum over them."""
+"""One update, as one pure function.
+
+All it knows of devices is `total`, a sum over them, and `gathered`, which brings each the weights it uses.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -46,9 +49,14 @@ class Learner:
         return TrainState(jnp.int32(0), weights, build_optimizer(self.config).init(weights), average)
 
     def step(
-        self, state: TrainState, batch: Batch, total: Callable[[Any], Any] = lambda local: local
+        self,
+        state: TrainState,
+        batch: Batch,
+        total: Callable[[Any], Any] = lambda local: local,
+        gathered: Callable[[Weights], Weights] = lambda weights: weights,
     ) -> tuple[TrainState, StepReport]:
-        loss, grads, tokens = total((*self._summed_gradients(state, batch), batch.target.mask.sum()))
+        sums = self._summed_gradients(state, batch, gathered)
+        loss, grads, tokens = total((*sums, batch.target.mask.sum()))
         loss, grads = jax.tree.map(lambda summed: summed / tokens, (loss, grads))
         # Until its step comes, coverage's weight stays at zero, where it has no effect.
         covering = state.step >= self.config.coverage_from
@@ -81,9 +89,14 @@ class Learner:
             losses += config.coverage_loss * (step >= config.coverage_from) * coverage_loss(attention)
         return jnp.where(batch.target.mask, losses, 0).sum()
 
-    def _summed_gradients(self, state: TrainState, batch: Batch) -> tuple[Scalar, Weights]:
+    def _summed_gradients(
+        self, state: TrainState, batch: Batch, gathered: Callable[[Weights], Weights]
+    ) -> tuple[Scalar, Weights]:
+        def loss(weights: Weights, rows: Batch) -> Scalar:
+            return self.summed_loss(gathered(weights), rows, state.step)
+
         def of(rows: Batch) -> tuple[Scalar, Weights]:
-            return jax.value_and_grad(self.summed_loss)(state.weights, rows, state.step)
+            return jax.value_and_grad(loss)(state.weights, rows)
 
         parts = self.config.accumulate
         if parts == 1:

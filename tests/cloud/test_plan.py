@@ -39,6 +39,8 @@ def test_an_estimate_says_what_it_is_and_shows_the_state_divided(tmp_path):
     assert plan["train"]["bytes_per_chip"] > state + 4 * VOCAB * TOKENS / 4  # the logits
     assert plan["bytes_per_chip"] >= plan["decode"]["bytes_per_chip"] > state + 4 * plan["parameters"]
     assert "all-gather" in plan["train"]["collectives"] and plan["decode"]["collectives"] == {}
+    # Weights and gradients travel, and no activations.
+    assert sum(kind["bytes"] for kind in plan["train"]["collectives"].values()) < 3 * 4 * plan["parameters"]
     assert (plan["flops_per_step"], plan["decode"]["beams"]) == (FLOPS, 4)
     assert plan["min_step_seconds"] == pytest.approx(max(FLOPS / 4 / 275e12, 2 * state / 1.2e12))
     text = format_plan(plan)
