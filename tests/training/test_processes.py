@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from tests.jobs import last_checkpoint, records, run, saved, small_config, start
+from tests.jobs import STACK, last_checkpoint, records, run, saved, small_config, start
 
 
 def without_times(logged):
@@ -55,7 +55,8 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_bits(tmp_path):
 
 
 def test_pmap_on_four_devices_matches_one_device(tmp_path):
-    model = {"encoder": {"kind": "gru", "hidden": 8}}
+    # Not ReLU: rounding can put a unit on either side of its kink, and then the gradients truly differ.
+    model = {"encoder": {"kind": "gru", "hidden": 8}, "decoder": STACK | {"activation": "gelu"}}
     keys = {"steps": 8, "log_every": 1, "optimizer": "sgd", "learning_rate": 0.5, "buckets": 1}
     config = saved(small_config(tmp_path, data={"hold_out": {}}, model=model, train=keys), tmp_path)
     for devices in (1, 4):
@@ -67,7 +68,7 @@ def test_pmap_on_four_devices_matches_one_device(tmp_path):
     np.testing.assert_allclose(one, four, rtol=1e-5)
     one, four = (last_checkpoint(tmp_path / name).parts["weights"] for name in "14")
     for name in one:
-        np.testing.assert_allclose(one[name], four[name], atol=1e-4)
+        np.testing.assert_allclose(one[name], four[name], atol=1e-6)
 
 
 def test_a_checkpoint_that_cannot_be_written_gives_one_message_and_loses_nothing(tmp_path, monkeypatch):
