@@ -6,8 +6,10 @@ Only the command line changes those settings. A program that imports s2sjax keep
 import ctypes
 import os
 import platform
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -54,6 +56,13 @@ def describe() -> dict[str, object]:
         "python": platform.python_version(),
         **{package: metadata.version(package) for package in packages},
     }
+
+
+def in_words(description: Mapping[str, Any]) -> str:
+    """The hardware in a record that `describe` made."""
+    count, devices = description["cores"], description["devices"]
+    accelerator = "" if devices.endswith(" x cpu") else f", {devices}"
+    return f"{count} core{'s' * (count > 1)} of {description['cpu']}{accelerator}"
 
 
 def prepare_process(*, training: bool = False, detect_cluster: bool = False) -> None:

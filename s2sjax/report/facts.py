@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from s2sjax.inference.config import DecodeConfig
+from s2sjax.machine import in_words
 from s2sjax.report.charts import display_name
 from s2sjax.report.history import History
 
@@ -29,9 +30,7 @@ def describe_run(history: History) -> dict[str, str]:
     )
     criterion = display_name(config["train"]["select_by"])
     facts["Checkpoint"] = f"Step {best:,}, the best by validation {criterion}" if best else "The last"
-    facts["Machine"] = (
-        f"{machine['devices']}; {machine['cpu']}, {machine['cores']} cores; JAX {machine['jax']}"
-    )
+    facts["Machine"] = f"{in_words(machine)}; JAX {machine['jax']}"
     return facts
 
 

@@ -2,8 +2,9 @@
 
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from s2sjax.machine import in_words
 from s2sjax.reproduce.results import Figure, Results
 from s2sjax.reproduce.table import Row, Table
 
@@ -117,7 +118,7 @@ def trace(figure: Figure, results: Results) -> dict[str, str]:
         "Weights": _listed(trial["weights"][:12] for trial in trials if "weights" in trial),
         "Test data": trials[0]["test"][:12],
         "Minutes": f"{sum(seconds) / 60:.1f}",
-        "Hardware": _listed(_hardware(record) for record in (*runs, *trials)),
+        "Hardware": _listed(in_words(record["machine"]) for record in (*runs, *trials)),
         "Signature": figure.signature,
     }
 
@@ -138,12 +139,6 @@ def traces(table: Table, results: Results) -> Iterator[Grid]:
         ]
         facts = "".join(f" {key}: {value}." for key, value in shared.items() if value)
         yield _grid(f"{column.title}.{facts}", rest)
-
-
-def _hardware(record: Mapping[str, Any]) -> str:
-    machine = record["machine"]
-    accelerator = "" if machine["devices"].endswith(" x cpu") else f", {machine['devices']}"
-    return f"{machine['cores']} cores of {machine['cpu']}{accelerator}"
 
 
 def _listed(texts: Iterable[str]) -> str:
