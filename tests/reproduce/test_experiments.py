@@ -12,7 +12,11 @@ from s2sjax.inference.config import DecodeConfig
 from s2sjax.interface import Tokens
 from s2sjax.models.build import outline_model
 from s2sjax.models.weights import named_weights, with_weights
+from s2sjax.reproduce.formats import as_csv
 from s2sjax.reproduce.plan import plan
+from s2sjax.reproduce.result_files import ResultFiles
+from s2sjax.reproduce.results import Gatherer
+from s2sjax.reproduce.store import Store
 from s2sjax.reproduce.table_file import read_table
 from s2sjax.training.config import TrainConfig
 from s2sjax.training.config_file import read_config_file
@@ -160,3 +164,12 @@ def test_luongs_models_have_the_weights_of_the_papers_shapes_and_a_joint_vocabul
     assert ours["global-dot"] == paper + added
     assert ours["local-p-general"] == paper + added + n * n + (n * n + n)
     assert weights("luong2015/table1.yaml", "bleu")["local"] == ours["local-p-general"]
+
+
+@pytest.mark.parametrize("stored", sorted(FOLDER.glob("*/*.json")), ids=lambda path: path.parent.name)
+def test_committed_results_still_open_and_are_those_of_the_present_recipe(stored, tmp_path):
+    path = stored.with_name(stored.stem.removesuffix("-small") + ".yaml")
+    table = read_table(path, "full" if path.stem == stored.stem else "small")
+    results = ResultFiles(table, path, stored.parent).read()
+    assert results.figures and Gatherer(table, plan(table), Store(tmp_path)).gather(results) == results
+    assert as_csv(table, results).encode() == stored.with_suffix(".csv").read_bytes()
