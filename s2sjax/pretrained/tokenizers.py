@@ -14,6 +14,9 @@ from s2sjax.errors import UserError
 from s2sjax.interface import Specials
 from s2sjax.pretrained.hub import read_json
 
+# What `clean_up_tokenization_spaces` strips of its spaces, in transformers' order.
+_CLOSED_UP = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+
 
 class JsonTokenizer(Tokenizer):
     """tokenizer.json, which T5 and BART have."""
@@ -24,6 +27,10 @@ class JsonTokenizer(Tokenizer):
         self._inner.no_padding()
         self.vocab_size = self._inner.get_vocab_size()
         self.specials = _specials(settings, self._inner.token_to_id("<unk>") or 0)
+        # transformers ignores the setting for BPE, whose spaces are the text's own.
+        self._closes_up = _asks_to_close_up(folder) and not isinstance(
+            self._inner.model, tokenizers.models.BPE
+        )
 
     def encode_sources(self, texts: Sequence[str]) -> list[Source]:
         return [Source(ids) for ids in self.encode_targets(texts)]
@@ -40,7 +47,8 @@ class JsonTokenizer(Tokenizer):
         return [self._inner.id_to_token(i) or "" for i in ids]  # T5 has more rows than tokens
 
     def decode(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> str:
-        return self._inner.decode(ids).strip()
+        text = self._inner.decode(ids)
+        return (_closed_up(text) if self._closes_up else text).strip()
 
 
 class MarianTokenizer(Tokenizer):
@@ -54,6 +62,7 @@ class MarianTokenizer(Tokenizer):
         self._ids = read_json(folder / "vocab.json")
         self._pieces = {i: piece for piece, i in self._ids.items()}
         self.vocab_size, self.specials = len(self._ids), _specials(settings, self._ids["<unk>"])
+        self._closes_up = _asks_to_close_up(folder)
 
     def encode_sources(self, texts: Sequence[str]) -> list[Source]:
         return [Source(self._encode(self._source, text)) for text in texts]
@@ -67,7 +76,8 @@ class MarianTokenizer(Tokenizer):
         return [self._pieces.get(i, "") for i in ids]
 
     def decode(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> str:
-        return "".join(self.pieces([i for i in ids if i not in self.specials])).replace("▁", " ").strip()
+        text = "".join(self.pieces([i for i in ids if i not in self.specials])).replace("▁", " ").strip()
+        return _closed_up(text) if self._closes_up else text
 
     def _encode(self, processor: sentencepiece.SentencePieceProcessor, text: str) -> list[int]:
         language = re.findall(r"^>>.*?<<", text)  # as in ">>fr<<", which picks a multilingual model's target
@@ -91,3 +101,14 @@ def _specials(settings: Mapping[str, Any], unknown: int) -> Specials:
     if others:
         raise UserError(f"models with several end tokens are not supported, and this one has {ends}")
     return Specials(pad, unknown, settings.get("decoder_start_token_id", pad), end)
+
+
+def _asks_to_close_up(folder: Path) -> bool:
+    path = folder / "tokenizer_config.json"
+    return path.exists() and bool(read_json(path).get("clean_up_tokenization_spaces"))
+
+
+def _closed_up(text: str) -> str:
+    for spaced in _CLOSED_UP:
+        text = text.replace(spaced, spaced.strip())
+    return text
