@@ -13,11 +13,11 @@ os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 os.environ["XLA_FLAGS"] = "--xla_cpu_parallel_codegen_split_count=1"
 if metadata.version("jaxlib").startswith("0.10."):  # it has an older code generator too, which starts sooner
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
-# One new cache for all the processes of this test run.
+# One cache for all the processes of this test run. It is new, unless S2SJAX_TEST_CACHE names one to keep.
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
-    os.environ["XDG_CACHE_HOME"] = _cache.name
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(_cache.name, "xla")
+    os.environ["XDG_CACHE_HOME"] = os.environ.get("S2SJAX_TEST_CACHE", _cache.name)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(os.environ["XDG_CACHE_HOME"], "xla")
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 # Where `make test` puts XLA's GPU compiler.
 sys.path.append(os.path.join(sys.prefix, "gpu-compiler"))

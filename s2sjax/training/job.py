@@ -25,10 +25,11 @@ from s2sjax.parallel.strategy import Strategy, build_strategy
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.config import TrainConfig
 from s2sjax.training.loop import Loop
-from s2sjax.training.preparation import first_model, training_batches
+from s2sjax.training.preparation import training_batches
 from s2sjax.training.progress import Progress
 from s2sjax.training.resumption import DATA_HASHES, check_config, check_data, check_hosts
 from s2sjax.training.run_config import RunConfig
+from s2sjax.training.start import first_model
 from s2sjax.training.step import Learner, Loss
 from s2sjax.training.validation import HeldOut, evaluate, validate
 

@@ -21,8 +21,9 @@ from s2sjax.errors import UserError, is_passing
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.runs.folder import RunFolder
-from s2sjax.training.preparation import first_model, new_tokenizer
+from s2sjax.training.preparation import new_tokenizer
 from s2sjax.training.run_config import RunConfig
+from s2sjax.training.start import first_model
 
 _WAITS = (15, 30, 60, 120, 240)  # seconds before each new try
 

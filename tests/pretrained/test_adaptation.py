@@ -16,8 +16,8 @@ from s2sjax.models.weights import named_weights
 from s2sjax.runs.checkpoints import Checkpoint, Checkpoints
 from s2sjax.runs.folder import RunFolder
 from s2sjax.runs.saver import Saver
-from s2sjax.training.preparation import first_model
 from s2sjax.training.run_config import RunConfig
+from s2sjax.training.start import first_model
 from tests.pretrained.checkpoints import PAIRS
 
 

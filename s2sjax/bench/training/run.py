@@ -21,8 +21,9 @@ from s2sjax.models.weights import named_weights
 from s2sjax.runs.folder import RunFolder
 from s2sjax.settings import Settings
 from s2sjax.training.optimizer import learning_rate
-from s2sjax.training.preparation import first_model, training_batches
+from s2sjax.training.preparation import training_batches
 from s2sjax.training.run_config import RunConfig
+from s2sjax.training.start import first_model
 
 _log = logging.getLogger(__name__)
 
