@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from s2sjax.data.tokenizers.base import Tokenizer
+from s2sjax.inference.config import DecodeConfig
 from s2sjax.interface import Seq2Seq
 from s2sjax.models.config import ModelConfig
 from s2sjax.models.contract import CustomModel
+from s2sjax.pretrained.languages import Tagging
 from s2sjax.search.config import MAX_LENGTH
 
 MAX_SOURCE_LENGTH = 2048
@@ -17,6 +19,24 @@ class Bundle(NamedTuple):
     tokenizer: Tokenizer
     members: Sequence[ModelConfig | CustomModel]  # several for an ensemble
     defaults: Sequence[Mapping[str, Any]] = ()  # its own decoding options, as layers
+    # `in_languages` sets these two.
+    tagged: Tagging = Tagging()  # gives a source, prefix and all, the tag of the target language
+    first_token: int | None = None  # the target language's code, where every output must open with it
+
+    def in_languages(self, source_language: str | None, target_language: str | None) -> "Bundle":
+        """The bundle as it translates between these. A model that is told no languages ignores them."""
+        return self._replace(tagged=Tagging(getattr(self.tokenizer, "tags", ()), target_language))
+
+    def for_fine_tuning(self) -> "Bundle":
+        """In the languages of its own options. The tag joins the prefix, which training applies too."""
+        config = DecodeConfig.layered(*self.defaults)
+        bundle = self.in_languages(config.source_language, getattr(config, "target_language", None))
+        return bundle._replace(defaults=[*self.defaults, {"prefix": bundle.tagged(config.prefix)}])
+
+    def cut(self, ids: list[int]) -> list[int]:
+        """A source that is past the limit, shortened to it. It keeps its end token and whatever follows."""
+        closing = ids[-1 - ids[::-1].index(self.tokenizer.specials.end) :]
+        return ids[: self.source_limit - len(closing)] + closing
 
     @property
     def source_limit(self) -> int:
