@@ -86,8 +86,8 @@ def transformers_hint(name: str, known: Collection[str], spelling: str = "'{}'")
 def _check_language(tag: str) -> str:
     import langcodes
 
-    if not langcodes.tag_is_valid(tag):
-        raise ValueError(f"give a language's code, such as de, ja or zh-TW, not {tag!r}")
+    if tag != "ns" and not langcodes.tag_is_valid(tag):  # M2M100's own code for Northern Sotho
+        raise ValueError(f"give a language's code, such as de, zh-TW or deu_Latn, not {tag!r}")
     return tag
 
 

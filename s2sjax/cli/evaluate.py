@@ -16,7 +16,6 @@ from s2sjax.cli.score_options import (
     Metric,
     References,
     Stem,
-    TargetLanguage,
     Tokenize,
 )
 
@@ -33,7 +32,6 @@ def evaluate(
     ] = False,
     by_length: Annotated[bool, typer.Option("--by-length", help="Add scores by source length.")] = False,
     baseline: Baseline = None,
-    target_language: TargetLanguage = None,
     tokenize: Tokenize = None,
     lowercase: Lowercase = False,
     max_order: MaxOrder = 4,
@@ -51,7 +49,7 @@ def evaluate(
 
     scoring.check_metrics(metrics := metrics or list(scoring.DEFAULT_METRICS))
     given = {"tokenize": tokenize, "lowercase": lowercase, "max_order": max_order, "stem": stem}
-    settings = scoring.ScoreOptions.parse(given | {"target_language": target_language})
+    settings = scoring.ScoreOptions.parse(given | {"target_language": options.get("target_language")})
     check_apart(output, [source, *references, baseline])
     lines = read_aligned([source, *references, baseline], encoding)
     check_words({path: texts for path, texts in lines.items() if path != source}, metrics)

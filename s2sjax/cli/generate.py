@@ -13,6 +13,7 @@ from s2sjax.cli.score_options import Encoding
 from s2sjax.errors import UserError
 
 _SCORING_OPTIONS = {"checkpoint", "prefix", "truncate", "batch_size", "precision"}
+_SCORING_OPTIONS |= {"source_language", "target_language"}
 
 
 @with_decode_options

@@ -30,7 +30,8 @@ class DecodeConfig(SearchConfig):
     banned_words: tuple[str, ...] = ()
     truncate: bool = False  # cut a source that is past the model's limit, instead of refusing it
     split_sentences: bool | None = None  # decode a line's sentences one by one; if unset, warn of such lines
-    source_language: Language | None = None  # whose rules find the sentences
+    source_language: Language | None = None  # for a multilingual model, and for finding the sentences
+    target_language: Language | None = None  # for a multilingual model
     keep_special_tokens: bool = False  # in a pretrained model's outputs, such as T5's <extra_id_0>
     replace_unknown: bool = False  # by the source word with the most attention (Jean et al. 2015)
     mbr: bool = False  # of the samples, put first the one that agrees most with the others

@@ -1,6 +1,7 @@
 """Runs searches on all of the machine: sharded over its devices, or side by side on a CPU's cores."""
 
 import contextlib
+import copy
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -66,6 +67,12 @@ class Engine:
         # A step's matmuls are small, so each core is better off with its own batch while there are enough.
         lone_cpu = self.devices == 1 and platform == "cpu"
         self._workers = min(machine.cores(), _MOST_WORKERS) if lone_cpu else 2
+
+    def with_specials(self, specials: Specials) -> "Engine":
+        """On the same weights. Some multilingual models start each language with a token of its own."""
+        engine = copy.copy(self)
+        engine.specials = specials
+        return engine
 
     def run(self, jobs: Sequence[Job]) -> list[Hypotheses]:
         searchers = ThreadPoolExecutor(self._workers)

@@ -50,7 +50,7 @@ class Generator:
     @property
     def specials(self) -> Specials:
         """The ids that the vocabulary reserves: a named tuple of `pad`, `unknown`, `start` and `end`."""
-        return self._bundle.tokenizer.specials
+        return self._task({}).bundle.tokenizer.specials
 
     def tokenize(self, texts: Iterable[str], **options: Any) -> Tokens:
         """Sources as `model` reads them, padded to the longest.
@@ -70,7 +70,7 @@ class Generator:
         Args:
             tokens: Ids of shape `[rows, length]`, such as `found.tokens[:, 0]` from a search.
         """
-        tokenizer, ids = self._bundle.tokenizer, np.asarray(tokens)
+        tokenizer, ids = self._task({}).bundle.tokenizer, np.asarray(tokens)
         if ids.ndim != 2 or ids.dtype.kind not in "iu":
             raise UserError(f"tokens should be ids of shape [rows, length], not {ids.dtype}{list(ids.shape)}")
         if ids.size and not 0 <= ids.min() <= ids.max() < self._bundle.model.vocab_size:
@@ -178,7 +178,7 @@ class Generator:
         if precision not in self._engines:
             model, specials = self._bundle.model, self._bundle.tokenizer.specials
             self._engines[precision] = Engine(model, specials, precision, keep=True)
-        return self._engines[precision]
+        return self._engines[precision].with_specials(task.bundle.tokenizer.specials)
 
     def _windows(self, texts: Iterable[str], task: Task) -> Iterator[list[Result]]:
         if isinstance(texts, Sequence | TextFile):
@@ -197,12 +197,11 @@ class OnePrecision(Generator):
     """For a command. Once its engine has the weights in its own form, it lets the originals go."""
 
     def _engine(self, task: Task) -> Engine:
-        if not self._engines:
-            super()._engine(task)
-            for _, node in nnx.iter_graph(self._bundle.model):
-                if isinstance(node, nnx.Param):
-                    node.set_value(None)
-        return self._engines[task.config.precision]
+        is_first, engine = not self._engines, super()._engine(task)
+        for _, node in nnx.iter_graph(self._bundle.model) if is_first else ():
+            if isinstance(node, nnx.Param):
+                node.set_value(None)
+        return engine
 
 
 def _checked(texts: Iterable[str], name: str = "texts") -> Iterable[str]:

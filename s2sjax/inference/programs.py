@@ -57,6 +57,13 @@ def program_for(
         return program
 
 
+def forget() -> None:
+    """Lets go of every compiled program in memory, JAX's own among them."""
+    with _looking:
+        _programs.clear()
+    jax.clear_caches()
+
+
 def _recall(key: Hashable) -> jax.stages.Compiled | None:
     with _looking:
         if key in _programs:

@@ -60,7 +60,7 @@ class Tally:
 
     def _add_source(self, line: str, source: Source) -> None:
         self._lines += 1
-        bundle, text = self._task.bundle, self._task.config.prefix + line.strip()
+        bundle, text = self._task.bundle, self._task.prefixed(line)
         if len(source.ids) == bundle.source_limit:  # and so perhaps cut, which is no loss of the tokenizer's
             [source] = self._tokenizer.encode_sources([text])
             if len(source.ids) > bundle.source_limit:

@@ -11,12 +11,13 @@ from s2sjax.search.config import Rules, SearchConfig
 from s2sjax.search.exhaustive import check_size
 
 MAX_CHARACTERS = 100_000
-_MOST_ADDED_TOKENS = 3  # to open a source, to mark its first word and to end it
+_MOST_ADDED_TOKENS = 4  # to open a source, to name its language, to mark its first word and to end it
 
 
 class Task:
     def __init__(self, bundle: Bundle, config: DecodeConfig) -> None:
-        self.bundle, self.config = bundle, config
+        self.bundle = bundle.in_languages(config.source_language, config.target_language)
+        self.config = config
         self.search = self._search_config()
         self._check()
         self._rules: dict[int, Rules] = {}
@@ -34,12 +35,16 @@ class Task:
             self._rules[room] = self.search.rules(self.bundle.model.vocab_size, room)
         return self._rules[room]
 
+    def prefixed(self, text: str) -> str:
+        """A source as the model reads it."""
+        return self.bundle.tagged(self.config.prefix + text.strip())
+
     def encode(self, texts: Sequence[str], first_line: int = 1) -> list[Source]:
         """Refuses a source past the model's limit, unless told to cut it."""
         for line, text in enumerate(texts, first_line):
             if len(text) > MAX_CHARACTERS:
                 raise UserError(f"line {line} has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
-        sources = self.bundle.tokenizer.encode_sources([self.config.prefix + text.strip() for text in texts])
+        sources = self.bundle.tokenizer.encode_sources([self.prefixed(text) for text in texts])
         limit = self.bundle.source_limit
         over = [i for i, source in enumerate(sources) if len(source.ids) > limit]
         if over and not self.config.truncate:
@@ -48,7 +53,7 @@ class Task:
                 f"at most {limit:,}; shorten it, or ask for it to be cut with --truncate"
             )
         for i in over:
-            sources[i] = sources[i]._replace(ids=sources[i].ids[: limit - 1] + sources[i].ids[-1:])
+            sources[i] = sources[i]._replace(ids=self.bundle.cut(sources[i].ids))
         return sources
 
     def text(self, ids: Sequence[int], own_words: Sequence[str]) -> str:
@@ -71,6 +76,8 @@ class Task:
         values["banned_tokens"] = tuple(sorted(banned))
         if config.strategy == "beam" and config.beam_size == 1 and config.beam_rule == "transformers":
             values |= {"strategy": "greedy", "coverage_penalty": 0.0, "beam_threshold": None}  # as there
+        if self.bundle.first_token is not None:
+            values["forced_first_token"] = self.bundle.first_token
         if config.target_prefix:
             values["forced_prefix"] += self._known_tokens(config.target_prefix)
         return SearchConfig.parse(values)
