@@ -13,6 +13,7 @@ from s2sjax.runs.checkpoints import Checkpoints
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training import job
 from s2sjax.training.run_config import RunConfig
+from tests import warm
 
 STACK = {"layers": 1, "heads": 2, "feedforward": 64}
 
@@ -50,11 +51,12 @@ def saved(config, folder):
     return folder / "config.yml"
 
 
-def start(*arguments, devices=1, **keys):
+def start(*arguments, devices=1, fresh=False, module="s2sjax", **keys):
+    """A `fresh` process makes its own imports, which takes seconds. `tests.warm` says what else differs."""
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    command = [sys.executable, "-m", "s2sjax", *map(str, arguments)]
-    return subprocess.Popen(command, env=environment, encoding="utf-8", **pipes, **keys)
+    command = [sys.executable if fresh else warm.python(), "-m", module, *map(str, arguments)]
+    return subprocess.Popen(command, env=environment, encoding="utf-8", **pipes | keys)
 
 
 def run(*arguments, stdin="", status=0, **keys):

@@ -60,7 +60,8 @@ class Loop:
         if hosts.is_first():
             self._checkpoints.set_aside_after(self.progress.step)
             self._checkpoints.keep_only(self._checkpoints.steps())
-        self._step, self._learning_rate = devices.compile(learner.step), learner.learning_rate
+        self._step = devices.compile(learner.step)
+        self._learning_rate = learner.learning_rate and jax.jit(learner.learning_rate)
         self._reports: collections.deque[StepReport] = collections.deque()
         self._shapes: set[tuple[int, ...]] = set()  # of the batches that the step is compiled for
         self._clock = time.perf_counter()

@@ -11,9 +11,11 @@ from s2sjax.bench.process import OutOfTime, Process
 from s2sjax.bench.suite import checks, plan
 from s2sjax.bench.suite.plan import Part
 from s2sjax.bench.suite.run import run_suite
+from tests import warm
 
 
 def test_the_suite_checks_and_times_what_it_can_and_a_crash_loses_nothing_else(tmp_path, monkeypatch):
+    warm.everywhere(monkeypatch)
     monkeypatch.setitem(plan._PACKAGES, "absent", ("no_such_package",))
     size = plan.SMALL._replace(width=64, layers=1, vocab_size=128)
     parts = [Part("decoding", system, "float32", 8) for system in ("broken", "absent", "s2sjax")]

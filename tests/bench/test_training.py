@@ -1,4 +1,5 @@
 import json
+import sys
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ from s2sjax.bench.display import format_training
 from s2sjax.bench.training.peers import check_peer
 from s2sjax.training.flops import matmul_flops
 from s2sjax.training.run_config import RunConfig
+from tests import warm
 from tests.jobs import run, saved, small_config
 
 GRU = {"encoder": {"kind": "gru", "hidden": 8}, "decoder": {"kind": "gru", "hidden": 16}}
@@ -21,6 +23,8 @@ def test_pytorch_follows_our_loss_curve_and_the_figures_follow_from_the_batches(
     train = {"buckets": 1, "weight_decay": 0.1, "warmup_steps": 3}
     config = saved(small_config(tmp_path, model=model | {"dropout": 0}, train=train), tmp_path)
     options = ["--peer=torch", "--steps=4", "--repeats=2", "--json", f"--trace={tmp_path / 'trace'}"]
+    options.append(f"--peer-python={sys.executable}")
+    warm.everywhere(monkeypatch)
     report = json.loads(run("bench", "train", config, *options)[0])
 
     (ours, theirs), work = report["systems"].values(), report["work"]

@@ -62,9 +62,8 @@ def test_an_input_is_never_overwritten_and_a_full_disk_gives_one_line(trained, t
         assert "is also an input" in run(*command, trained, "--output", text, status=2)[1]
     assert text.read_text() == "They are watching .\n"
     with open("/dev/full", "w") as full:
-        command = [sys.executable, "-m", "s2sjax", "generate", trained, "--input", text, "--target", text]
-        ended = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
-    assert (ended.returncode, ended.stderr) == (2, "s2sjax: [Errno 28] No space left on device\n")
+        _, err = run("generate", trained, "--input", text, "--target", text, stdout=full, status=2)
+    assert err == "s2sjax: [Errno 28] No space left on device\n"
 
 
 def test_help_does_not_import_jax():

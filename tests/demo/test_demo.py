@@ -19,8 +19,9 @@ def test_the_grammar_agrees_elides_and_moves_adjectives():
 
 
 def test_the_demo_says_that_it_is_synthetic_and_learns_the_grammar(tmp_path, monkeypatch):
-    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
-    monkeypatch.delenv("XLA_FLAGS")
-    out, _ = run("demo", "--out", "run", cwd=tmp_path)
+    with monkeypatch.context() as as_users_run_it:
+        for name in ("JAX_DISABLE_MOST_OPTIMIZATIONS", "JAX_DEFAULT_MATMUL_PRECISION", "XLA_FLAGS"):
+            as_users_run_it.delenv(name)
+        out, _ = run("demo", "--out", "run", cwd=tmp_path, fresh=True)
     assert "synthetic" in out and float(re.search(r"bleu +([\d.]+)", out)[1]) > 95
     assert run("generate", "run", stdin="They are watching .\n", cwd=tmp_path)[0] == "Ils regardent .\n"

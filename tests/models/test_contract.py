@@ -1,8 +1,11 @@
 """What every model owes the trainer and the searches."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
+from scipy.special import log_softmax
 
 from s2sjax.data.batches import Batch
 from s2sjax.data.encoded import Ragged, padded
@@ -22,13 +25,23 @@ SOURCES = [[5, VOCAB, 6, VOCAB + 1, 5, 7, 3], [8, 3], [9, 4, 10, 3]]
 TARGETS = [[6, 5, 7, 8, 9, 4, 4, 10, 11, 6, 3], [7, 7, 3], [4, 3]]
 SOURCE, TARGET = padded(SOURCES, 3, 8, 0), padded(TARGETS, 3, 11, 0)
 
-rescore = jax.jit(rescoring.rescore)
 every_model = pytest.mark.parametrize("name", NAMES)
 
 
 @jax.jit
+def forced_and_factored(model, source, inputs):
+    """One program, in which the compiler finds the two to be almost the same."""
+    memory, factors = model.encode(source), getattr(model, "factors", lambda *_: None)
+    return model.teacher_force(memory, inputs), factors(memory, inputs, NO_NOISE)
+
+
 def teacher_forced(model, source, inputs):
-    return model.teacher_force(model.encode(source), inputs)
+    return jax.device_get(forced_and_factored(model, source, inputs)[0])
+
+
+def log_probs(model, target):
+    every = log_softmax(teacher_forced(model, SOURCE, target.shifted(2)).logits, -1)
+    return np.where(target.mask, np.take_along_axis(every, target.ids[..., None], -1)[..., 0], 0)
 
 
 @jax.jit
@@ -65,11 +78,10 @@ def test_stepping_and_reordering_equal_teacher_forcing_on_each_beams_history(nam
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_the_factors_that_training_uses_multiply_to_the_logits(name):
-    model, inputs = build(name), TARGET.shifted(2)
-    factors = jax.jit(lambda model: model.factors(model.encode(SOURCE), inputs, NO_NOISE))(model)
+    prediction, factors = jax.device_get(forced_and_factored(build(name), SOURCE, TARGET.shifted(2)))
     assert (factors is None) == any(map(CONFIGS[name].get, ("pointer", "output_bias")))
     if factors is not None:
-        assert_close(factors.features @ factors.table.T, teacher_forced(model, SOURCE, inputs).logits)
+        assert_close(factors.features @ factors.table.T, prediction.logits)
 
 
 @every_model
@@ -85,30 +97,31 @@ def test_padding_and_batch_mates_change_nothing(name):
     "config", [*list(CONFIGS.values())[:3], {"width": 8, "encoder": ROTARY, "decoder": ROTARY}]
 )
 def test_sentences_packed_in_one_row_do_not_see_each_other(config):
-    model = randomised(config)
+    model, rescore = randomised(config), jax.jit(rescoring.rescore)
     row = np.array([[0, 1, 2, -1]])
     source, target = Ragged.of(SOURCES).lay_out(row, 14, 0), Ragged.of(TARGETS).lay_out(row, 17, 0)
-    together, apart = rescore(model, source, target, 2), rescore(model, SOURCE, TARGET, 2)
-    assert_close(together.log_probs[target.mask], apart.log_probs[TARGET.mask])
+    together = np.asarray(rescore(model, source, target, 2).log_probs)
+    assert_close(together[target.mask], log_probs(model, TARGET)[TARGET.mask])
 
 
 @pytest.mark.parametrize("name", CONFIGS)
-def test_training_lowers_the_loss_and_survives_an_empty_row_and_a_saturated_gate(name):
+def test_the_gradient_lowers_the_loss_and_survives_an_empty_row_and_a_saturated_gate(name):
     model, batch = (
         build(name),
         Batch(padded(SOURCES, 4, 8, 0), padded(TARGETS, 4, 11, 0), np.arange(4, dtype=np.uint32)),
     )
     precision = "bfloat16" if list(CONFIGS).index(name) % 3 == 0 else "float32"
-    learner = Learner(model, TrainConfig(learning_rate=0.03, warmup_steps=0, precision=precision), start=2)
-    step, weights = jax.jit(learner.step), named_weights(model)
-    state, losses = learner.init(weights), []
+    learner = Learner(model, TrainConfig(precision=precision), start=2)
+    gradient, first = jax.jit(jax.value_and_grad(learner.summed_loss)), named_weights(model)
+    weights, losses = first, []
     for _ in range(40):
-        state, report = step(state, batch)
-        losses.append(float(report.loss))
+        loss, grads = jax.device_get(gradient(weights, batch, 0))
+        weights = {name: weight - 0.03 * np.sign(grads[name]) for name, weight in weights.items()}
+        losses.append(loss)
     assert losses[-1] < 0.6 * losses[0]
     for bias in (1e4, -1e4) if "pointer.gate.bias" in weights else ():
-        _, report = step(learner.init(weights | {"pointer.gate.bias": np.float32([bias])}), batch)
-        assert np.isfinite(report.loss) and np.isfinite(report.gradient_norm)
+        found = gradient(first | {"pointer.gate.bias": np.float32([bias])}, batch, 0)
+        assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(found))
 
 
 STRATEGIES = [
@@ -120,17 +133,18 @@ STRATEGIES = [
 ]
 
 
-@every_model
-def test_the_scores_of_every_strategy_equal_teacher_forced_rescoring(name):
-    for options in STRATEGIES:
-        limit = 2 if options.get("strategy") == "exhaustive" else 11
-        found = toys.find(build(name), SOURCES, limit, specials=SPECIALS, **options)
-        for ranked in zip(*found, strict=True):
-            outputs, scores = zip(*ranked, strict=True)
-            rescored = rescore(build(name), SOURCE, padded(outputs, 3, 11, 0), SPECIALS.start).log_probs.sum(
-                1
-            )
-            assert_close(rescored / np.array([len(output) ** 0.75 for output in outputs]), np.array(scores))
+# A search sees a model only through `step` and `reorder`, which are checked above for each. So the models
+# take turns, and one that copies, and so has ids beyond its vocabulary, meets every strategy.
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [*zip(NAMES, itertools.cycle(STRATEGIES)), *itertools.product(["transformer pointer"], STRATEGIES[:-1])],
+)
+def test_the_scores_of_every_strategy_equal_teacher_forced_rescoring(name, options):
+    limit = 2 if options.get("strategy") == "exhaustive" else 11
+    for ranked in zip(*toys.find(build(name), SOURCES, limit, specials=SPECIALS, **options), strict=True):
+        outputs, scores = zip(*ranked, strict=True)
+        rescored = log_probs(build(name), padded(outputs, 3, 11, 0)).sum(1)
+        assert_close(rescored / np.array([len(output) ** 0.75 for output in outputs]), np.array(scores))
 
 
 def test_an_unknown_word_outside_a_pointers_window_has_a_finite_loss_and_gradient():

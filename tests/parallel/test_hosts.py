@@ -15,6 +15,7 @@ from tests.jobs import last_checkpoint, records, run, saved, small_config, start
 
 KEYS = {
     "steps": 60,
+    "batch_tokens": 200,
     "schedule": "constant",
     "learning_rate": 0.003,
     "log_every": 2,

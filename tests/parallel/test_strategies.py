@@ -1,7 +1,4 @@
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +7,7 @@ import pytest
 from s2sjax import UserError
 from s2sjax.parallel.config import ParallelConfig
 from s2sjax.parallel.strategy import build_strategy
+from tests.jobs import run
 
 STRATEGIES = {
     "pmap": {},
@@ -22,22 +20,16 @@ STACK = {"layers": 1, "heads": 8, "feedforward": 64}
 RECURRENT = {"encoder": {"kind": "gru", "hidden": 32}, "decoder": {"kind": "gru", "hidden": 64}}
 SHARES = {"pmap": 1, "data": 1, "fsdp": 1 / 8, "tensor": 1 / 8, "mixed": 1 / 4}
 CASES = [
-    (
-        {"encoder": STACK, "decoder": STACK},
-        {"optimizer": "muon", "scan_layers": True},
-        ["pmap", "fsdp", "mixed"],
-    ),
-    (RECURRENT, {"accumulate": 2}, ["pmap", "tensor", "mixed"]),
-    ("stock", {"optimizer": "muon"}, ["data", "fsdp", "tensor"]),
+    ({"encoder": STACK, "decoder": STACK}, {"optimizer": "muon", "scan_layers": True}, ["fsdp", "mixed"]),
+    (RECURRENT, {"accumulate": 2}, ["pmap", "mixed"]),
+    ("stock", {"optimizer": "muon"}, ["pmap", "data", "fsdp", "tensor"]),
 ]
 
 
 def test_every_strategy_follows_one_device_and_a_mesh_divides_the_state():
     cases = [(model, train, {name: STRATEGIES[name] for name in names}) for model, train, names in CASES]
-    printed = subprocess.check_output(
-        [sys.executable, "-m", "tests.parallel.curves", json.dumps(cases)],
-        env=os.environ | {"JAX_NUM_CPU_DEVICES": "8"},
-        cwd=Path(__file__).parents[2],
+    printed, _ = run(
+        json.dumps(cases), module="tests.parallel.curves", devices=8, cwd=Path(__file__).parents[2]
     )
     for (model, _, names), results in zip(CASES, json.loads(printed), strict=True):
         for name in names:

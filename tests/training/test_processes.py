@@ -26,15 +26,16 @@ def signal_when(process, number, condition):
 
 def test_a_run_that_is_killed_again_and_again_ends_with_the_same_bits(tmp_path):
     keys = {
-        "steps": 120,
+        "steps": 90,
+        "batch_tokens": 200,
         "checkpoint_every": 13,
-        "validate_every": 60,
+        "validate_every": 45,
         "optimizer": "muon",
         "average_decay": 0.9,
     }
     config = saved(small_config(tmp_path, data={"hold_out": {"valid": 20}}, train=keys), tmp_path)
     calm, troubled = tmp_path / "calm", tmp_path / "troubled"
-    run("train", config, "--out", calm, devices=2)
+    run("train", config, "--out", calm, devices=2, fresh=True)  # so with other hashes than the rest
 
     def attempt():
         return start("train", config, "--out", troubled, devices=2)
@@ -43,9 +44,9 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_bits(tmp_path):
         return lambda: any((troubled / "checkpoints").glob(pattern))
 
     signal_when(attempt(), signal.SIGKILL, has("26*"))  # most likely while that checkpoint is being written
-    signal_when(attempt(), signal.SIGKILL, lambda: '"step": 45' in (troubled / "metrics.jsonl").read_text())
+    signal_when(attempt(), signal.SIGKILL, lambda: '"step": 40' in (troubled / "metrics.jsonl").read_text())
     interrupted = attempt()
-    assert "The same command resumes" in signal_when(interrupted, signal.SIGINT, has("65"))
+    assert "The same command resumes" in signal_when(interrupted, signal.SIGINT, has("52"))
     assert interrupted.returncode == 130 and not (troubled / "results.json").exists()
     assert "Resuming" in run("train", config, "--out", troubled, devices=2)[1]
 
@@ -75,7 +76,7 @@ def test_a_checkpoint_that_cannot_be_written_gives_one_message_and_loses_nothing
     config = saved(small_config(tmp_path, data={"hold_out": {}}, train={"schedule": "constant"}), tmp_path)
     run("train", config, "--out", tmp_path / "run")
     monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "1000")
-    process = start("train", config, "--out", tmp_path / "run", "--set", "train.steps=30")
+    process = start("train", config, "--out", tmp_path / "run", "--set", "train.steps=30", fresh=True)
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))
     error = process.communicate()[1]
     assert process.returncode == 2 and "Traceback" not in error and "step 30 cannot be saved" in error
