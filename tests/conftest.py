@@ -1,4 +1,7 @@
+import contextlib
+import ipaddress
 import os
+import socket
 import sys
 import tempfile
 from importlib import metadata
@@ -7,6 +10,9 @@ import pytest
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+# Whatever asks for a bucket or for credentials, in any process, finds a closed port on this machine.
+os.environ |= dict.fromkeys(("STORAGE_EMULATOR_HOST", "TENSORSTORE_GCS_HTTP_URL"), "http://127.0.0.1:9")
+os.environ |= dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADATA_ROOT"), "127.0.0.1:9")
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 # Tiny models spend their time in the compiler.
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
@@ -21,6 +27,29 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 # Where `make test` puts XLA's GPU compiler.
 sys.path.append(os.path.join(sys.prefix, "gpu-compiler"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _only_loopback():
+    """A test that looks up or calls another machine fails, before anything is sent."""
+    look_up, connect = socket.getaddrinfo, socket.socket.connect
+
+    def check(host):
+        if host not in (None, "", "localhost", "0.0.0.0", "::", socket.gethostname()):
+            with contextlib.suppress(ValueError):
+                if ipaddress.ip_address(host).is_loopback:
+                    return
+            pytest.fail(f"a test reached for {host}")
+
+    def checked_connect(self, address):
+        if self.family != socket.AF_UNIX:
+            check(address[0])
+        return connect(self, address)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(socket, "getaddrinfo", lambda host, *a, **k: check(host) or look_up(host, *a, **k))
+        patch.setattr(socket.socket, "connect", checked_connect)
+        yield
 
 
 @pytest.fixture(scope="session")
