@@ -84,7 +84,6 @@ def as_one_of_hosts(
 
 def _train(values: dict[str, Any], config: str | None, out: str) -> None:
     """Its imports come after the hosts have joined, which must be before JAX first looks for devices."""
-    from s2sjax.metrics.display import format_scores
     from s2sjax.parallel import hosts
     from s2sjax.runs.folder import RunFolder
     from s2sjax.training import job
@@ -92,16 +91,25 @@ def _train(values: dict[str, Any], config: str | None, out: str) -> None:
     from s2sjax.training.sizing import sized_config
 
     settings = RunConfig.parse(values if config else sized_config(values, RunFolder(out)))
-    with _ending_at_once() if hosts.count() == 1 else contextlib.nullcontext():
+    with ending_at_once() if hosts.count() == 1 else contextlib.nullcontext():
         results = job.train(settings, RunFolder(out), Path(config) if config else None)
+    show_results(results, out)
+
+
+def show_results(results: dict[str, Any], out: str) -> None:
+    from s2sjax.metrics.display import format_scores
+    from s2sjax.parallel import hosts
+
     for split in ("valid", "test"):
         if split in results and hosts.is_first():
-            print(format_scores({f"{split} {name}": entry for name, entry in results[split].items()}))
+            sets = {f"{split} {name}": own for name, own in results.get(f"{split}_sets", {}).items()}
+            for name, scores in ({split: results[split]} | sets).items():
+                print(format_scores({f"{name} {metric}": entry for metric, entry in scores.items()}))
     logging.getLogger(__name__).info(f"Next: s2sjax generate {shlex.quote(out)} --input FILE")
 
 
 @contextlib.contextmanager
-def _ending_at_once() -> Iterator[None]:
+def ending_at_once() -> Iterator[None]:
     """After a signal, Python would wait for the thread of a search that was abandoned."""
     try:
         yield

@@ -1,5 +1,6 @@
 """Token batches. The batch at step n is a pure function of the seed and n, which makes resuming exact."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -7,8 +8,11 @@ import numpy as np
 from jaxtyping import Array, Int, UInt32
 
 from s2sjax.data.encoded import EncodedCorpus
-from s2sjax.data.layouts import Bucket
+from s2sjax.data.layouts import LengthGroup
+from s2sjax.data.subword_dropout import SubwordDropout
 from s2sjax.interface import Tokens
+
+Rows = Int[np.ndarray, " rows"]
 
 
 class Batch(NamedTuple):
@@ -25,8 +29,15 @@ class Batch(NamedTuple):
     seeds: UInt32[Array, " batch"]
 
 
+class Mixture(NamedTuple):
+    """Corpora that lie end to end, and are not drawn in proportion to their sizes."""
+
+    cuts: Sequence[int] = ()  # the first pair of each but the first
+    repeats: Sequence[float] = (1,)  # how often an epoch shows a pair of each
+
+
 class Batches:
-    """An endless sequence of batches, in which each epoch shows every pair once.
+    """An endless sequence of batches, in which each epoch shows every pair once, or as `mixture` says.
 
     A batch has as many rows as fit in `batch_tokens`, counting the longer side with its padding.
     Empty rows then round that up to `multiple`, and `lengths` may pad the rows further, so the pairs in it
@@ -36,26 +47,26 @@ class Batches:
     def __init__(
         self,
         corpus: EncodedCorpus,
-        buckets: Sequence[Bucket],
+        groups: Sequence[LengthGroup],
         *,
         batch_tokens: int,
         pad: int,
         seed: int = 0,
         multiple: int = 1,
         lengths: Callable[[int, int], tuple[int, int]] = lambda source, target: (source, target),
+        mixture: Mixture = Mixture(),  # noqa: B008
+        dropout: SubwordDropout | None = None,
     ) -> None:
-        self._lengths = [lengths(bucket.source_length, bucket.target_length) for bucket in buckets]
-        self._corpus, self._buckets, self._pad, self._seed, self._multiple = (
-            corpus,
-            buckets,
-            pad,
-            seed,
-            multiple,
-        )
-        self._sizes = [_rows_in_batch(bucket, batch_tokens) for bucket in buckets]
-        self._counts = [
-            -(-len(bucket.rows) // size) for bucket, size in zip(buckets, self._sizes, strict=True)
-        ]
+        self._dropout, groups = dropout, list(map(dropout.widened, groups)) if dropout else groups
+        self._lengths = [lengths(group.source_length, group.target_length) for group in groups]
+        self._corpus, self._groups, self._pad, self._seed = corpus, groups, pad, seed
+        self._multiple, self._quotas = multiple, [_quotas(group, mixture) for group in groups]
+        self._sizes, self._counts = [], []
+        for group, quotas in zip(groups, self._quotas, strict=True):
+            rows = sum(quota for _, quota in quotas)
+            most = max(1, batch_tokens // max(group.source_length, group.target_length))
+            self._sizes.append(size := math.ceil(rows / math.ceil(rows / most)))
+            self._counts.append(math.ceil(rows / size))
         self.per_epoch = sum(self._counts)
         self._epoch, self._plan = 0, self._plan_epoch(0)
 
@@ -68,30 +79,47 @@ class Batches:
         if epoch != self._epoch:
             self._epoch, self._plan = epoch, self._plan_epoch(epoch)
         index, chosen = self._plan[place]
-        bucket, size = self._buckets[index], self._sizes[index]
-        rows = np.full((size + -size % self._multiple, bucket.rows.shape[1]), -1)
-        rows[: len(chosen)] = bucket.rows[chosen]
+        group, size = self._groups[index], self._sizes[index]
+        rows = np.full((size + -size % self._multiple, group.rows.shape[1]), -1)
+        rows[: len(chosen)] = group.rows[chosen]
         seeds = np.random.default_rng([self._seed, 1, step]).integers(2**32, size=len(rows), dtype=np.uint32)
         wanted = np.arange(len(rows)).reshape(shards, -1)[list(own)].ravel()
         rows, seeds = rows[wanted], seeds[wanted]
-        return Batch(
-            self._corpus.sources.lay_out(rows, self._lengths[index][0], self._pad),
-            self._corpus.targets.lay_out(rows, self._lengths[index][1], self._pad),
-            seeds,  # type: ignore[arg-type]
-        )
+        source = self._corpus.sources.lay_out(rows, self._lengths[index][0], self._pad)
+        target = self._corpus.targets.lay_out(rows, self._lengths[index][1], self._pad)
+        if self._dropout:
+            self._dropout(source, seeds, group.source_length, target=False)
+            self._dropout(target, seeds, group.target_length, target=True)
+        return Batch(source, target, seeds)  # type: ignore[arg-type]
 
-    def _plan_epoch(self, epoch: int) -> list[tuple[int, Int[np.ndarray, " rows"]]]:
-        """The bucket and the rows of each batch. A bucket's batches differ in size by one row at most."""
+    def _plan_epoch(self, epoch: int) -> list[tuple[int, Rows]]:
+        """The group and the rows of each batch. A group's batches differ in size by one row at most."""
         random = np.random.default_rng([self._seed, 0, epoch])
         plan = [
             (index, rows)
-            for index, bucket in enumerate(self._buckets)
-            for rows in np.array_split(random.permutation(len(bucket.rows)), self._counts[index])
+            for index, count in enumerate(self._counts)
+            for rows in np.array_split(random.permutation(self._drawn(index, epoch)), count)
         ]
         return [plan[i] for i in random.permutation(len(plan))]
 
+    def _drawn(self, index: int, epoch: int) -> Rows:
+        """Each corpus goes round its rows at its own pace, so none comes again before all have come."""
+        drawn = []
+        for corpus, (rows, quota) in enumerate(self._quotas[index]):
+            if quota == len(rows):
+                drawn.append(rows)
+                continue
+            first, start = divmod(epoch * quota, len(rows))
+            rounds = range(first, first + math.ceil((start + quota) / len(rows)))
+            shuffled = [
+                np.random.default_rng([self._seed, 2, index, corpus, n]).permutation(rows) for n in rounds
+            ]
+            drawn.append(np.concatenate(shuffled)[start : start + quota])
+        return np.concatenate(drawn)
 
-def _rows_in_batch(bucket: Bucket, batch_tokens: int) -> int:
-    most = max(1, batch_tokens // max(bucket.source_length, bucket.target_length))
-    batches = -(-len(bucket.rows) // most)
-    return -(-len(bucket.rows) // batches)
+
+def _quotas(group: LengthGroup, mixture: Mixture) -> list[tuple[Rows, int]]:
+    """The rows of each corpus that the group has, and how many of them an epoch takes."""
+    owners = np.searchsorted(mixture.cuts, group.rows[:, 0], side="right")
+    own = [(np.flatnonzero(owners == corpus), repeats) for corpus, repeats in enumerate(mixture.repeats)]
+    return [(rows, max(1, round(len(rows) * repeats))) for rows, repeats in own if len(rows)]

@@ -1,14 +1,16 @@
 """The `data` section of a config."""
 
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Any, Self
 
 import pydantic
-from pydantic import Field, NonNegativeInt
+from pydantic import Discriminator, Field, NonNegativeInt, PositiveFloat, Tag
 
 from s2sjax.data.catalog import locate
-from s2sjax.data.corpus import CorpusConfig
+from s2sjax.data.corpus import CorpusConfig, Direction
 from s2sjax.settings import Settings
+
+SPLITS = ("train", "valid", "test")
 
 
 class HoldOut(Settings):
@@ -18,22 +20,56 @@ class HoldOut(Settings):
     test: NonNegativeInt = 0
 
 
+def _form(corpora: Any) -> str:
+    return "<list>" if isinstance(corpora, list | tuple) else "<one>"
+
+
+Corpora = Annotated[
+    Annotated[CorpusConfig, Tag("<one>")] | Annotated[tuple[CorpusConfig, ...], Tag("<list>")],
+    Discriminator(_form),
+]
+
+
 class DataConfig(Settings):
-    train: CorpusConfig
-    valid: CorpusConfig | None = None
-    test: CorpusConfig | None = None
+    train: Corpora
+    valid: Corpora | None = None
+    test: Corpora | None = None
     hold_out: HoldOut = HoldOut()
-    drop_overlap: bool = False  # leave out training pairs that valid or test also has
-    max_length: int = Field(256, ge=2)  # training pairs with a longer side, in tokens, are left out
+    temperature: PositiveFloat = 1.0  # each corpus is drawn in proportion to its size ** (1 / temperature)
+    subword_dropout: float = Field(0.0, ge=0, lt=1)  # the chance that training splits a token in two
+    # The rest leave training pairs out.
+    drop_overlap: bool = False  # those that valid or test also has, in either direction
+    drop_duplicates: bool = False
+    drop_copies: bool = False  # those whose target is their source
+    max_length_ratio: float | None = Field(None, gt=1)  # how many times a ratio may be off the usual one
+    max_length: int = Field(256, ge=2)  # of either side, in tokens
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
-        if self.train.references:
+        if not (train := self.corpora("train")):
+            raise ValueError("train lists no corpus")
+        if any(corpus.references for corpus in train):
             raise ValueError("references is for valid and test; in train, give each target a pair of its own")
+        if self.temperature != 1 and any(corpus.weight for corpus in train):
+            raise ValueError("temperature and weight both say how often a corpus is drawn; keep one")
         for split in ("valid", "test"):
             if getattr(self, split) and getattr(self.hold_out, split):
                 raise ValueError(f"{split} and hold_out.{split} both give a {split} set; keep one")
+            if any(corpus.weight for corpus in self.corpora(split)):
+                raise ValueError(f"weight is for train; in {split}, every pair counts once")
         return self
+
+    def corpora(self, *splits: str) -> list[CorpusConfig]:
+        """Those of the given splits, or else of all three."""
+        given = (getattr(self, split) or () for split in splits or SPLITS)
+        return [corpus for each in given for corpus in (each if isinstance(each, tuple) else [each])]
+
+    def directions(self, *splits: str) -> list[Direction]:
+        return [direction for corpus in self.corpora(*splits) for direction in corpus.directions()]
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(direction.tag for direction in self.directions() if direction.tag))
 
 
 def located(corpus: CorpusConfig, beside: Path | None) -> CorpusConfig:

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import pydantic
 
@@ -18,6 +18,8 @@ from s2sjax.data.formats.moses import parallel_members
 from s2sjax.data.formats.table import Row, Rows, Table
 from s2sjax.data.header import split_header
 from s2sjax.data.text import read_lines
+from s2sjax.data.tokenizers.base import tidy
+from s2sjax.data.tokenizers.trained import SPECIAL_PIECES
 from s2sjax.errors import UserError
 from s2sjax.settings import Settings
 
@@ -26,11 +28,27 @@ _log = logging.getLogger(__name__)
 _PADDING = " \t\r\n"
 # TFDS also takes `namespace:name`, which fetches code and runs it, and arguments for a builder.
 _TFDS_NAME = re.compile(r"[A-Za-z]\w*(/\w[\w+.-]*)?(:[\d*]+\.[\d*]+\.[\d*]+)?")
+# Its marks keep a tag from being taken for a word, or for the start of one.
+_TAG = re.compile(r"(?![^\W_])[^\s▁]{3,}(?<![^\W_])")
 
 
 class Pair(NamedTuple):
     source: str
     target: str
+
+
+class Direction(NamedTuple):
+    """One way in which a corpus is read."""
+
+    name: str
+    tag: str | None = None
+    reverse: bool = False
+
+    def turned(self, pairs: Iterable[tuple[str, str]]) -> Iterable[tuple[str, str]]:
+        return (pair[::-1] for pair in pairs) if self.reverse else pairs
+
+    def tagged(self, source: str, target: str) -> Pair:
+        return Pair(f"{self.tag} {source}" if self.tag else source, target)
 
 
 class CorpusConfig(Settings):
@@ -50,6 +68,21 @@ class CorpusConfig(Settings):
     sheet: str | None = None
     # Further right answers, for a validation or test set: files beside `target`, or columns beside `columns`.
     references: tuple[str, ...] = ()
+    tag: str | None = None  # one token that opens each source
+    direction: Literal["forward", "reverse", "both"] = "forward"
+    reverse_tag: str | None = None  # with both directions, what opens the reversed pairs
+    weight: pydantic.PositiveFloat | None = None  # of each direction in a list, whatever its size
+
+    @pydantic.field_validator("tag", "reverse_tag", mode="before")
+    @classmethod
+    def _check_tag(cls, tag: Any) -> Any:
+        if tag is None:
+            return None
+        if not isinstance(tag, str) or not _TAG.fullmatch(tag := tidy(tag)):
+            raise ValueError(f"give one word between marks, in quotes, such as '<2de>', not {tag!r}")
+        if tag in SPECIAL_PIECES:
+            raise ValueError(f"{tag} is a special token; choose another tag")
+        return tag
 
     @pydantic.field_validator("source", "target", "path", "data_dir", mode="before")
     @classmethod
@@ -117,7 +150,22 @@ class CorpusConfig(Settings):
             raise ValueError(
                 "references names further columns, so columns must name the source and the first"
             )
+        if self.references and self.direction != "forward":
+            raise ValueError("references are further targets, so they need direction: forward")
+        if self.reverse_tag and self.direction != "both":
+            raise ValueError("reverse_tag needs direction: both; a single direction takes tag")
+        if self.tag and self.direction == "both" and not self.reverse_tag:
+            raise ValueError("direction: both needs a reverse_tag beside its tag")
         return self
+
+    @property
+    def name(self) -> str:
+        return f"{self.split} of {self.tfds}" if self.tfds else display_name(self.path or self.target or "")
+
+    def directions(self) -> list[Direction]:
+        forward = Direction(self.name, self.tag)
+        reverse = Direction(f"{self.name} reversed", self.reverse_tag or self.tag, reverse=True)
+        return {"forward": [forward], "reverse": [reverse], "both": [forward, reverse]}[self.direction]
 
     def by_reference(self) -> list[Self]:
         """The corpus once for each of its references, with that one as its target."""

@@ -1,6 +1,7 @@
 """Ways to fit sentence pairs of many lengths into rows of few shapes. Each shape is one compilation."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ _LARGE_CORPUS = 200_000  # pairs
 _SHORTEST_ROW = 48  # a shorter one leaves too few ways to fill it
 
 
-class Bucket(NamedTuple):
+class LengthGroup(NamedTuple):
     """Rows of one shape. Each names the pairs that it holds; -1 names none."""
 
     source_length: int
@@ -22,8 +23,8 @@ class Bucket(NamedTuple):
     rows: Int[np.ndarray, "rows places"]
 
 
-def by_length(lengths: Lengths, pairs: Int[np.ndarray, " kept"], count: int) -> list[Bucket]:
-    """One pair a row, in at most `count` buckets, cut where the least padding results."""
+def by_length(lengths: Lengths, pairs: Int[np.ndarray, " kept"], count: int) -> list[LengthGroup]:
+    """One pair a row, in at most `count` groups, cut where the least padding results."""
     longer = lengths[pairs].max(1)
     pairs, longer = pairs[np.argsort(longer, kind="stable")], np.sort(longer)
     marks = np.unique(np.quantile(longer, 1 - np.linspace(1, 0, _CANDIDATE_CUTS) ** 2, method="higher"))
@@ -41,17 +42,29 @@ def by_length(lengths: Lengths, pairs: Int[np.ndarray, " kept"], count: int) -> 
         ]
     groups = np.split(pairs, edges[cheapest[-1][1][1:-1]])
     return [
-        Bucket(int(lengths[group, 0].max()), int(lengths[group, 1].max()), group[:, None]) for group in groups
+        LengthGroup(int(lengths[group, 0].max()), int(lengths[group, 1].max()), group[:, None])
+        for group in groups
     ]
 
 
-def packed(lengths: Lengths, pairs: Int[np.ndarray, " kept"]) -> Bucket:
-    """Several pairs a row, in one shape with next to no padding.
+def packed(lengths: Lengths, pairs: Int[np.ndarray, " kept"], cuts: Sequence[int] = ()) -> LengthGroup:
+    """Several pairs a row, in one shape with next to no padding. No row mixes the two sides of a cut."""
+    room = _row_shape(lengths[pairs])
+    blocks = [
+        block for own in np.split(pairs, pairs.searchsorted(cuts)) for block in _fill_rows(lengths, own, room)
+    ]
+    rows = np.full((sum(map(len, blocks)), max(block.shape[1] for block in blocks)), -1, pairs.dtype)
+    for block, end in zip(blocks, np.cumsum([*map(len, blocks)]), strict=True):
+        rows[end - len(block) : end, : block.shape[1]] = block
+    return LengthGroup(int(room[0]), int(room[1]), rows)
 
-    It plans on the histogram of lengths (Krell et al. 2021), so the work hardly grows with the corpus.
-    """
+
+def _fill_rows(
+    lengths: Lengths, pairs: Int[np.ndarray, " kept"], room: Int[np.ndarray, " 2"]
+) -> list[Int[np.ndarray, "rows places"]]:
+    """It plans on the histogram of lengths (Krell et al. 2021), so the work hardly grows with the corpus."""
     pairs, shapes, left = _by_shape(lengths, pairs)
-    ends, room = left.cumsum(), _row_shape(shapes, left)
+    ends = left.cumsum()
     sides, tokens, count = np.ascontiguousarray(shapes.T), left @ shapes, len(pairs)
     few = 64 * (count // _LARGE_CORPUS)  # rows that are not worth planning twice
     blocks = []
@@ -66,10 +79,7 @@ def packed(lengths: Lengths, pairs: Int[np.ndarray, " kept"]) -> Bucket:
             left[kind] -= repeats
         blocks.append(np.stack(columns, axis=1))
         tokens, count = tokens - repeats * shapes[plan].sum(0), count - repeats * len(plan)
-    rows = np.full((sum(map(len, blocks)), max(block.shape[1] for block in blocks)), -1, pairs.dtype)
-    for block, end in zip(blocks, np.cumsum([*map(len, blocks)]), strict=True):
-        rows[end - len(block) : end, : block.shape[1]] = block
-    return Bucket(int(room[0]), int(room[1]), rows)
+    return blocks
 
 
 def _by_shape(
@@ -82,11 +92,9 @@ def _by_shape(
     return pairs[np.argsort(codes, kind="stable")], np.stack(np.divmod(kinds, base), axis=1), counts
 
 
-def _row_shape(
-    shapes: Int[np.ndarray, "kinds 2"], counts: Int[np.ndarray, " kinds"]
-) -> Int[np.ndarray, " 2"]:
+def _row_shape(shapes: Lengths) -> Int[np.ndarray, " 2"]:
     """The shortest row that takes the longest pair and has the proportions of the mean one, within reason."""
-    mean = np.average(shapes, axis=0, weights=counts)
+    mean = shapes.mean(0)
     ideal = np.ceil(mean * max(*shapes.max(0) / mean, _SHORTEST_ROW / mean.max()) - 1e-6).astype(int)
     return np.minimum(ideal, 2 * max(shapes.max(), _SHORTEST_ROW))
 

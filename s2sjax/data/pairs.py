@@ -3,18 +3,28 @@
 import functools
 import hashlib
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from json.encoder import encode_basestring_ascii as quoted
+from typing import NamedTuple
 
-from s2sjax.data.corpus import Pair
+from s2sjax.data.corpus import Direction, Pair
 from s2sjax.data.spool import Spool
+
+
+class Part(NamedTuple):
+    """A run of consecutive pairs that come from one direction of one corpus."""
+
+    direction: Direction
+    size: int
+    weight: float | None = None
 
 
 class Pairs:
     """Reads `pairs` once, so they may come from a pipe, and a later change to their file is not seen."""
 
-    def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
+    def __init__(self, pairs: Iterable[tuple[str, str]], parts: Sequence[Part] = ()) -> None:
         self.spool = Spool((source, target) for source, target in pairs)
+        self.parts = parts or [Part(Direction("data.train"), len(self))]
 
     @staticmethod
     def of(pairs: Iterable[Pair]) -> "Pairs":

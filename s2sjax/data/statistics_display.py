@@ -21,6 +21,7 @@ def format_summary(summary: Summary) -> str:
     faults = [
         _fault("empty on either side", summary.empty),
         _fault("duplicate", summary.duplicate),
+        _fault("copy of its source", summary.copy),
         _fault(f"over {LONG_WORDS} words", summary.over_long),
         _fault(f"odd length ratio ({ODD_RATIO}x off)", summary.odd_ratio),
     ]
@@ -38,6 +39,7 @@ def format_overlap(name: str, overlap: Overlap) -> str:
     counts = {
         "same pair": overlap.same_pair,
         "but for case or punctuation": overlap.similar_pair,
+        "the other way round": overlap.reversed_pair,
         "same source": overlap.same_source,
     }
     lines = [f"  {label:<28}{count:>8,}  {count / overlap.pairs:.1%}" for label, count in counts.items()]

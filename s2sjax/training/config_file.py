@@ -43,10 +43,16 @@ def with_changes(values: dict[str, Any], changes: Sequence[str]) -> dict[str, An
     return values
 
 
-def with_value(section: Any, keys: Sequence[str], value: Any) -> dict[str, Any]:
-    if not isinstance(section, dict):
-        raise UserError(f"--set cannot put {keys[0]!r} inside {section!r}, which is not a section")
+def with_value(section: Any, keys: Sequence[str], value: Any) -> Any:
+    """An entry of a list is named by its place, from 0."""
     key, *inner = keys
+    if isinstance(section, list):
+        entries = {str(place): entry for place, entry in enumerate(section)}
+        if key not in entries:
+            raise UserError(f"--set takes a place in this list, from 0 to {len(section) - 1}, not {key!r}")
+        return list(with_value(entries, keys, value).values())
+    if not isinstance(section, dict):
+        raise UserError(f"--set cannot put {key!r} inside {section!r}, which is not a section")
     return section | {key: with_value(section.get(key) or {}, inner, value) if inner else value}
 
 

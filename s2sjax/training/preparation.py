@@ -2,28 +2,33 @@
 
 import itertools
 import logging
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import jax
 import numpy as np
+from jaxtyping import Float, Int
 
 from s2sjax import machine
 from s2sjax.data import prepared
-from s2sjax.data.batches import Batches
+from s2sjax.data.batches import Batches, Mixture
 from s2sjax.data.corpus import Pair
 from s2sjax.data.files import read_bytes
 from s2sjax.data.layouts import by_length, packed
-from s2sjax.data.pairs import Pairs
+from s2sjax.data.pairs import Pairs, Part
+from s2sjax.data.subword_dropout import SubwordDropout
 from s2sjax.data.tokenized import tokenized
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.data.tokenizers.subwords import SubwordTokenizer
+from s2sjax.data.tokenizers.trained import longest_first
 from s2sjax.data.tokenizers.words import WordTokenizer
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.training.run_config import RunConfig
+from s2sjax.training.sizing import fine_tuning_rate
 from s2sjax.waiting import waiting
 
 _log = logging.getLogger(__name__)
@@ -36,9 +41,12 @@ _MOST_EPOCHS = 10  # of a fine-tune of the default length, without a warning
 
 def new_tokenizer(config: RunConfig, pairs: Pairs) -> Tokenizer:
     def train() -> Tokenizer:
-        sample = pairs.sample(_SAMPLE_CHARACTERS)
+        tags = config.data.tags
+        texts: Iterable[str] = (text for pair in pairs.sample(_SAMPLE_CHARACTERS) for text in pair)
+        if tags:
+            texts = map(partial(re.compile(f"^(?:{longest_first(tags)}) ").sub, ""), texts)
         with waiting("Training the tokenizer"):
-            tokenizer = config.tokenizer.train(text for pair in sample for text in pair)
+            tokenizer = config.tokenizer.train(texts, tags)
         machine.release_freed_memory()
         return tokenizer
 
@@ -53,35 +61,66 @@ def new_tokenizer(config: RunConfig, pairs: Pairs) -> Tokenizer:
 def training_batches(config: RunConfig, pairs: Iterable[Pair], bundle: Bundle, shards: int) -> Batches:
     train, tokenizer = config.train, bundle.tokenizer
     pairs, prefix = Pairs.of(pairs), DecodeConfig.layered(*bundle.defaults).prefix
+    positions, rate = (bundle.source_limit, bundle.target_limit), config.data.subword_dropout
+    dropout = SubwordDropout(tokenizer, rate, positions, prefix) if rate else None
     corpus = tokenized(pairs, tokenizer, copying=bundle.copies, prefix=prefix)
     lengths = np.stack([corpus.sources.lengths, corpus.targets.lengths], axis=1, dtype=np.int32)
-    limits = np.minimum(config.data.max_length, [bundle.source_limit, bundle.target_limit])
+    limits = np.minimum(config.data.max_length, positions)
     kept = np.flatnonzero((lengths <= limits).all(1)).astype(np.int32)
     too_long = f"over {limits[0]} source or {limits[1]} target tokens (see data.max_length)"
-    if len(kept) == 0:
-        raise UserError(f"every training pair is {too_long}")
+    ends = np.cumsum([part.size for part in pairs.parts])
+    sizes = np.diff(kept.searchsorted(ends), prepend=0)
+    if not sizes.all():
+        which = f" of {pairs.parts[sizes.argmin()].direction.name}" * (len(sizes) > 1)
+        raise UserError(f"every training pair{which} is {too_long}")
     if len(kept) < len(lengths):
         source, _ = next(itertools.islice(pairs, int((lengths > limits).any(1).argmax()), None))
         _log.warning(
             f"Training pairs left out, being {too_long}: {len(lengths) - len(kept):,}, "
             f"such as the one that begins {source[:40]!r}"
         )
-    pack = config.may_pack if train.pack is None else train.pack
+    may_pack = config.may_pack and all(getattr(member, "can_pack", True) for member in bundle.members)
+    if train.pack and not may_pack:
+        raise UserError(
+            "train.pack needs a Transformer encoder and decoder with no coverage, which this is not"
+        )
+    pack = may_pack and train.pack is not False
+    shares = _shares(pairs.parts, sizes, config.data.temperature)
+    repeats = shares * sizes.sum() / sizes
+    mixture = Mixture() if np.allclose(repeats, 1) else Mixture(ends[:-1].tolist(), repeats.tolist())
     with waiting("Fitting the pairs into batches"):
-        buckets = [packed(lengths, kept)] if pack else by_length(lengths, kept, train.buckets)
+        groups = [packed(lengths, kept, mixture.cuts)] if pack else by_length(lengths, kept, train.buckets)
     del lengths, kept
     machine.release_freed_memory()
     batches = Batches(
         corpus,
-        buckets,
+        groups,
         batch_tokens=train.batch_tokens,
         pad=tokenizer.specials.pad,
         seed=train.seed,
         multiple=shards * train.accumulate,
         lengths=partial(row_lengths, bundle, jax.default_backend()),
+        mixture=mixture,
+        dropout=dropout,
     )
+    if len(sizes) > 1:
+        epochs = repeats * train.steps / batches.per_epoch
+        for (direction, *_), size, share, times in zip(pairs.parts, sizes, shares, epochs, strict=True):
+            name = direction.tagged(direction.name, "").source
+            _log.info(f"{name}: {size:,} pairs, {share:.1%} of those drawn, {times:.1f} epochs")
     _advise(config, len(pairs), batches.per_epoch)
     return batches
+
+
+def _shares(
+    parts: Sequence[Part], sizes: Int[np.ndarray, " parts"], temperature: float
+) -> Float[np.ndarray, " parts"]:
+    """Of the pairs that are drawn: by weight, or by size with a temperature (Arivazhagan et al. 2019)."""
+    if any(part.weight for part in parts):
+        odds = np.array([part.weight or 1.0 for part in parts])
+    else:
+        odds = (sizes / sizes.max()) ** (1 / temperature)
+    return odds / odds.sum()
 
 
 def _advise(config: RunConfig, pairs: int, steps_per_epoch: int) -> None:
@@ -93,9 +132,10 @@ def _advise(config: RunConfig, pairs: int, steps_per_epoch: int) -> None:
                 "thousands; fine-tuning needs far fewer (--set model.pretrained=MODEL)"
             )
     elif "steps" not in config.train.model_fields_set and steps > _MOST_EPOCHS * steps_per_epoch:
+        usual_rate = fine_tuning_rate(config.model.model_dump())
         _log.warning(
             f"The default of {steps:,} steps is long for fine-tuning on these pairs; three epochs are "
-            f"train.steps: {3 * steps_per_epoch}, and a usual train.learning_rate is 0.0003"
+            f"train.steps: {3 * steps_per_epoch}, and a usual train.learning_rate is {usual_rate:g}"
         )
 
 

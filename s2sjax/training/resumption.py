@@ -1,8 +1,12 @@
 """Whether a run folder may be carried on with a given config and data."""
 
+import logging
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
+from s2sjax.data.config import SPLITS
+from s2sjax.data.splits import Splits, read_splits
 from s2sjax.errors import UserError
 from s2sjax.parallel import hosts
 from s2sjax.runs.folder import RunFolder
@@ -10,10 +14,8 @@ from s2sjax.training.run_config import RunConfig
 
 DATA_HASHES = "data.json"
 
-_CORPORA = ("data.train.", "data.valid.", "data.test.")
-# These change no result, but for rounding. Corpora are compared by their contents, so that they may move.
+# These change no result, but for rounding.
 _FREE_TO_CHANGE = (
-    *_CORPORA,
     "parallel.",
     "train.log_every",
     "train.checkpoint_every",
@@ -25,6 +27,8 @@ _FREE_TO_CHANGE = (
     "decode.batch_size",
 )
 
+_log = logging.getLogger(__name__)
+
 
 def check_config(folder: RunFolder, config: RunConfig, section: str = "") -> None:
     if not folder.holds_run():
@@ -34,7 +38,7 @@ def check_config(folder: RunFolder, config: RunConfig, section: str = "") -> Non
     if not folder.holds_work():
         return
     earlier = RunConfig.parse(stored)
-    for key, old, new in _differences(earlier.stored(), config.stored()):
+    for key, old, new in _differences(_compared(earlier), _compared(config)):
         free = key.startswith(_FREE_TO_CHANGE) or (key == "train.steps" and _only_extends(earlier, new))
         free |= key == "score.tokenize" and {old, new} == {"13a", None}  # older folders wrote out 13a
         if key.startswith(section) and not free:
@@ -44,11 +48,30 @@ def check_config(folder: RunFolder, config: RunConfig, section: str = "") -> Non
             )
 
 
-def check_data(folder: RunFolder, hashes: Mapping[str, str]) -> None:
+def splits_of(folder: RunFolder, config: RunConfig, beside: Path | None) -> Splits:
+    """A run that began with the reverses of held-out pairs among its training pairs goes on with them."""
+    splits = read_splits(config.data, beside)
+    begun = hosts.on_first(lambda: _stored_hashes(folder).get("train"))
+    if begun and splits.left_out and begun != splits.hashes()["train"]:
+        leaking = read_splits(config.data, beside, keep_reversed=True)
+        if leaking.hashes()["train"] == begun:
+            count = len(leaking.train) - len(splits.train)
+            _log.warning(
+                f"{folder} trains on {count:,} held-out pairs turned round, which a new run would not"
+            )
+            return leaking
+    return splits
+
+
+def _stored_hashes(folder: RunFolder) -> dict[str, str]:
     stored = (folder.read_json(DATA_HASHES) or {}) if folder.holds_work() else {}
     if not isinstance(stored, dict):
         raise UserError(f"{folder.path / DATA_HASHES} is damaged")
-    for split, earlier in stored.items():
+    return stored
+
+
+def check_data(folder: RunFolder, hashes: Mapping[str, str]) -> None:
+    for split, earlier in _stored_hashes(folder).items():
         if hashes.get(split) != earlier:
             raise UserError(
                 f"the pairs of data.{split} have changed since {folder} was started; "
@@ -58,14 +81,22 @@ def check_data(folder: RunFolder, hashes: Mapping[str, str]) -> None:
 
 def check_hosts(config: RunConfig, hashes: Mapping[str, str]) -> None:
     """Hosts that differ would wait for each other for ever, or train on a muddle."""
-    (first_config, first_hashes), *_ = shown = hosts.gather((config.stored(), hashes))
+    (first_config, first_hashes), *_ = shown = hosts.gather((_compared(config), hashes))
     own_config, own_hashes = shown[hosts.index()]
     for key, first, own in _differences(first_config, own_config):
-        if not key.startswith(_CORPORA):
-            raise UserError(f"{key} is {_shown(own)} here and {_shown(first)} on the first host")
+        raise UserError(f"{key} is {_shown(own)} here and {_shown(first)} on the first host")
     for split, _, _ in _differences(first_hashes, own_hashes):
         raise UserError(f"the pairs of data.{split} are not those that the first host has")
     hosts.wait_for_all()
+
+
+def _compared(config: RunConfig) -> dict[str, Any]:
+    """Of a corpus, only its weight. Its pairs and tags are compared by their hash, so that it may move."""
+    stored = config.stored()
+    for split in SPLITS:
+        corpora = enumerate(config.data.corpora(split))
+        stored["data"][split] = {place: {"weight": corpus.weight} for place, corpus in corpora} or None
+    return stored
 
 
 def _only_extends(earlier: RunConfig, steps: int) -> bool:

@@ -74,7 +74,24 @@ class RunConfig(Settings):
             raise ValueError(
                 "train.pack needs a Transformer encoder and decoder, with no coverage or scheduled sampling"
             )
+        self._check_tags(from_scratch=bool(new))
         return self
+
+    def _check_tags(self, from_scratch: bool) -> None:
+        for tag in self.data.tags:
+            if tag in self.decode.get("prefix", ""):
+                raise ValueError(
+                    f"decode.prefix opens every training source too, so it cannot hold the tag {tag}"
+                )
+        trained = dict.fromkeys(direction.tag for direction in self.data.directions("train"))
+        for split in ("valid", "test") if from_scratch else ():
+            for name, tag, _ in self.data.directions(split):
+                if tag not in trained:
+                    known = ", ".join(filter(None, trained)) or "none"
+                    has = f"the tag {tag}" if tag else "no tag"
+                    raise ValueError(
+                        f"data.{split}: {name} has {has}, and the tags of data.train are {known}"
+                    )
 
     @property
     def may_pack(self) -> bool:

@@ -1,5 +1,6 @@
 """A config for someone who has only a corpus: a vocabulary, a model and a schedule to suit its size."""
 
+import itertools
 import math
 import sys
 from collections.abc import Mapping
@@ -7,9 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from s2sjax.data.config import DataConfig, located
-from s2sjax.data.pairs import Pairs
-from s2sjax.data.splits import distinct_sources, read_ahead
+from s2sjax.data.config import DataConfig
+from s2sjax.data.splits import Pool, distinct_sources
 from s2sjax.errors import UserError
 from s2sjax.runs.folder import RunFolder
 
@@ -45,14 +45,13 @@ def sized_config(given: Mapping[str, Any], folder: RunFolder | None = None) -> d
     A run that has begun in `folder` keeps its schedule, which an earlier version may have sized otherwise.
     """
     data = DataConfig.parse(given["data"])
-    pairs = read_ahead(located(data.train, None))
+    pairs = Pool(data, None, ahead=True)
     sources = distinct_sources(pairs, at_most=_MOST_HELD_OUT * _SOURCES_PER_HELD_OUT)
     if sources < _FEWEST_SOURCES:
         raise UserError(f"training needs {_FEWEST_SOURCES} distinct sources, and the corpus has {sources}")
-    size = next(size for size in _SIZES if len(pairs) <= size.up_to)
+    size = next(size for size in _SIZES if len(pairs.kept) <= size.up_to)
     tokens = (
-        sum(max(len(source.encode()), len(target.encode())) for source, target in pairs.spool)
-        / _BYTES_PER_TOKEN
+        sum(max(len(source.encode()), len(target.encode())) for source, target in pairs) / _BYTES_PER_TOKEN
     )
     model, steps = _section(given, "model"), _section(given, "train").get("steps")
     if "pretrained" in model and steps is None:
@@ -62,9 +61,9 @@ def sized_config(given: Mapping[str, Any], folder: RunFolder | None = None) -> d
         "train": _schedule(size, tokens, steps),
     }
     if "pretrained" in model:
-        sections["train"] |= {"learning_rate": 3e-4}
+        sections["train"] |= {"learning_rate": fine_tuning_rate(model)}
     else:
-        characters = _distinct_characters(pairs)
+        characters = _distinct_characters(pairs) + len(data.tags)
         sections["tokenizer"] = {"vocab_size": characters + min(round(7 * math.sqrt(tokens)), 32_000)}
         sections["model"] = _model(size, model)
         sections["train"] |= {"optimizer": "muon", "learning_rate": size.learning_rate, "weight_decay": 0.05}
@@ -74,9 +73,14 @@ def sized_config(given: Mapping[str, Any], folder: RunFolder | None = None) -> d
     return _overlaid(sections, given)
 
 
-def _distinct_characters(pairs: Pairs) -> int:
+def fine_tuning_rate(model: Mapping[str, Any]) -> float:
+    return 3e-3 if model.get("lora") else 3e-4
+
+
+def _distinct_characters(pairs: Pool) -> int:
     seen = np.zeros(sys.maxunicode + 1, bool)
-    for chunk in pairs.spool.chunks():
+    unread = iter(pairs)
+    while chunk := list(itertools.islice(unread, 2000)):
         seen[np.frombuffer("".join(map("".join, chunk)).encode("utf-32-le"), "<u4")] = True
     return int(seen.sum())
 

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any
 
 from s2sjax.data.corpus import Pair
 from s2sjax.data.lines import as_lines, one_line
+from s2sjax.data.pairs import Part
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import DecodeConfig
@@ -29,6 +31,8 @@ from s2sjax.runs.folder import RunFolder
 from s2sjax.training.config import TrainConfig
 from s2sjax.training.run_config import RunConfig
 
+Scores = dict[str, dict[str, Any]]
+
 _METRIC_OF = {"loss": "bleu", "bleu": "bleu", "chrf": "chrf", "rougeL": "rouge"}
 
 _log = logging.getLogger(__name__)
@@ -37,7 +41,14 @@ _log = logging.getLogger(__name__)
 class HeldOut:
     """A validation or test set. Its texts are scored as they are saved, so `s2sjax score` gives the same."""
 
-    def __init__(self, split: str, by_reference: Sequence[Sequence[Pair]], config: RunConfig) -> None:
+    def __init__(
+        self,
+        split: str,
+        by_reference: Sequence[Sequence[Pair]],
+        config: RunConfig,
+        parts: Sequence[Part] = (),
+    ) -> None:
+        """With several `parts`, each is also scored alone."""
         self.split, self._metrics = split, config.score.metrics
         self.split_sentences = bool(config.decode.get("split_sentences"))
         self.sources = [pair.source for pair in by_reference[0]]
@@ -45,6 +56,8 @@ class HeldOut:
         self.targets = [present(texts)[0] for texts in zip(*given, strict=True)]  # for the loss
         self._references = [list(map(_as_saved, texts)) for texts in given]
         self._survey = Survey(self._references, config.score)
+        self._sets = _sets(parts) if len(parts) > 1 else {}
+        self._options = config.score
         self._survey.warn(self._metrics, f"data.{split}: ")
         if decomposed := [text for text in itertools.chain(*given) if text != composed(text)]:
             _log.info(
@@ -68,9 +81,21 @@ class HeldOut:
         _log.warning("chrF chooses the best checkpoint, as BLEU would stay at 0 on these references")
         return config.updated(select_by="chrf")
 
-    def score(self, outputs: Sequence[str], metrics: Sequence[str] = ()) -> dict[str, dict[str, Any]]:
+    def score(self, outputs: Sequence[str], metrics: Sequence[str] = ()) -> Scores:
         texts = list(map(_as_saved, outputs))
         return score(texts, self._references, metrics or self._metrics, self._survey.options)
+
+    def score_sets(self, outputs: Sequence[str], metrics: Sequence[str] = ()) -> dict[str, Scores]:
+        """Each with the tokenizer that suits its own references."""
+        scores = {}
+        for name, own in self._sets.items():
+            references = [
+                self._references[0][own],
+                *filter(any, (texts[own] for texts in self._references[1:])),
+            ]
+            texts, options = list(map(_as_saved, outputs[own])), Survey(references, self._options).options
+            scores[name] = score(texts, references, metrics or self._metrics, options)
+        return scores
 
     def save(self, folder: RunFolder, outputs: Sequence[str] | None = None) -> None:
         folder.write(f"{self.split}/source.txt", as_lines(self.sources))
@@ -78,6 +103,14 @@ class HeldOut:
             folder.write(f"{self.split}/{reference_name(number)}.txt", as_lines(texts))
         if outputs is not None:
             folder.write(f"{self.split}/output.txt", as_lines(map(_as_saved, outputs)))
+
+
+def _sets(parts: Sequence[Part]) -> dict[str, slice]:
+    """Each is known by its tag and its file, and where those are not enough, by its place."""
+    names = [direction.tagged(os.path.basename(direction.name), "").source for direction, *_ in parts]
+    names = [name + f" ({place})" * (names.count(name) > 1) for place, name in enumerate(names)]
+    edges = itertools.pairwise(itertools.accumulate((part.size for part in parts), initial=0))
+    return dict(zip(names, itertools.starmap(slice, edges), strict=True))
 
 
 def reference_name(number: int) -> str:
@@ -107,7 +140,9 @@ def validate(config: TrainConfig, bundle: Bundle, valid: HeldOut, weights: Weigh
         return list(zip(texts, score_pairs(engine, task, sources[own], targets[own]), strict=True))
 
     outputs, likelihoods = zip(*hosts.divided(measure, len(sources)), strict=True)
-    scores = valid.score(outputs, [_METRIC_OF[config.select_by]])
+    scores = valid.score(outputs, metrics := [_METRIC_OF[config.select_by]])
+    for name, own in valid.score_sets(outputs, metrics).items():
+        scores |= {f"{metric} {name}": entry for metric, entry in own.items()}
     return {"loss": mean_loss(likelihoods), **{name: entry["score"] for name, entry in scores.items()}}
 
 
@@ -121,4 +156,5 @@ def evaluate(generator: Generator, held_out: HeldOut, folder: RunFolder) -> dict
     seconds = time.perf_counter() - started
     if hosts.is_first():
         held_out.save(folder, outputs)
-    return {split: held_out.score(outputs), f"{split}_seconds": round(seconds, 1)}
+    results = {split: held_out.score(outputs), f"{split}_seconds": round(seconds, 1)}
+    return results | ({f"{split}_sets": sets} if (sets := held_out.score_sets(outputs)) else {})

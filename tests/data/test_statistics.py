@@ -21,4 +21,6 @@ def test_chinese_is_measured_in_characters():
 
 def test_overlap_tells_exact_copies_from_near_ones():
     test = [Pair("Hi.", "Salut."), Pair("hi !", "salut"), Pair("Hi.", "Bonjour."), Pair("Go.", "Va.")]
-    assert overlap(test[:1], test) == Overlap(pairs=4, same_pair=1, same_source=2, similar_pair=2)
+    assert overlap(test[:1], test) == Overlap(
+        pairs=4, same_pair=1, same_source=2, similar_pair=2, reversed_pair=0
+    )

@@ -42,3 +42,28 @@ def test_the_short_cut_to_ids_gives_what_the_pieces_do(tokenizer, monkeypatch):
     quick = tokenizer.encode_sources(texts), tokenizer.encode_targets(texts)
     monkeypatch.setattr(tokenizer, "known_ids", lambda texts: [None] * len(texts))
     assert (tokenizer.encode_sources(texts), tokenizer.encode_targets(texts)) == quick
+
+
+def test_a_tag_is_one_token_that_is_never_written_and_is_saved(tokenizer):
+    tagged = type(tokenizer)(*tokenizer.with_tokens([], ["<2de>", "[formal]"]).files.values())
+    first = tokenizer.vocab_size
+    assert tagged.tags == ("<2de>", "[formal]") and {first, first + 1} <= set(tagged.unwritten)
+    for text in (*TEXTS[:20], "(vite)"):
+        [plain] = tagged.encode_sources([text])
+        spaced, touching = tagged.encode_sources([f"<2de> {text}", f"<2de>{text}"])
+        assert spaced.ids == touching.ids == [first, *plain.ids]
+        assert tagged.decode(*spaced) == f"<2de> {text}"
+    assert tagged.with_tokens([], ["<2de>"]) is tagged and not tokenizer.tags
+
+
+def test_new_tokens_are_whole_may_be_written_and_leave_the_old_ids_alone(tokenizer):
+    wider = tokenizer.with_tokens(["<name>", "COVID-19", "<name>", "</s>"]).with_tokens(
+        ["New York", "<name>"]
+    )
+    wider, size = type(wider)(*wider.files.values()), tokenizer.vocab_size
+    assert wider.vocab_size == size + 3 and wider.unwritten == tokenizer.unwritten
+    assert wider.encode_targets(TEXTS) == tokenizer.encode_targets(TEXTS)
+    [ids] = wider.encode_targets([text := f"<name> {TEXTS[0]} New York COVID-19"])
+    assert [i for i in ids if i >= size] == [size, size + 2, size + 1] and wider.decode(ids) == text
+    known = [word for word in TEXTS[0].split() if len(tokenizer.encode_phrase(word)) == 1]
+    assert tokenizer.with_tokens(known) is tokenizer

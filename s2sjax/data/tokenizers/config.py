@@ -1,12 +1,12 @@
 """The `tokenizer` section of a config, and the tokenizers that it can name."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from pydantic import Field
 
-from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.data.tokenizers.subwords import SubwordTokenizer
+from s2sjax.data.tokenizers.trained import TrainedTokenizer
 from s2sjax.data.tokenizers.words import WordTokenizer
 from s2sjax.settings import Settings
 
@@ -19,7 +19,8 @@ class TokenizerConfig(Settings):
     vocab_size: int = Field(8000, ge=5)  # at most; special tokens included
     normalize: bool = True  # compose accents, and make each run of white space one space
 
-    def train(self, texts: Iterable[str]) -> Tokenizer:
+    def train(self, texts: Iterable[str], tags: Sequence[str] = ()) -> TrainedTokenizer:
+        size = max(self.vocab_size - len(tags), 5)
         if self.kind == "word":
-            return WordTokenizer.train(texts, self.vocab_size, self.normalize)
-        return SubwordTokenizer.train(texts, self.kind, self.vocab_size, self.normalize)
+            return WordTokenizer.train(texts, size, self.normalize).with_tokens((), tags)
+        return SubwordTokenizer.train(texts, self.kind, size, self.normalize).with_tokens((), tags)

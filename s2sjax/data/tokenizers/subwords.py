@@ -3,9 +3,10 @@
 import io
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import sentencepiece
+from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
 from s2sjax.data.tokenizers.base import tidy
 from s2sjax.data.tokenizers.trained import NORMALIZING, SPECIALS, TrainedTokenizer
@@ -13,6 +14,8 @@ from s2sjax.errors import UserError
 
 # The trainer skips text that spells a special token, and so would not learn its characters.
 _SPECIAL = re.compile(r"(<(pad|unk|/?s))>")
+# A tag is a user-defined piece that starts a word, so SentencePiece alone reads it as one token too.
+_USER_DEFINED = ModelProto.SentencePiece.USER_DEFINED
 
 
 class SubwordTokenizer(TrainedTokenizer):
@@ -22,7 +25,13 @@ class SubwordTokenizer(TrainedTokenizer):
 
     def __init__(self, saved: bytes) -> None:
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=saved)
-        super().__init__(saved, self._processor.id_to_piece(list(range(len(self._processor)))))
+        pieces = ModelProto.FromString(saved).pieces
+        tags = {
+            each.piece[1:]: i
+            for i, each in enumerate(pieces)
+            if each.type == _USER_DEFINED and each.piece.startswith("▁")
+        }
+        super().__init__(saved, [each.piece for each in pieces], tags)
         self._spellings = ["" if i == SPECIALS.end else piece for i, piece in enumerate(self._pieces)]
 
     @classmethod
@@ -57,8 +66,17 @@ class SubwordTokenizer(TrainedTokenizer):
         except (RuntimeError, ValueError) as error:
             needed = re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error))
             reason = f"the corpus's characters alone need {needed[1]}" if needed else str(error)
-            raise UserError(f"tokenizer.vocab_size {vocab_size} cannot be trained: {reason}") from None
+            raise UserError(
+                f"tokenizer.vocab_size cannot be trained with {vocab_size} pieces: {reason}"
+            ) from None
         return cls(saved.getvalue())
+
+    def _extended(self, tokens: Sequence[str], tags: Sequence[str]) -> Self:
+        model = ModelProto.FromString(self.files[self.file_name])
+        for piece in [*(token.replace(" ", "▁") for token in tokens), *(f"▁{tag}" for tag in tags)]:
+            entry = model.pieces[self._ids[piece]] if piece in self._ids else model.pieces.add(piece=piece)
+            entry.type, entry.score = _USER_DEFINED, 0
+        return type(self)(model.SerializeToString())
 
     def known_ids(self, texts: Sequence[str]) -> list[list[int] | None]:
         """It saves two fifths of the time."""
@@ -76,7 +94,7 @@ class SubwordTokenizer(TrainedTokenizer):
 
     def join(self, pieces: Sequence[str]) -> str:
         text = "".join(pieces).replace("▁", " ")
-        if not self._normalizes:
+        if not self.normalizes:
             return text.removeprefix(" ")
         return " ".join(text.split()) if "  " in text else text.strip()
 

@@ -1,8 +1,9 @@
 """What the tokenizers that a run trains share: the extended vocabulary, for copying unknown words."""
 
 import abc
-from collections.abc import Sequence
-from typing import ClassVar
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar, Self
 
 from s2sjax.data.tokenizers.base import Source, Tokenizer, tidy
 from s2sjax.interface import Specials
@@ -12,20 +13,48 @@ SPECIAL_PIECES = ("<pad>", "<unk>", "<s>", "</s>")
 NORMALIZING = dict.fromkeys(("spaces", "accents"), "a run with tokenizer.normalize: false keeps them")
 
 
+def longest_first(tokens: Iterable[str]) -> str:
+    """A pattern for any of them."""
+    return "|".join(map(re.escape, sorted(tokens, key=len, reverse=True)))
+
+
 class TrainedTokenizer(Tokenizer):
     file_name: ClassVar[str]
     tab: ClassVar[str]  # the piece that shows a vocabulary to be one for text that is not normalised
     specials = SPECIALS
-    unwritten = (SPECIALS.pad, SPECIALS.start)
 
-    def __init__(self, saved: bytes, pieces: Sequence[str]) -> None:
+    def __init__(self, saved: bytes, pieces: Sequence[str], tags: Mapping[str, int]) -> None:
         self.files, self.vocab_size, self._pieces = {self.file_name: saved}, len(pieces), pieces
         # Special tokens are left out, so that text which spells one is only text.
         self._ids = {piece: i for i, piece in enumerate(pieces) if i not in self.specials}
-        self._normalizes = self.tab not in self._ids
+        self.normalizes = self.tab not in self._ids
+        self.tags, self.unwritten = tuple(tags), (SPECIALS.pad, SPECIALS.start, *tags.values())
+        self._touching_tag = re.compile(rf"^(?>{longest_first(tags)})(?=\S)")
+
+    def with_tokens(self, tokens: Sequence[str], tags: Sequence[str] = ()) -> Self:
+        """With these at the end of the vocabulary, each as one token. The old ids stay as they are.
+
+        A token that is whole already is skipped. Unlike the `tokens`, `tags` are never written.
+        """
+        tags = [tag for tag in dict.fromkeys(tags) if tag not in self.tags]
+        new = [
+            token
+            for token in dict.fromkeys(self.prepared([token.strip() for token in tokens]))
+            if token not in (*SPECIAL_PIECES, *tags, "") and not self._is_whole(token)
+        ]
+        return self._extended(new, tags) if new or tags else self
+
+    def _is_whole(self, token: str) -> bool:
+        first, *others = self.split([token])[0]
+        return token in self._ids or (first in self._ids and not others)
+
+    @abc.abstractmethod
+    def _extended(self, tokens: Sequence[str], tags: Sequence[str]) -> Self: ...
 
     def prepared(self, texts: Sequence[str]) -> list[str]:
-        return list(map(tidy, texts) if self._normalizes else texts)
+        if self.tags:  # as from a prefix that was typed without its space
+            texts = [self._touching_tag.sub(r"\g<0> ", text) for text in texts]
+        return list(map(tidy, texts) if self.normalizes else texts)
 
     @abc.abstractmethod
     def split(self, texts: Sequence[str]) -> list[list[str]]:
