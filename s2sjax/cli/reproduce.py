@@ -12,7 +12,7 @@ from s2sjax.errors import PassingFault, UserError
 
 if TYPE_CHECKING:
     from s2sjax.reproduce.plan import Cell
-    from s2sjax.reproduce.table import Table
+    from s2sjax.reproduce.table_file import Table
 
 _SCALE = "full is the paper's recipe; small is a form of it for two CPU cores."
 

@@ -11,8 +11,15 @@ import yaml
 from s2sjax.errors import UserError
 from s2sjax.inference.loading import open_run
 from s2sjax.metrics.scoring import score
-from s2sjax.report import charts, facts, tree
-from s2sjax.report.history import HeldOut, History, read_history
+from s2sjax.report import charts, tree
+from s2sjax.report.history import (
+    HeldOut,
+    History,
+    describe_ranking,
+    describe_run,
+    describe_search,
+    read_history,
+)
 from s2sjax.report.lengths import score_by_length, spread_by_length
 from s2sjax.report.probe import Probe
 from s2sjax.report.trace import RUNNERS_UP
@@ -39,7 +46,7 @@ def build_page(folder: RunFolder, sentences: Sequence[str] = ()) -> bytes:
     page = _templates().get_template("page.html")
     return page.render(
         name=folder.path.resolve().name,
-        facts=facts.describe_run(history),
+        facts=describe_run(history),
         results=history.results,
         config=yaml.safe_dump(history.config, sort_keys=False, allow_unicode=True),
         curves=charts.learning_curves(history.records, history.results.get("best_step")),
@@ -108,7 +115,7 @@ def _templates() -> jinja2.Environment:
         "image": charts.as_image,
         "length_chart": charts.length_chart,
         "metric": charts.display_name,
-        "ranking": facts.describe_ranking,
-        "search": facts.describe_search,
+        "ranking": describe_ranking,
+        "search": describe_search,
     }
     return templates

@@ -14,9 +14,8 @@ from s2sjax.inference.inspection import inspect_pairs
 from s2sjax.inference.refinement import refined
 from s2sjax.inference.shapes import round_up
 from s2sjax.inference.task import Task
-from s2sjax.report.labels import labels
 from s2sjax.report.trace import trace_beam
-from s2sjax.report.tree import Tree, lay_out
+from s2sjax.report.tree import Tree, labels, lay_out
 from s2sjax.search.problem import Request
 
 

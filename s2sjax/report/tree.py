@@ -1,14 +1,15 @@
-"""Lays a beam's tree out in pixels: a row for each step, with the likeliest hypothesis on the left."""
+"""A beam's tree as it is drawn: a row for each step with the likeliest on the left, and readable tokens."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from s2sjax.data.tokenizers.base import Tokenizer
-from s2sjax.report.labels import last_label
 from s2sjax.report.trace import Finished, Node, Trace
 
 BOX_WIDTH, BOX_HEIGHT = 132, 24
 _COLUMN, _ROW, _MARGIN = BOX_WIDTH + 8, BOX_HEIGHT + 26, 30
+_BROKEN = "\ufffd"
+_MOST_BYTES = 4  # of a character in UTF-8
 _STEPS_AFTER_OUTPUT = 3
 _MOST_CHARACTERS = 300  # of a box's text, or the page would grow with the square of the steps
 
@@ -56,3 +57,21 @@ def _edge(parent_left: int, left: int, top: int) -> str:
     start, end, above = parent_left + BOX_WIDTH // 2, left + BOX_WIDTH // 2, top - (_ROW - BOX_HEIGHT)
     middle = (above + top) // 2
     return f"M{start} {above}C{start} {middle} {end} {middle} {end} {top}"
+
+
+def last_label(tokenizer: Tokenizer, ids: Sequence[int], own_words: Sequence[str]) -> str:
+    """The last token's piece, with `▁` where a subword starts a word.
+
+    A vocabulary of bytes, as BART's, spells its pieces in a code of its own and may cut a character
+    in parts. There the character goes to the token that completes it, and the others show `…`.
+    """
+    [piece], text = tokenizer.pieces(ids[-1:], own_words), tokenizer.decode(ids[-1:], own_words)
+    if _BROKEN in text and _BROKEN not in piece:
+        whole = tokenizer.decode(ids[-_MOST_BYTES:], own_words)
+        return whole[-1] if whole[-1] != _BROKEN else "…"
+    opens_word = piece.startswith(("▁", "Ġ")) and not text.startswith(piece[0])
+    return "▁" + text if opens_word else text or piece
+
+
+def labels(tokenizer: Tokenizer, ids: Sequence[int], own_words: Sequence[str]) -> list[str]:
+    return [last_label(tokenizer, ids[: place + 1], own_words) for place in range(len(ids))]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from s2sjax.reproduce import layout
 from s2sjax.reproduce.layout import Grid
 from s2sjax.reproduce.results import Results
-from s2sjax.reproduce.table import Table
+from s2sjax.reproduce.table_file import Table
 
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from s2sjax.machine import in_words
 from s2sjax.reproduce.results import Figure, Results
-from s2sjax.reproduce.table import Row, Table
+from s2sjax.reproduce.table_file import Row, Table
 
 SMALL_SCALE = "Small scale: not the paper's data or size, and not comparable with its figures."
 UNCHECKED = "unchecked"

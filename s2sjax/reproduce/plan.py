@@ -11,8 +11,7 @@ from s2sjax.inference.config import DecodeConfig
 from s2sjax.metrics.scoring import METRIC_OF, ScoreOptions
 from s2sjax.reproduce.corpora import Preparation
 from s2sjax.reproduce.recipe import Recipe
-from s2sjax.reproduce.table import Table
-from s2sjax.reproduce.table_file import recipe_of
+from s2sjax.reproduce.table_file import Table, recipe_of
 from s2sjax.training.run_config import RunConfig
 
 _METRICS = (*METRIC_OF, "perplexity", "speed")

@@ -13,7 +13,7 @@ from matplotlib.ticker import LogFormatter
 
 from s2sjax.reproduce import layout
 from s2sjax.reproduce.results import Results
-from s2sjax.reproduce.table import Plot, Table
+from s2sjax.reproduce.table_file import Plot, Table
 
 _STYLE: Any = {
     "text.parse_math": False,  # a title's dollar signs are text

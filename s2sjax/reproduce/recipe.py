@@ -13,7 +13,7 @@ from s2sjax.metrics.scoring import ScoreOptions
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.reproduce.corpora import Preparation
 from s2sjax.reproduce.peer import generate_arguments
-from s2sjax.reproduce.table import Changes
+from s2sjax.reproduce.table_file import Changes
 from s2sjax.settings import Settings
 from s2sjax.training.run_config import RunConfig
 

@@ -9,7 +9,7 @@ from s2sjax.data.output import write_whole
 from s2sjax.errors import UserError
 from s2sjax.reproduce import formats, plots
 from s2sjax.reproduce.results import Results
-from s2sjax.reproduce.table import Table
+from s2sjax.reproduce.table_file import Table
 
 
 class ResultFiles:

@@ -1,19 +1,23 @@
 """A table's figures, gathered from whatever trials are finished."""
 
 import itertools
+import math
 import statistics
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from pydantic import Field
 
+from s2sjax.metrics import scoring
 from s2sjax.metrics.ngrams import count_words
-from s2sjax.metrics.significance import Seeds, interval, p_value
-from s2sjax.reproduce.measures import Measure, measure
+from s2sjax.metrics.scoring import METRIC_OF, ScoreOptions
+from s2sjax.metrics.significance import Seeds, Tally, interval, p_value, resampled
+from s2sjax.metrics.survey import composed
 from s2sjax.reproduce.plan import Cell, fingerprint, scoring_config
 from s2sjax.reproduce.store import Store
-from s2sjax.reproduce.table import Scale, Table
+from s2sjax.reproduce.table_file import Scale, Table
 from s2sjax.settings import Settings
 
 _FEWEST_IN_BAND = 5  # sentences; the score of fewer is noise
@@ -54,6 +58,31 @@ class Results(Settings):
 
     def figure(self, row: str, column: str) -> Figure | None:
         return self.figures.get(row, {}).get(column)
+
+
+class Measure(NamedTuple):
+    score: float
+    signature: str
+    tally: Tally | None = None  # absent where resampling the sentences means nothing
+    resamples: Float[np.ndarray, " resamples"] | None = None
+
+
+def _measure(store: Store, key: str, metric: str, options: ScoreOptions) -> dict[str, Measure]:
+    """`metric`, and those that come with it, as ROUGE-2 does with ROUGE-1."""
+    outputs = store.lines(key, "output")
+    if metric == "speed":
+        passes = (store.record(key) or {})["timed_seconds"]
+        signature = f"sentences a second|compiled|median of {len(passes)}"
+        return {metric: Measure(len(outputs) / statistics.median(passes), signature)}
+    if metric == "perplexity":
+        losses = np.array([line.split() for line in outputs], float)  # each with its count of tokens
+        tally = Tally(losses, lambda sums: math.exp(min(sums[0] / sums[1], 700)))
+        return {metric: Measure(tally.score(), "per:model token|end:counted", tally, resampled(tally))}
+    outputs, *references = (list(map(composed, texts)) for texts in (outputs, *store.references(key)))
+    return {
+        name: Measure(each.score, each.signature, each.tally, resampled(each.tally) if each.tally else None)
+        for name, each in scoring.measure(METRIC_OF[metric], outputs, references, options, tally=True).items()
+    }
 
 
 class Gatherer:
@@ -101,7 +130,7 @@ class Gatherer:
             # A trial is made again when its test set changes.
             known = self._measured.setdefault((key, str(self._store.record(key)), cell.recipe.score), {})
             if cell.metric not in known:
-                known |= measure(self._store, key, cell.metric, cell.recipe.score)
+                known |= _measure(self._store, key, cell.metric, cell.recipe.score)
             measures.append(known[cell.metric])
         return measures
 

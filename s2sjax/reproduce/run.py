@@ -15,7 +15,7 @@ from s2sjax.reproduce.result_files import ResultFiles
 from s2sjax.reproduce.results import Gatherer
 from s2sjax.reproduce.runner import Runner
 from s2sjax.reproduce.store import Store
-from s2sjax.reproduce.table import Table
+from s2sjax.reproduce.table_file import Table
 from s2sjax.runs.folder import RunFolder
 
 _log = logging.getLogger(__name__)

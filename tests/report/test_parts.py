@@ -6,8 +6,8 @@ from s2sjax.data.tokenizers.words import WordTokenizer
 from s2sjax.demo.grammar import make_pairs
 from s2sjax.pretrained.tokenizers import JsonTokenizer
 from s2sjax.report.charts import learning_curves
-from s2sjax.report.labels import labels
 from s2sjax.report.lengths import count_words, score_by_length, spread_by_length
+from s2sjax.report.tree import labels
 from s2sjax.training.run_config import ScoreConfig
 
 
