@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import textwrap
 from collections.abc import Callable, Sequence
 
 from s2sjax.reproduce import layout
@@ -19,23 +20,27 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "†": r"$^\dagger$",
 }
+_HEADING_WIDTH = 14  # characters on a line, or a few columns would be wider than a page
 _FORMULA_MARKS = ("=", "+", "-", "@")
 _TRACED = ("Parameters", "Config", "Commit", "Training data", "Weights", "Test data", "Signature")
 
 
 def as_text(table: Table, results: Results) -> str:
-    parts = [f"{_plain(layout.heading(table))}\n{_plain(layout.subheading(table))}"]
-    for grid in layout.grids(table, results):
-        parts.append(
-            "\n".join([_plain(grid.title), *("  ".join(row).rstrip() for row in _aligned(grid, _plain))])
-        )
+    parts = []
+    for grid in (layout.summary(table, results, "starred"), *layout.comparisons(table, results)):
+        rows = _aligned(_marked(grid, _plain, "*{}"))
+        parts.append("\n".join([_plain(grid.title), *("  ".join(row).rstrip() for row in rows)]))
     return "\n\n".join([*parts, "\n".join(map(_plain, layout.notes(table, results)))]).rstrip()
 
 
 def as_markdown(table: Table, results: Results, pictures: Sequence[str]) -> str:
-    parts = [f"# {_markdown(layout.heading(table))}", _markdown(layout.subheading(table))]
-    for grid in layout.grids(table, results):
+    summary = layout.summary(table, results, "in bold")
+    parts = [f"# {_markdown(layout.heading(table))}", f'<a id="{layout.label(table)}"></a>']
+    parts += [_markdown(summary.title), _markdown_table(summary)]
+    for grid in layout.comparisons(table, results):
         parts += [f"## {_markdown(grid.title)}", _markdown_table(grid)]
     parts += [f"![A plot of the figures]({name})" for name in pictures]
     if notes := layout.notes(table, results):
@@ -48,12 +53,10 @@ def as_markdown(table: Table, results: Results, pictures: Sequence[str]) -> str:
 
 def as_latex(table: Table, results: Results) -> str:
     lines = [r"% Needs \usepackage{booktabs}."]
-    for grid in layout.grids(table, results):
-        head, *body = (" & ".join(row) + r" \\" for row in _aligned(grid, _latex))
+    lines += _latex_table(layout.summary(table, results, "in bold"), layout.label(table))
+    for number, grid in enumerate(layout.comparisons(table, results), 1):
         caption = f"{layout.heading(table)}: {grid.title}. {layout.subheading(table)}"
-        lines += [r"\begin{table}", r"\centering\small", rf"\caption{{{_latex(caption)}}}"]
-        lines += [rf"\begin{{tabular}}{{l{'r' * (len(grid.rows[0]) - 1)}}}", r"\toprule", head, r"\midrule"]
-        lines += [*body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
+        lines += _latex_table(grid._replace(title=caption), f"{layout.label(table)}:{number}")
     if notes := layout.notes(table, results):
         lines += [r"\begin{itemize}", *(rf"\item {_latex(note)}" for note in notes), r"\end{itemize}"]
     return "\n".join(lines) + "\n"
@@ -80,15 +83,35 @@ def as_csv(table: Table, results: Results) -> str:
     return stream.getvalue()
 
 
-def _aligned(grid: Grid, escape: Callable[[str], str]) -> list[list[str]]:
+def _marked(grid: Grid, escape: Callable[[str], str], emphasis: str) -> list[list[str]]:
     rows = [[escape(text) for text in row] for row in grid.rows]
+    for down, across in grid.best:
+        rows[down][across] = emphasis.format(rows[down][across])
+    return rows
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[list[str]]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [[row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows]
 
 
 def _markdown_table(grid: Grid) -> str:
-    head, *body = ("| " + " | ".join(map(_markdown, row)) + " |" for row in grid.rows)
+    head, *body = ("| " + " | ".join(row) + " |" for row in _marked(grid, _markdown, "**{}**"))
     return "\n".join([head, "|---" + "|--:" * (len(grid.rows[0]) - 1) + "|", *body])
+
+
+def _latex_table(grid: Grid, label: str) -> list[str]:
+    lines = [r"\begin{table}", r"\centering\small", rf"\caption{{{_latex(grid.title)}}}"]
+    lines += [rf"\label{{{label}}}", rf"\begin{{tabular}}{{l{'r' * (len(grid.rows[0]) - 1)}}}", r"\toprule"]
+    lines.append(" & ".join(map(_latex_heading, grid.rows[0])) + r" \\")
+    for down, row in enumerate(_aligned(_marked(grid, _latex, r"\textbf{{{}}}")[1:]), 1):
+        lines += [*[r"\midrule"] * (down in grid.rules), " & ".join(row) + r" \\"]
+    return [*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
+
+
+def _latex_heading(text: str) -> str:
+    lines = textwrap.wrap(text, _HEADING_WIDTH, break_long_words=False, break_on_hyphens=False)
+    return r"\shortstack[r]{" + r"\\".join(map(_latex, lines)) + "}" if len(lines) > 1 else _latex(text)
 
 
 def _plain(text: str) -> str:

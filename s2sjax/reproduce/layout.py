@@ -1,7 +1,8 @@
 """What a table says, as plain text in rows and paragraphs. Each format only marks it up."""
 
+import re
 import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from s2sjax.machine import in_words
@@ -10,12 +11,15 @@ from s2sjax.reproduce.table_file import Row, Table
 
 SMALL_SCALE = "Small scale: not the paper's data or size, and not comparable with its figures."
 UNCHECKED = "unchecked"
-_WITHOUT_INTERVAL = ("speed", "distinct-1", "distinct-2")
+_APART = "†"
+_LOWER_IS_BETTER = ("ter", "perplexity", "repetition")
 
 
 class Grid(NamedTuple):
     title: str
     rows: list[list[str]]  # the headings first
+    best: Collection[tuple[int, int]] = ()  # cells, by row and column
+    rules: Collection[int] = (1,)  # the rows that have a line above them
 
 
 def heading(table: Table) -> str:
@@ -30,41 +34,76 @@ def published(row: Row, column: str) -> float | None:
     return (row.published | row.unchecked).get(column)
 
 
-def grids(table: Table, results: Results) -> list[Grid]:
-    """One for each column, except that a column of bare figures joins the one before it."""
-    found: list[tuple[str, list[dict[str, str]]]] = []
-    for name, column in table.columns.items():
-        entries = [_entries(table, results, row, name) for row in table.rows]
-        if found and column.metric in _WITHOUT_INTERVAL and all(len(entry) == 1 for entry in entries):
-            for line, entry in zip(found[-1][1], entries, strict=True):
-                line[column.title] = entry["Ours"]
-        else:
-            found.append((column.title, entries))
-    titles = [row.title for row in table.rows.values()]
-    order = ["Published", "Ours", "95% interval", "Difference", "Seeds", "Over baseline", "p"]
-    return [
-        _grid(
-            title,
-            [{"System": row} | line for row, line in zip(titles, lines, strict=True)],
-            ["System", *order],
-        )
-        for title, lines in found
+def label(table: Table) -> str:
+    words = re.findall(r"[^\W_]+", table.title.lower())
+    return (table.label or f"tab:{'-'.join(words)}") + "-small" * (table.scale == "small")
+
+
+def summary(table: Table, results: Results, emphasis: str) -> Grid:
+    """Systems by metrics, as a paper prints them: the published figures, and under those ours.
+
+    Its title is the caption, which says that the best figures are `emphasis`, such as "in bold".
+    """
+    theirs = [
+        [f"{row.title} (published)", *(_published(table, row, column) for column in table.columns)]
+        for row in table.rows.values()
+        if row.quoted or row.published or row.unchecked
     ]
+    ours = {name: [row.title] for name, row in table.rows.items() if not row.quoted}
+    first, best = 1 + len(theirs), set()
+    for across, (column, each) in enumerate(table.columns.items(), 1):
+        rivals = _comparable(table, results, column)
+        top = (min if each.metric in _LOWER_IS_BETTER else max)(rivals.values(), default=None)
+        for down, (name, line) in enumerate(ours.items(), first):
+            figure = results.figure(name, column)
+            line.append(_ours(figure) + _APART * (name not in rivals) if figure else "not run")
+            if len(rivals) > 1 and rivals.get(name) == top:
+                best.add((down, across))
+
+    caption = [table.caption or f"{heading(table)}. {subheading(table)}"]
+    if table.caption and table.scale == "small":
+        caption.append(SMALL_SCALE)
+    seeds = sorted({len(figure.seeds) for row in results.figures.values() for figure in row.values()} - {1})
+    if seeds:
+        count = " or ".join(map(str, seeds))
+        caption.append(f"A figure with ± is the mean and standard deviation over {count} seeds.")
+    if best:
+        caption.append(f"The best {'of ours ' * bool(theirs)}in each column is {emphasis}.")
+    if any(text.endswith(_APART) for line in ours.values() for text in line[1:]):
+        caption.append(f"A figure with {_APART} has other references or scoring, and does not compete.")
+    headings = ["System", *(column.title for column in table.columns.values())]
+    return Grid(" ".join(caption), [headings, *theirs, *ours.values()], best, (1, first))
 
 
-def _entries(table: Table, results: Results, name: str, column: str) -> dict[str, str]:
-    row, figure = table.rows[name], results.figure(name, column)
-    entries = {"Ours": f"{figure.score:.2f}" if figure else "not run" + " (quoted)" * row.quoted}
+def _comparable(table: Table, results: Results, column: str) -> dict[str, float]:
+    """The scores, as they are printed, that were measured as the baseline's was, or else as the first."""
+    names = dict.fromkeys([table.baseline or "", *table.rows])
+    figures = {name: figure for name in names if (figure := results.figure(name, column))}
+    ways = [(results.trials[figure.trials[0]]["test"], figure.signature) for figure in figures.values()]
+    return {
+        name: round(figure.score, 2)
+        for (name, figure), way in zip(figures.items(), ways, strict=True)
+        if way == ways[0] or figure.over_baseline is not None  # whose sources alone may differ
+    }
+
+
+def comparisons(table: Table, results: Results) -> Iterator[Grid]:
+    """For each column, the intervals, the differences from the paper and the tests, if it has any."""
+    order = ["System", "Published", "Ours", "95% interval", "Difference", "Over baseline", "p"]
+    for column, each in table.columns.items():
+        figures = {name: figure for name in table.rows if (figure := results.figure(name, column))}
+        grid = _grid(each.title, [_compared(table, name, column, figures[name]) for name in figures], order)
+        if len(grid.rows[0]) > 2:
+            yield grid
+
+
+def _compared(table: Table, name: str, column: str, figure: Figure) -> dict[str, str]:
+    row = table.rows[name]
+    entries = {"System": row.title, "Published": _published(table, row, column), "Ours": _ours(figure)}
     if (theirs := published(row, column)) is not None:
-        entries["Published"] = f"{theirs:.{_decimals(table, column)}f}" + f" ({UNCHECKED})" * (
-            column in row.unchecked
-        )
-        if figure:
-            entries["Difference"] = f"{figure.score - theirs:+.2f}"
-    if figure and figure.interval:
+        entries["Difference"] = f"{figure.score - theirs:+.2f}"
+    if figure.interval:
         entries["95% interval"] = "{:.2f} to {:.2f}".format(*figure.interval)
-        if len(figure.seeds) > 1:
-            entries["Seeds"] = f"{len(figure.seeds)}, sd {statistics.stdev(figure.seeds):.2f}"
         if name == table.baseline:
             entries["Over baseline"] = "baseline"
         elif figure.p_value is not None:
@@ -72,10 +111,17 @@ def _entries(table: Table, results: Results, name: str, column: str) -> dict[str
     return entries
 
 
-def _decimals(table: Table, column: str) -> int:
-    """As many as the paper prints. YAML drops the last of 61.80."""
-    figures = (published(row, column) or 0.0 for row in table.rows.values())
-    return max(len(str(figure).partition(".")[2]) for figure in figures)
+def _ours(figure: Figure) -> str:
+    deviation = f" ± {statistics.stdev(figure.seeds):.2f}" if len(figure.seeds) > 1 else ""
+    return f"{figure.score:.2f}{deviation}"
+
+
+def _published(table: Table, row: Row, column: str) -> str:
+    """With as many decimals as the paper prints. YAML drops the last of 61.80."""
+    if (figure := published(row, column)) is None:
+        return ""
+    decimals = max(len(str(published(each, column) or 0.0).partition(".")[2]) for each in table.rows.values())
+    return f"{figure:.{decimals}f}" + f" ({UNCHECKED})" * (column in row.unchecked)
 
 
 def _grid(title: str, lines: Sequence[Mapping[str, str]], order: Sequence[str] = ()) -> Grid:

@@ -52,6 +52,8 @@ class Table(Settings):
     title: str
     paper: str
     scale: Scale
+    caption: str | None = None  # by default, the title and the paper
+    label: str | None = Field(None, pattern=r"^[A-Za-z0-9][A-Za-z0-9:._-]*$")  # for \ref, and for a link
     notes: tuple[str, ...] = ()
     departures: tuple[str, ...] = ()  # of the recipe from the paper's
     recipe: Changes
@@ -151,7 +153,7 @@ def _scaled_down(table: Table, small: Any) -> Table:
     """Nothing that the paper published is left in it, so no output can set the two side by side."""
     if not isinstance(small, Mapping):
         raise UserError("there is no section small:, so this table has no small scale")
-    values = table.model_dump(exclude={"notes", "departures"})
+    values = table.model_dump(exclude={"caption", "notes", "departures"})
     values["rows"] = {name: row for name, row in values["rows"].items() if not row["quoted"]}
     values = _replaced(values, small) | {"scale": "small"}
     for row in values["rows"].values() if isinstance(values.get("rows"), dict) else ():
