@@ -9,37 +9,37 @@ import typer
 from s2sjax import machine
 from s2sjax.errors import UserError
 
-_PAGE = "report.html"
+_OUT = "In place of report.html, or for several runs comparison.html, in the first RUN."
 
 
 def report(
-    run: Annotated[str, typer.Argument(metavar="RUN")],
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Several are compared.")],
     sentences: Annotated[
         list[str] | None,
-        typer.Option(
-            "--sentence", metavar="TEXT", help="A source to show, with its beam's tree. Repeatable."
-        ),
+        typer.Option("--sentence", metavar="TEXT", help="A source of your own to show. Repeatable."),
     ] = None,
-    out: Annotated[str | None, typer.Option(metavar="FILE", help=f"In place of RUN/{_PAGE}.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help=_OUT)] = None,
 ) -> None:
-    """Write one HTML page about a run: curves, scores by length, attention and the beam's tree."""
+    """Write one HTML page about a run, or one that compares several: scores, curves and samples."""
     for sentence in sentences or ():
         _check_sentence(sentence)
     machine.prepare_process()
     from s2sjax.data.output import check_apart, write_whole
+    from s2sjax.report.comparison import build_comparison
     from s2sjax.report.page import build_page
     from s2sjax.runs.folder import RunFolder
 
-    folder = RunFolder(run)
+    first, *others = folders = [RunFolder(run) for run in runs]
     if out and os.path.isfile(out):
-        files = (path for pattern in ("*", "*/*") for path in folder.path.glob(pattern))
+        files = (path for folder in folders for pattern in ("*", "*/*") for path in folder.path.glob(pattern))
         check_apart(out, (str(path) for path in files if path.suffix != ".html"))
-    page = build_page(folder, sentences or ())
+    page = build_comparison(folders, sentences or ()) if others else build_page(first, sentences or ())
+    path = out or first.path / ("comparison.html" if others else "report.html")
     try:
-        write_whole(out or folder.path / _PAGE, page)
+        write_whole(path, page)
     except UserError as error:
         raise UserError(f"{error}; name another place with --out FILE") from None
-    logging.getLogger(__name__).info(f"Wrote {out or folder.path / _PAGE}")
+    logging.getLogger(__name__).info(f"Wrote {path}")
 
 
 def _check_sentence(sentence: str) -> None:

@@ -11,7 +11,9 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from s2sjax.report.lengths import Band
 
-_COLOURS = ("#1f5fa8", "#d1600f", "#2a8a5b", "#9a4fa3", "#6b7280")
+COLOURS = ("#1f5fa8", "#d1600f", "#2a8a5b", "#9a4fa3", "#6b7280", "#c42a4a", "#17a2b8", "#a88a0c")
+
+_DASHES = ("-", "--", "-.", ":")  # or one run would hide another that has the same figures
 _MOST_MARKERS = 30
 _NAMES = {
     "bleu": "BLEU",
@@ -24,15 +26,24 @@ _NAMES = {
     "rougeLsum": "ROUGE-Lsum",
 }
 _LOSSES = {"loss": "training", "valid_loss": "validation"}
+_MINOR = {
+    "learning_rate": "Learning rate",
+    "gradient_norm": "Gradient norm",
+    "tokens_per_second": "Target tokens per second",
+}
+
+Line = list[tuple[float, float]]
+Records = Sequence[Mapping[str, float]]
 
 
 class Chart(NamedTuple):
     title: str
-    lines: dict[str, list[tuple[float, float]]]
+    lines: dict[str, Line]
     axis: str = "step"
     ticks: Sequence[str] = ()  # the names of x = 0, 1, 2 and so on
     marked: int | None = None  # the best step
     minor: bool = False  # about the optimizer or the machine, and not the model's quality
+    of_runs: bool = False  # a line for each run, perhaps empty, which the page names by its colour
 
 
 def display_name(key: str) -> str:
@@ -40,7 +51,7 @@ def display_name(key: str) -> str:
     return _NAMES.get(name, name)
 
 
-def learning_curves(records: Sequence[Mapping[str, float]], best_step: int | None) -> list[Chart]:
+def learning_curves(records: Records, best_step: int | None) -> list[Chart]:
     """A chart for each group of figures that the run has logged."""
     keys = dict.fromkeys(key for record in records for key in record)
     groups = {
@@ -48,45 +59,66 @@ def learning_curves(records: Sequence[Mapping[str, float]], best_step: int | Non
         "Validation score, by greedy search": [
             k for k in keys if k.startswith("valid_") and k != "valid_loss"
         ],
-        "Learning rate": ["learning_rate"],
-        "Gradient norm": ["gradient_norm"],
-        "Target tokens per second": ["tokens_per_second"],
+        **{title: [key] for key, title in _MINOR.items()},
     }
     charts = []
     for title, group in groups.items():
-        lines = {
-            _LOSSES.get(key, display_name(key)): [
-                (record["step"], record[key]) for record in records if key in record
-            ]
-            for key in group
-            if key in keys
-        }
+        lines = {_LOSSES.get(key, display_name(key)): _curve(records, key) for key in group if key in keys}
         validated = any(key.startswith("valid_") for key in group)
         if lines:
             charts.append(Chart(title, lines, marked=best_step if validated else None, minor=not validated))
     return charts
 
 
+def shared_curves(runs: Mapping[str, Records]) -> list[Chart]:
+    """A chart for each figure that any of the runs has logged."""
+    keys = dict.fromkeys(key for records in runs.values() for record in records for key in record)
+    titles = {"loss": "Training loss per token"}
+    titles |= {key: f"Validation {display_name(key)}" for key in keys if key.startswith("valid_")}
+    return [
+        Chart(title, {name: _curve(runs[name], key) for name in runs}, minor=key in _MINOR, of_runs=True)
+        for key, title in (titles | _MINOR).items()
+        if key in keys
+    ]
+
+
+def _curve(records: Records, key: str) -> Line:
+    return [(record["step"], record[key]) for record in records if key in record]
+
+
+def shared_lengths(runs: Mapping[str, Sequence[Band]]) -> Chart:
+    """By the first metric. The runs that have bands have the same ones."""
+    first = next(filter(None, runs.values()))
+    key = next(iter(first[0].scores))
+    lines = {name: _by_band(bands, key) for name, bands in runs.items()}
+    return length_chart(first)._replace(
+        title=f"{display_name(key)} by source length", lines=lines, of_runs=True
+    )
+
+
+def _by_band(bands: Sequence[Band], key: str) -> Line:
+    return [(place, band.scores[key]) for place, band in enumerate(bands)]
+
+
 def length_chart(bands: Sequence[Band]) -> Chart:
-    lines = {
-        display_name(key): [(float(place), band.scores[key]) for place, band in enumerate(bands)]
-        for key in bands[0].scores
-    }
+    lines = {display_name(key): _by_band(bands, key) for key in bands[0].scores}
     return Chart("Score by source length", lines, "source words", [band.label for band in bands])
+
+
+def _without_twins(lines: Mapping[str, Line]) -> dict[str, Line]:
+    """A line would hide its twin, as ROUGE-Lsum does ROUGE-L on single sentences."""
+    return {" = ".join(name for name in lines if lines[name] == line): line for line in lines.values()}
 
 
 def as_image(chart: Chart, width: float, height: float) -> str:
     """An SVG of that many inches, as a `data:` address."""
     figure = Figure(figsize=(width, height), layout="constrained")
     axes = figure.subplots()
-    # A line would hide its twin, as ROUGE-Lsum does ROUGE-L on single sentences.
-    names: dict[tuple[tuple[float, float], ...], list[str]] = {}
-    for name, line in chart.lines.items():
-        names.setdefault(tuple(line), []).append(name)
-    for points, colour in zip(names, itertools.cycle(_COLOURS)):
-        name = " = ".join(names[points])
+    lines = chart.lines if chart.of_runs else _without_twins(chart.lines)
+    styles = zip(itertools.cycle(COLOURS), itertools.cycle(_DASHES if chart.of_runs else "-"))
+    for (name, points), (colour, dashes) in zip(lines.items(), styles, strict=False):
         marker = "o" if len(points) <= _MOST_MARKERS else ""
-        axes.plot(*zip(*points, strict=True), label=name, color=colour, marker=marker, markersize=3, lw=1.4)
+        axes.plot(*zip(*points, strict=True), label=name, c=colour, ls=dashes, marker=marker, ms=3, lw=1.4)
     if chart.marked:
         axes.axvline(chart.marked, color="#6b7280", linestyle=":", lw=1, label="best checkpoint")
     if chart.minor:
@@ -98,7 +130,7 @@ def as_image(chart: Chart, width: float, height: float) -> str:
         axes.set_xlim(0, 1.03 * axes.dataLim.x1)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    if not chart.minor:
+    if not (chart.minor or chart.of_runs):
         figure.legend(
             loc="outside upper left",
             ncols=2 if chart.ticks else 4,

@@ -32,13 +32,16 @@ class History(NamedTuple):
     held_out: HeldOut | None
 
 
-def read_history(folder: RunFolder) -> History:
+def read_history(folder: RunFolder, *, test: bool = True) -> History:
+    """Its held-out set is the test set if `test` allows, and otherwise the validation set."""
     if not folder.holds_run():
         raise UserError(f"{folder} is not a run folder; name the --out of s2sjax train")
     config, results = folder.read_config(), folder.read_json("results.json")
     # A run that was told to train on still holds the results and outputs of its earlier end.
     finished = bool(results) and results["planned_steps"] == config["train"]["steps"]
-    return History(config, _records(folder), results if finished else {}, _held_out(folder, finished))
+    # The test set stays unseen while there are still choices to make.
+    held_out = _held_out(folder, ("test", "valid") if finished and test else ("valid",), finished)
+    return History(config, _records(folder), results if finished else {}, held_out)
 
 
 def _records(folder: RunFolder) -> list[dict[str, float]]:
@@ -51,9 +54,8 @@ def _records(folder: RunFolder) -> list[dict[str, float]]:
         ) from None
 
 
-def _held_out(folder: RunFolder, finished: bool) -> HeldOut | None:
-    """The test set stays unseen while there are still choices to make."""
-    for split in ("test", "valid") if finished else ("valid",):
+def _held_out(folder: RunFolder, splits: tuple[str, ...], finished: bool) -> HeldOut | None:
+    for split in splits:
         sources, first = (_lines(folder, f"{split}/{name}.txt") for name in ("source", "reference"))
         others = (_lines(folder, f"{split}/{reference_name(number)}.txt") for number in itertools.count(2))
         references = [first, *itertools.takewhile(bool, others)]
@@ -111,7 +113,7 @@ def _model(model: Mapping[str, Any]) -> str:
     if not model:
         return "Built in Python"
     if "pretrained" in model:
-        return f"{model['pretrained']}, fine-tuned"
+        return f"{model['pretrained']}, fine-tuned" + " with LoRA" * bool(model.get("lora"))
     parts = [
         f"{model[half]['layers']}-layer {_KINDS.get(model[half]['kind'], model[half]['kind'])} {half}"
         for half in ("encoder", "decoder")

@@ -34,17 +34,10 @@ _log = logging.getLogger(__name__)
 def build_page(folder: RunFolder, sentences: Sequence[str] = ()) -> bytes:
     """`sentences` are shown before the held-out samples, and each gets a tree."""
     history = read_history(folder)
-    probe, fault = None, None
-    if sentences or history.held_out:
-        try:
-            probe = Probe(open_run(folder))
-        except UserError as error:  # such as a run before its first checkpoint, which still has curves
-            if sentences:
-                raise
-            _log.warning(f"The page has no samples: {error}")
-            fault = str(error)
-    page = _templates().get_template("page.html")
-    return page.render(
+    wanted = sentences or history.held_out
+    probe, fault = open_probe(folder, required=bool(sentences)) if wanted else (None, None)
+    return render(
+        "page.html",
         name=folder.path.resolve().name,
         facts=describe_run(history),
         results=history.results,
@@ -54,23 +47,38 @@ def build_page(folder: RunFolder, sentences: Sequence[str] = ()) -> bytes:
         fault=fault,
         **_scores(history, probe),
         **_examples(history.held_out, sentences, probe),
-    ).encode(errors="backslashreplace")  # a folder's name need not be UTF-8
+    )
+
+
+def open_probe(folder: RunFolder, *, required: bool) -> tuple[Probe | None, str | None]:
+    """Or else why the model cannot be opened. A run before its first checkpoint still has curves."""
+    try:
+        return Probe(open_run(folder)), None
+    except UserError as error:
+        if required:
+            raise
+        _log.warning(f"The page has no samples: {error}")
+        return None, str(error)
+
+
+def decoded(held_out: HeldOut, probe: Probe | None) -> HeldOut:
+    """With the outputs of the best checkpoint so far, if the run has left none."""
+    if held_out.outputs or not probe:
+        return held_out
+    _log.info(f"Decoding the {len(held_out.sources):,} sources of the {held_out.split} set")
+    return held_out._replace(outputs=[result.text for result in probe.decode(held_out.sources)])
 
 
 def _scores(history: History, probe: Probe | None) -> dict[str, Any]:
     scores = {split: entry for split, entry in history.results.items() if split in ("valid", "test")}
     if not history.held_out:
         return {"scores": scores, "bands": []}
-    split, sources, references, outputs = history.held_out
+    split, sources, references, outputs = decoded(history.held_out, probe)
     config = ScoreConfig.parse(history.config["score"])
-    if outputs is None and probe:
-        _log.info(f"Decoding the {len(sources):,} sources of the {split} set")
-        outputs = [result.text for result in probe.decode(sources)]
+    if outputs and not history.held_out.outputs:
         scores[split] = score(outputs, references, config.metrics, config)
-    return {
-        "scores": scores,
-        "bands": score_by_length(sources, references, outputs, config) if outputs else [],
-    }
+    bands = score_by_length(sources, references, outputs, config) if outputs else []
+    return {"scores": scores, "bands": bands}
 
 
 def _examples(held_out: HeldOut | None, sentences: Sequence[str], probe: Probe | None) -> dict[str, Any]:
@@ -94,6 +102,11 @@ def _direction(text: str) -> str:
     """That of the first letter, as a browser decides it."""
     kinds = (kind for kind in map(unicodedata.bidirectional, text) if kind in ("L", "R", "AL"))
     return "ltr" if next(kinds, "L") == "L" else "rtl"
+
+
+def render(template: str, **values: Any) -> bytes:
+    page = _templates().get_template(template).render(values)
+    return page.encode(errors="backslashreplace")  # a folder's name need not be UTF-8
 
 
 def _templates() -> jinja2.Environment:

@@ -153,21 +153,21 @@ def test_a_run_that_trains_on_is_scored_afresh_on_its_validation_set(run, no_dra
 def test_a_run_with_no_checkpoint_yet_gets_its_curves(run, no_drawing):
     shutil.rmtree(run / "checkpoints")
     (run / "results.json").unlink()
-    report(str(run))
+    report([str(run)])
     page = parsed((run / "report.html").read_bytes())
     assert "has no checkpoint yet" in text(page) and len(list(page.iter("img"))) == 5
     with pytest.raises(UserError, match="has no checkpoint yet"):
-        report(str(run), ["a sentence"])
+        report([str(run)], ["a sentence"])
 
 
 def test_out_leaves_the_run_as_it_was(run, tmp_path, no_drawing):
     shutil.rmtree(run / "checkpoints")
     before = contents(run)
-    report(str(run), out=str(tmp_path / "page.html"))
+    report([str(run)], out=str(tmp_path / "page.html"))
     with pytest.raises(UserError, match="is also an input"):
-        report(str(run), out=str(run / "test/output.txt"))
+        report([str(run)], out=str(run / "test/output.txt"))
     with pytest.raises(UserError, match=r"cannot be written.*--out FILE"):
-        report(str(run), out=str(tmp_path / "missing/page.html"))
+        report([str(run)], out=str(tmp_path / "missing/page.html"))
     bleu = json.loads((run / "results.json").read_text())["test"]["bleu"]["score"]
     assert f"<b>{bleu:.2f}</b>" in (tmp_path / "page.html").read_text("utf-8") and contents(run) == before
 
@@ -186,10 +186,10 @@ def test_bad_input_is_named_and_an_earlier_page_stays(run, damaged, sentence, me
     if damaged:
         (run / damaged).write_text("[]\n")
     with pytest.raises(UserError, match=message):
-        report(str(run), [sentence])
+        report([str(run)], [sentence])
     assert (run / "report.html").read_text() == "earlier"
 
 
 def test_a_folder_that_is_no_run_is_refused(tmp_path):
     with pytest.raises(UserError, match="is not a run folder"):
-        report(str(tmp_path))
+        report([str(tmp_path)])
