@@ -35,6 +35,7 @@ rows:
     title: s2sjax, at the paper's settings
     recipe:
       decode: {length_penalty: gnmt, beam_rule: transformers, transformers_stop: never}
+    published_as: T5-Small
     published: {en-de: 26.7, en-fr: 36.0}
   transformers:
     title: transformers

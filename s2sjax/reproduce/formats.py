@@ -55,7 +55,7 @@ def as_latex(table: Table, results: Results) -> str:
     lines = [r"% Needs \usepackage{booktabs}."]
     lines += _latex_table(layout.summary(table, results, "in bold"), layout.label(table))
     for number, grid in enumerate(layout.comparisons(table, results), 1):
-        caption = f"{layout.heading(table)}: {grid.title}. {layout.subheading(table)}"
+        caption = f"{table.title}: {grid.title}. {layout.subheading(table)}"
         lines += _latex_table(grid._replace(title=caption), f"{layout.label(table)}:{number}")
     if notes := layout.notes(table, results):
         lines += [r"\begin{itemize}", *(rf"\item {_latex(note)}" for note in notes), r"\end{itemize}"]

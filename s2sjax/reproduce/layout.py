@@ -45,7 +45,7 @@ def summary(table: Table, results: Results, emphasis: str) -> Grid:
     Its title is the caption, which says that the best figures are `emphasis`, such as "in bold".
     """
     theirs = [
-        [f"{row.title} (published)", *(_published(table, row, column) for column in table.columns)]
+        [f"{row.published_as or row.title} (published)", *(_published(table, row, c) for c in table.columns)]
         for row in table.rows.values()
         if row.quoted or row.published or row.unchecked
     ]
@@ -60,7 +60,7 @@ def summary(table: Table, results: Results, emphasis: str) -> Grid:
             if len(rivals) > 1 and rivals.get(name) == top:
                 best.add((down, across))
 
-    caption = [table.caption or f"{heading(table)}. {subheading(table)}"]
+    caption = [table.caption or f"{table.title}. {subheading(table)}"]
     if table.caption and table.scale == "small":
         caption.append(SMALL_SCALE)
     seeds = sorted({len(figure.seeds) for row in results.figures.values() for figure in row.values()} - {1})

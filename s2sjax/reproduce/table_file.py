@@ -35,6 +35,7 @@ class Row(Settings):
     cells: dict[str, dict[str, Any]] = Field(default_factory=dict)  # further changes, by column
     published: Figures
     unchecked: Figures  # published figures that have not been compared with the paper
+    published_as: str | None = None  # the system's name in the paper, if that is not the title
     parameters: PositiveInt | None = None  # as published
     quoted: bool = False  # another's system, which is only there for its published figures
     series: str | None = None  # the rows of one series are joined in a plot

@@ -9,6 +9,7 @@ from rouge_score.rouge_scorer import RougeScorer
 
 from s2sjax.data.corpus import Pair
 from s2sjax.errors import UserError
+from s2sjax.machine import describe
 from s2sjax.metrics.rouge import sentences
 from s2sjax.metrics.scoring import ScoreOptions, score
 from s2sjax.models.build import build_model
@@ -57,7 +58,7 @@ def test_a_fault_in_any_row_is_named_before_anything_is_written(row, message, tm
 def test_a_mistyped_row_gets_the_near_name_and_a_dry_run_writes_nothing(tmp_path):
     with pytest.raises(UserError, match="did you mean 'model'"):
         run(with_row(tmp_path), tmp_path / "out", rows=["modle"])
-    assert run(with_row(tmp_path), tmp_path / "out", dry_run=True).text.count("not run") == 6
+    assert run(with_row(tmp_path), tmp_path / "out", dry_run=True).text.count("not run") == 5
     assert not (tmp_path / "out").exists()
 
 
@@ -95,15 +96,55 @@ def test_a_tables_own_text_stays_text(text, tmp_path):
 
     blocks = MarkdownIt().enable(["table", "strikethrough"]).parse(formats.as_markdown(table, results, []))
     inlines = [block.children for block in blocks if block.children]
-    assert {part.type for parts in inlines for part in parts} == {"text"}
-    assert sum(parts[0].content.startswith(plain) for parts in inlines) == 5
+    markup = "".join(part.content or part.type for parts in inlines for part in parts if part.type != "text")
+    assert re.fullmatch(r'<a id="tab:[a-z0-9-]+"></a>', markup)
+    assert sum(parts[0].content.startswith(plain) for parts in inlines) == 6
 
-    [item] = re.findall(r"^\\item (.*)$", formats.as_latex(table, results), re.MULTILINE)[:1]
-    assert not re.search(r"[\\&%$#_{}~^<>|]", re.sub(r"\\text\w+\{\}|\\[&%$#_{}]|\{[][*]\}", "", item))
+    for pattern in (r"\\item (.*)", r"\\caption\{(.*)\}", r"\\midrule\n(.*?) & "):
+        shown = re.search(pattern, formats.as_latex(table, results))[1]
+        assert not re.search(r"[\\&%$#_{}~^<>|]", re.sub(r"\\text\w+\{\}|\\[&%$#_{}]|\{[][*]\}", "", shown))
 
     [cell] = csv.DictReader(io.StringIO(formats.as_csv(table, results)))
     assert cell["system"] == "'" * text.startswith("=") + plain
     assert dict(plots.draw(table, results))[""].startswith(b"\x89PNG")  # as mathematics, it would not parse
+
+
+def test_the_summary_has_systems_by_metrics_with_the_best_comparable_figures_in_bold(tmp_path):
+    columns = {"bleu": {"title": "BLEU"}, "ter": {"title": "Edits to 100% of words", "metric": "ter"}}
+    path = saved(tiny_table(tmp_path, columns=columns, caption="Ours & theirs.", label="tab:a_1"), tmp_path)
+
+    def figure(*seeds, trial="same"):
+        facts = {"recipe": "", "signature": "", "sentences": 1, "trials": [trial]}
+        return facts | {"score": np.mean(seeds), "seeds": seeds}
+
+    figures = {
+        "copy": {"bleu": figure(1), "ter": figure(50.001)},
+        "model": {"bleu": figure(10, 12, 17), "ter": figure(50)},
+        "mean": {"bleu": figure(99, trial="other"), "ter": figure(60)},
+    }
+    trials = {
+        name: {"test": name, "config": {}, "commit": "", "machine": describe()} for name in ("same", "other")
+    }
+    results = Results(table="", paper="", scale="full", figures=figures, trials=trials, runs={})
+    table = read_table(path, "full")
+    markdown, latex = formats.as_markdown(table, results, []), formats.as_latex(table, results)
+    assert markdown.split("\n\n")[3].splitlines()[2:] == [
+        "| The source (published) | 1.50 (unchecked) |  |",
+        "| A model (published) | 12.25 |  |",
+        "| Another system (published) | 33.30 |  |",
+        "| The source | 1.00 | **50.00** |",
+        "| A model | **13.00 ± 3.61** | **50.00** |",
+        "| Its last two checkpoints | 99.00† | 60.00 |",
+        "| Two models | not run | not run |",
+    ]
+    assert '<a id="tab:a_1">' in markdown and "standard deviation over 3 seeds" in markdown
+    for part in (r"\caption{Ours \& theirs. ", r"\label{tab:a_1}", r"\textbf{13.00 $\pm$ 3.61}", r"100\%\\"):
+        assert part in latex
+    assert "*13.00 ± 3.61" in formats.as_text(table, results)
+    small = formats.as_latex(read_table(path, "small"), results)
+    assert r"\label{tab:a_1-small}" in small and "theirs" not in small
+    with pytest.raises(UserError, match="label"):
+        read_table(saved(tiny_table(tmp_path, label='a}"'), tmp_path), "full")
 
 
 def test_preparing_joins_and_cuts_but_leaves_a_reference_whole():
