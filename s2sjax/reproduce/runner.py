@@ -12,8 +12,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from s2sjax import machine
 from s2sjax.data.config import DataConfig
 from s2sjax.data.files import is_remote
@@ -21,6 +19,7 @@ from s2sjax.data.lines import as_lines
 from s2sjax.data.splits import read_by_reference, read_splits
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.errors import UserError
+from s2sjax.inference import programs
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.generator import Generator
 from s2sjax.inference.loading import open_models
@@ -129,10 +128,7 @@ class Runner:
             hosts.on_first(lambda: folder.write_json(RECORD, record | {"runs": runs}))
             if notes:
                 notes.unlink(missing_ok=True)
-        # Or a long table's compiled programs would fill the memory.
-        jax.clear_caches()
-        gc.collect()
-        machine.release_freed_memory()
+        _free_memory()
 
     def _test_lines(self, recipe: Recipe) -> list[Line]:
         if recipe.test:
@@ -171,6 +167,13 @@ class Runner:
             pairs = _with_known_words(pairs, bundle.tokenizer)
         facts["parameters"] = sum(weight.size for weight in named_weights(bundle.model).values())
         return facts | _decode(shared(Generator(bundle, **trial.decode)), trial, pairs, folder, notes)
+
+
+def _free_memory() -> None:
+    """Or a long table's compiled programs would fill it."""
+    programs.forget()
+    gc.collect()
+    machine.release_freed_memory()
 
 
 def _weights_changed(recipe: Recipe, record: dict[str, Any]) -> bool:
