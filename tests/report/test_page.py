@@ -16,9 +16,10 @@ from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.generator import Generator
 from s2sjax.models.build import abstract_model
 from s2sjax.models.config import ModelConfig
+from s2sjax.report.comparison import build_comparison
 from s2sjax.report.page import build_page
 from s2sjax.runs.folder import RunFolder
-from tests.jobs import contents
+from tests.jobs import contents, records
 
 MARKUP = '"><script>x</script> {{7}} $\\frac{$ &lt; 猫 بيت'
 GRU = {"width": 8, "encoder": {"kind": "gru", "hidden": 4}, "decoder": {"kind": "gru", "hidden": 8}}
@@ -193,3 +194,61 @@ def test_bad_input_is_named_and_an_earlier_page_stays(run, damaged, sentence, me
 def test_a_folder_that_is_no_run_is_refused(tmp_path):
     with pytest.raises(UserError, match="is not a run folder"):
         report([str(tmp_path)])
+
+
+def lines(run, name):
+    return (run / name).read_text("utf-8").splitlines()
+
+
+def test_a_comparison_has_sacrebleus_scores_and_the_sentences_with_the_widest_gaps(trained, run, monkeypatch):
+    sources, references, ours = (lines(run, f"test/{name}.txt") for name in ("source", "reference", "output"))
+    theirs = [MARKUP, *(" ".join(text.split()[row % 4 :]) for row, text in enumerate(ours[1:]))]
+    (run / "test/output.txt").write_text("".join(f"{text}\n" for text in theirs), "utf-8")
+    (run / "metrics.jsonl").write_text('{"step": 7, "loss": 1.5}\n')
+    config = RunFolder(run).read_config()
+    RunFolder(run).write_config(config | {"train": config["train"] | {"seed": 5}})
+    drawn = []
+    monkeypatch.setattr("s2sjax.report.charts.as_image", lambda chart, *_: drawn.append(chart))
+    report([str(run), str(trained)])
+    page = parsed((run / "comparison.html").read_bytes())
+
+    _, worse, better = page.find(".//*[@id='scores']")
+    for row, outputs in ((worse, theirs), (better, ours)):
+        assert text(row[1]) == f"{sacrebleu.corpus_bleu(outputs, [references]).score:.2f}"
+    assert [len(row.findall(".//b")) for row in (worse, better)] == [0, 2] and float(text(better[2])) < 0.05
+    assert [text(row[0]) for row in (worse, better)] == [f"{each.parent.name}/run" for each in (run, trained)]
+
+    def gap(row):
+        first, second = (
+            sacrebleu.sentence_chrf(each[row], [references[row]]).score for each in (ours, theirs)
+        )
+        return abs(first - second)
+
+    shown = [sources.index(cell.text) for cell in having(page, "source")]
+    assert list(map(gap, shown)) == sorted(map(gap, range(len(sources))), reverse=True)[:12]
+    assert [cell.text for cell in having(page, "output")] == [t[row] for row in shown for t in (theirs, ours)]
+    assert MARKUP in text(page) and page.find(".//script") is None and len(having(page, "reference")) == 12
+    assert [text(cell) for cell in page.find(".//*[@id='config']//table")[1]] == ["train.seed", "5", "0"]
+    loss, valid, *_ = (list(chart.lines.values()) for chart in drawn)
+    assert loss == [[(7, 1.5)], [(record["step"], record["loss"]) for record in records(trained)]]
+    assert valid[0] == [] != valid[1]
+
+
+def test_an_unfinished_run_with_other_references_is_compared_on_validation_and_does_not_compete(
+    trained, run, sentences, no_drawing
+):
+    (run / "results.json").unlink()
+    (run / "valid/reference.txt").write_text((run / "valid/output.txt").read_text("utf-8"), "utf-8")
+    page = parsed(build_comparison([RunFolder(trained), RunFolder(run)], sentences[:1]))
+    head, _, other = scores = page.find(".//*[@id='scores']")
+    assert text(head[0]) == "On the validation set" and scores.find(".//b") is None
+    assert text(other[0]).endswith("†") and text(other[1]) == "100.00"
+    assert [cell.text for cell in having(page, "output")] == lines(run, "valid/output.txt")[:1] * 2
+    assert "give the same output for every source" in text(page)
+
+
+def test_a_run_named_twice_and_too_many_runs_are_refused(trained):
+    with pytest.raises(UserError, match="is named twice"):
+        report([str(trained), f"{trained}/."])
+    with pytest.raises(UserError, match="at most 8 runs, not 9"):
+        report(list("abcdefghi"))
