@@ -17,7 +17,7 @@ def tiny_table(folder, **changes):
         "train": {"path": "train.tsv", "header": False},
         "test": write_pairs(folder / "test.tsv", make_pairs(32, seed=1)),
     }
-    train = {"steps": 60, "batch_tokens": 400, "learning_rate": 0.02, "warmup_steps": 10}
+    train = {"steps": 40, "batch_tokens": 400, "learning_rate": 0.02, "warmup_steps": 10}
     return {
         "title": "A toy",
         "paper": "A paper, Table 1",
@@ -25,7 +25,7 @@ def tiny_table(folder, **changes):
             "data": data,
             "tokenizer": {"kind": "word"},
             "model": {"width": 32, "encoder": STACK, "decoder": STACK, "dropout": 0},
-            "train": train | {"checkpoint_every": 30},
+            "train": train | {"checkpoint_every": 20},
             "decode": {"strategy": "greedy", "max_length": 20},
         },
         "columns": {"bleu": {"title": "BLEU"}},
@@ -48,8 +48,9 @@ def saved(table, folder, name="toy.yaml"):
 
 
 def run(path, out, scale="full", *, pictures=False, **request):
-    drawing = (
-        contextlib.nullcontext() if pictures else mock.patch("s2sjax.reproduce.plots.draw", return_value=())
-    )
-    with drawing, mock.patch("jax.clear_caches"):  # or every later test in this process would compile anew
+    with contextlib.ExitStack() as stack:
+        # Freeing memory takes a third of a second a cell, and every later test would compile anew.
+        stack.enter_context(mock.patch("s2sjax.reproduce.runner._free_memory"))
+        if not pictures:
+            stack.enter_context(mock.patch("s2sjax.reproduce.plots.draw", return_value=()))
         return reproduce(read_table(path, scale), path, str(out), Request(**request))

@@ -2,6 +2,8 @@
 
 import functools
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -12,29 +14,32 @@ from s2sjax.inference.config import DecodeConfig
 from s2sjax.interface import Tokens
 from s2sjax.models.build import abstract_model
 from s2sjax.models.weights import named_weights, with_weights
-from s2sjax.reproduce.formats import as_csv
+from s2sjax.reproduce.formats import as_csv, as_latex
 from s2sjax.reproduce.plan import plan
 from s2sjax.reproduce.result_files import ResultFiles
 from s2sjax.reproduce.results import Gatherer
 from s2sjax.reproduce.store import Store
 from s2sjax.reproduce.table_file import read_table
 from s2sjax.training.config import TrainConfig
-from s2sjax.training.config_file import read_config_file
 from s2sjax.training.step import Learner
 
 FOLDER = Path(__file__).parents[2] / "experiments"
 TABLES = [
-    str(path.relative_to(FOLDER))
-    for path in sorted(FOLDER.glob("*/*.yaml"))
-    if "rows" in read_config_file(str(path))
+    str(path.relative_to(FOLDER)) for path in sorted(FOLDER.glob("*/*.yaml")) if "\nrows:" in path.read_text()
 ]
 
 
 @functools.cache
+def table_of(name, scale):
+    return read_table(FOLDER / name, scale)
+
+
+@functools.cache
 def cells(name, scale="full"):
-    return plan(read_table(FOLDER / name, scale))
+    return plan(table_of(name, scale))
 
 
+@functools.cache
 def runs(name, scale="full"):
     """The config of each row's first model, by row and column."""
     trials = {(cell.row, cell.column): cell.trial(0) for cell in cells(name, scale)}
@@ -43,7 +48,13 @@ def runs(name, scale="full"):
 
 @functools.cache
 def outline(model, vocab_size):
-    return abstract_model(model, vocab_size, 1)
+    """Only shapes matter here, and most of the time would go into tracing random numbers."""
+    key = jax.random.key(0)
+    with (
+        mock.patch("flax.nnx.Rngs", lambda **_: SimpleNamespace(params=lambda: key)),
+        mock.patch("flax.nnx.initializers.xavier_uniform", lambda: jax.nn.initializers.zeros),
+    ):
+        return abstract_model(model.model_copy(update={"init_range": None}), vocab_size, 1)
 
 
 def weights(name, column, rows=None):
@@ -56,17 +67,16 @@ def weights(name, column, rows=None):
 
 
 def published(name):
-    rows = read_table(FOLDER / name, "full").rows
+    rows = table_of(name, "full").rows
     return {key: row.parameters for key, row in rows.items() if row.parameters}
 
 
 def shallow(model):
-    """A Transformer's layers are all alike, and tracing each of them would take half a minute."""
-    if not model.can_pack:
-        return model
-    return model.model_copy(
-        update={half: getattr(model, half).updated(layers=1) for half in ("encoder", "decoder")}
-    )
+    """Layers are alike but for a recurrent stack's first, and one rate of dropout traces as another does."""
+    most = 1 if model.can_pack else 2
+    halves = {name: getattr(model, name) for name in ("encoder", "decoder")}
+    changes = {name: half.updated(layers=min(half.layers, most)) for name, half in halves.items()}
+    return model.model_copy(update=changes | {"dropout": 0.1 if model.dropout else 0.0})
 
 
 @functools.cache
@@ -169,10 +179,11 @@ def test_luongs_models_have_the_weights_of_the_papers_shapes_and_a_joint_vocabul
 @pytest.mark.parametrize("stored", sorted(FOLDER.glob("*/*.json")), ids=lambda path: path.parent.name)
 def test_committed_results_still_open_and_are_those_of_the_present_recipe(stored, tmp_path):
     path = stored.with_name(stored.stem.removesuffix("-small") + ".yaml")
-    table = read_table(path, "full" if path.stem == stored.stem else "small")
+    table = table_of(str(path.relative_to(FOLDER)), "full" if path.stem == stored.stem else "small")
     results = ResultFiles(table, path, stored.parent).read()
     assert results.figures and Gatherer(table, plan(table), Store(tmp_path)).gather(results) == results
     assert as_csv(table, results).encode() == stored.with_suffix(".csv").read_bytes()
+    assert as_latex(table, results).encode() == stored.with_suffix(".tex").read_bytes()
 
 
 @pytest.mark.parametrize("name", TABLES)

@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import signal
+import statistics
 import subprocess
 
 import pytest
@@ -15,6 +16,7 @@ import s2sjax
 from s2sjax.cli.main import app
 from s2sjax.demo.grammar import make_pairs
 from s2sjax.errors import UserError
+from s2sjax.reproduce import peer, peer_script
 from s2sjax.reproduce.provenance import commit
 from s2sjax.reproduce.store import resumed
 from s2sjax.training.loop import Loop
@@ -31,7 +33,7 @@ def finished(tmp_path_factory):
 
     def save_and_stop(loop, journal):
         save(loop, journal)
-        if loop.progress.step == 30:
+        if loop.progress.step == 20:
             signal.raise_signal(signal.SIGTERM)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit):
@@ -70,8 +72,8 @@ def test_a_stop_keeps_the_finished_rows_and_the_next_run_carries_on_in_mid_row(f
     folder, stopped = finished
     assert list(stopped) == ["copy"]
     assert list(figures(folder / "out")) == ["copy", "model", "mean", "pair"]
-    # Had it started again, the last but one would be step 30.
-    assert {path.name for path in folder.glob("out/work/runs/model-*/checkpoints/*")} == {"31", "60"}
+    # Had it started again, the last but one would be step 20.
+    assert {path.name for path in folder.glob("out/work/runs/model-*/checkpoints/*")} == {"21", "40"}
 
 
 def test_rows_that_share_a_model_train_it_once(finished):
@@ -114,7 +116,7 @@ def test_every_format_has_the_figures_and_none_names_a_folder_or_quotes_the_corp
     score = figures(out)["model"]["score"]
     for suffix in ("md", "tex"):
         text = (out / f"toy.{suffix}").read_text()
-        for expected in (f"{score:.2f}", f"{score - 12.25:+.2f}", "1.50 (unchecked)", "not run (quoted)"):
+        for expected in (f"{score:.2f}", f"{score - 12.25:+.2f}", "1.50 (unchecked)", "33.30"):
             assert expected in text
     with (out / "toy.csv").open() as stream:
         cells = {line["row"]: line for line in csv.DictReader(stream)}
@@ -139,7 +141,7 @@ def test_a_cell_traces_to_its_config_commit_data_and_signature(finished):
     trial = results["trials"][figure["trials"][0]]
     [key] = trial["config"]["runs"]
     [stored] = out.glob(f"work/runs/*-{key}/data.json")
-    assert (trial["config"]["checkpoint"], results["runs"][key]["config"]["train"]["steps"]) == ("last:2", 60)
+    assert (trial["config"]["checkpoint"], results["runs"][key]["config"]["train"]["steps"]) == ("last:2", 40)
     assert results["runs"][key]["data"] == json.loads(stored.read_text())
     assert "tok:13a" in figure["signature"]
     head = subprocess.run(
@@ -167,6 +169,8 @@ def test_a_second_seed_reuses_the_ensembles_second_model(copy):
     assert ours["model"]["score"] == pytest.approx(sum(ours["model"]["seeds"]) / 2, abs=1e-3)
     assert len(ours["copy"]["seeds"]) == 1
     assert ours["model"]["p_over_seeds"] and "Student's t" in (copy / "out/toy.md").read_text()
+    mean, deviation = ours["model"]["score"], statistics.stdev(ours["model"]["seeds"])
+    assert f"{mean:.2f} ± {deviation:.2f}" in (copy / "out/toy.md").read_text("utf-8")
     # An older release resampled the seeds. Without the outputs, its intervals can only be withdrawn.
     shutil.rmtree(copy / "out/work")
     stored = copy / "out/toy.json"
@@ -181,7 +185,9 @@ def test_a_small_run_has_files_of_its_own_with_no_published_figure(copy):
     assert figures(copy / "out") == full and figures(copy / "out", "toy-small")["copy"]["sentences"] == 8
     for shown in (text, *((copy / f"out/toy-small.{suffix}").read_text() for suffix in ("md", "tex", "csv"))):
         assert "small" in shown and "not run" in shown
-        assert not any(figure in shown for figure in ("12.25", "33.3", "Published", "Difference"))
+        assert not any(
+            figure in shown for figure in ("12.25", "33.3", "Published", "published)", "Difference")
+        )
 
 
 def test_figures_outlive_the_work_folder_but_not_a_change_of_recipe(copy):
@@ -244,8 +250,13 @@ def test_a_loaded_model_is_timed_and_scored_on_prepared_text_and_again_once_it_c
     assert ours["speed"]["trials"] == ours["bleu"]["trials"] and (tmp_path / "out/toy-speed.png").exists()
 
 
-def test_a_transformers_row_has_its_outputs_at_the_rows_settings(tmp_path):
+def test_a_transformers_row_has_its_outputs_at_the_rows_settings(tmp_path, monkeypatch):
+    def answers(python, request, ask=peer._answers):
+        """The peer's process gives the versions. It would take ten seconds to import PyTorch again."""
+        return peer_script.generate(**json.loads(json.dumps(request))) if request else ask(python, None)
+
     pytest.importorskip("torch")
+    monkeypatch.setattr(peer, "_answers", answers)
     from tests.pretrained.checkpoints import SOURCES, make_checkpoint, their_outputs
 
     (folder := tmp_path / "model").mkdir()
