@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -10,8 +10,9 @@ from typing import IO
 from pydantic import Field, PositiveInt
 
 from s2sjax.data import prepared
-from s2sjax.data.config import DataConfig, located
-from s2sjax.data.corpus import CorpusConfig, Pair, read_pairs
+from s2sjax.data.config import SPLITS, DataConfig, located
+from s2sjax.data.corpus import CorpusConfig, Direction, Pair, read_pairs
+from s2sjax.data.splits import read_by_reference
 from s2sjax.data.tokenizers.words import first_words
 from s2sjax.parallel import hosts
 from s2sjax.settings import Settings
@@ -24,7 +25,7 @@ class Preparation(Settings):
     source_words: PositiveInt | None = None  # the rest is cut off; a punctuation mark counts as a word
     target_words: PositiveInt | None = None  # in training only: a reference stays whole
 
-    def apply(self, pairs: Iterable[Pair], *, training: bool) -> Iterator[Pair]:
+    def apply(self, pairs: Iterable[tuple[str, str]], *, training: bool) -> Iterator[Pair]:
         pairs, sizes = iter(pairs), itertools.cycle(self.join)
         while group := list(itertools.islice(pairs, next(sizes))):
             source, target = (" ".join(side) for side in zip(*group, strict=True))
@@ -42,36 +43,57 @@ def rewritten(
     """The same corpora after `preparation`: in the prepared folder if one is in use, or else in `work`."""
     if preparation == Preparation():
         return data
-    corpora = {}
-    for split in ("train", "valid", "test"):
-        if corpus := getattr(data, split):
-            # Pairs that are held out become references, and those stay whole.
-            cut = split != "test" and not (split == "train" and data.hold_out.test)
+    changes: dict[str, CorpusConfig | tuple[CorpusConfig, ...]] = {}
+    for split in SPLITS:
+        # Pairs that are held out become references, and those stay whole.
+        cut = split != "test" and not (split == "train" and data.hold_out.test)
+        corpora = []
+        for corpus, direction in ((each, way) for each in data.corpora(split) for way in each.directions()):
             keys = ["source", "target", *(f"target-{n + 2}" for n in range(len(corpus.references)))]
-            write = partial(_write, corpus, beside, partial(preparation.apply, training=cut), keys)
+            write = partial(_write, corpus, direction, beside, preparation, cut, keys)
             made_from = [
                 identity(corpus, beside, read_buckets=True),
                 preparation.model_dump(mode="json"),
                 cut,
             ]
-            name = f"corpora/{prepared.key_of(made_from)}.jsonl"
+            name = f"corpora/{prepared.key_of(made_from)}{'-reversed' * direction.reverse}.jsonl"
             if folder := prepared.in_use():
                 path = folder.file(name, f"the text of data.{split} as this table wants it", write)
             else:
                 own = prepared.Prepared(str(work), filling=True)
                 path = hosts.on_first(partial(own.file, name, "a corpus", write))
-            corpora[split] = CorpusConfig(path=path, columns=("source", "target"), references=tuple(keys[2:]))
-    return data.model_copy(update=corpora)
+            columns = {"columns": keys[:2], "references": keys[2:]}
+            corpora.append(
+                CorpusConfig.parse(columns | {"path": path, "tag": direction.tag, "weight": corpus.weight})
+            )
+        if corpora:
+            changes[split] = tuple(corpora) if len(corpora) > 1 else corpora[0]
+    return data.model_copy(update=changes)
+
+
+def read_test(corpus: CorpusConfig, preparation: Preparation, beside: Path) -> list[list[Pair]]:
+    """Once with each reference. A tag is put on last, so that it is not cut, joined or lower-cased."""
+    plain = corpus.model_copy(update={"tag": None, "reverse_tag": None, "direction": "forward"})
+    return [
+        [
+            direction.tagged(*pair)
+            for direction in corpus.directions()
+            for pair in preparation.apply(direction.turned(pairs), training=False)
+        ]
+        for pairs in read_by_reference(plain, beside)
+    ]
 
 
 def _write(
     corpus: CorpusConfig,
+    direction: Direction,
     beside: Path,
-    change: Callable[[Iterable[Pair]], Iterator[Pair]],
+    preparation: Preparation,
+    training: bool,
     keys: Sequence[str],
     stream: IO[bytes],
 ) -> None:
-    by_reference = [change(read_pairs(located(each, beside))) for each in corpus.by_reference()]
-    for pairs in zip(*by_reference, strict=True):
+    given = (direction.turned(read_pairs(located(each, beside))) for each in corpus.by_reference())
+    for pairs in zip(*(preparation.apply(each, training=training) for each in given), strict=True):
         record = dict(zip(keys, [pairs[0].source, *(pair.target for pair in pairs)], strict=True))
         stream.write(json.dumps(record).encode() + b"\n")

@@ -4,14 +4,19 @@ import difflib
 import hashlib
 import json
 from collections.abc import Collection, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from s2sjax.data.config import DataConfig
+from s2sjax.data.splits import read_by_reference, read_splits
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.metrics.scoring import METRIC_OF, ScoreOptions
-from s2sjax.reproduce.corpora import Preparation
+from s2sjax.reproduce.corpora import Preparation, rewritten
 from s2sjax.reproduce.recipe import Recipe
 from s2sjax.reproduce.table_file import Table, recipe_of
+from s2sjax.training.needs import Need, run_need, tokenize_corpus
 from s2sjax.training.run_config import RunConfig
 
 _METRICS = (*METRIC_OF, "perplexity", "speed")
@@ -126,3 +131,37 @@ def _check_name(kind: str, name: str, known: Sequence[str]) -> None:
         near = difflib.get_close_matches(name, known, n=1)
         hint = f"did you mean {near[0]!r}?" if near else f"there are {', '.join(known)}"
         raise UserError(f"no {kind} is called {name!r}; {hint}")
+
+
+def needs_of(cells: Sequence[Cell], beside: Path) -> list[Need]:
+    """What the cells read, known before any of it is touched.
+
+    Seeds change no corpus, so the first repeat stands for all.
+    """
+    needs = []
+    for cell in cells:
+        recipe = cell.recipe
+        needs += [_of_training(training, beside) for training in cell.trial(0).trainings[:1]]
+        if recipe.test:
+            needs.append(Need([recipe.test], "test", partial(read_by_reference, recipe.test, beside)))
+        else:
+            data = DataConfig.parse(recipe.data)
+            settings = ["held out", recipe.prepare.model_dump(mode="json")]
+            needs.append(Need(data.corpora(), settings, partial(_read, data, recipe.prepare, beside)))
+    return needs
+
+
+def _of_training(training: Training, beside: Path) -> Need:
+    run, preparation = training
+    need = run_need(run, beside)
+
+    def make() -> None:
+        tokenize_corpus(run.model_copy(update={"data": rewritten(run.data, preparation, beside)}), beside)
+
+    if preparation == Preparation():
+        return need
+    return Need(need.corpora, [need.settings, preparation.model_dump(mode="json")], make)
+
+
+def _read(data: DataConfig, preparation: Preparation, beside: Path) -> None:
+    read_splits(rewritten(data, preparation, beside), beside)

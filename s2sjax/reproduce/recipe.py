@@ -47,6 +47,8 @@ class Recipe(Settings):
     @pydantic.field_validator("data")
     @classmethod
     def _read_data(cls, data: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(data.get("test"), list):
+            raise ValueError("a cell has one test set; give each of these a column of its own")
         corpora = {key: CorpusConfig.as_meant(data[key]) for key in data if isinstance(data[key], dict)}
         return DataConfig.as_meant(data | corpora)
 

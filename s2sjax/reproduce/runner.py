@@ -16,7 +16,7 @@ from s2sjax import machine
 from s2sjax.data.config import DataConfig
 from s2sjax.data.files import is_remote
 from s2sjax.data.lines import as_lines
-from s2sjax.data.splits import read_by_reference, read_splits
+from s2sjax.data.splits import read_splits
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.errors import UserError
 from s2sjax.inference import programs
@@ -31,7 +31,7 @@ from s2sjax.models.weights import named_weights
 from s2sjax.parallel import hosts
 from s2sjax.pretrained.hub import find_folder
 from s2sjax.reproduce import peer
-from s2sjax.reproduce.corpora import Preparation, rewritten
+from s2sjax.reproduce.corpora import Preparation, read_test, rewritten
 from s2sjax.reproduce.plan import Training, Trial
 from s2sjax.reproduce.provenance import commit, pairs_hash, weights_hash, without_folders
 from s2sjax.reproduce.recipe import Recipe
@@ -132,8 +132,7 @@ class Runner:
 
     def _test_lines(self, recipe: Recipe) -> list[Line]:
         if recipe.test:
-            given = read_by_reference(recipe.test, self._beside)
-            sets = [list(recipe.prepare.apply(pairs, training=False)) for pairs in given]
+            sets = read_test(recipe.test, recipe.prepare, self._beside)
         else:
             data = self._trainer.data(DataConfig.parse(recipe.data), recipe.prepare)
             sets = [read_splits(data, self._beside).test]

@@ -7,7 +7,9 @@ import pytest
 from markdown_it import MarkdownIt
 from rouge_score.rouge_scorer import RougeScorer
 
+from s2sjax.data.config import DataConfig
 from s2sjax.data.corpus import Pair
+from s2sjax.data.splits import read_splits
 from s2sjax.errors import UserError
 from s2sjax.machine import describe
 from s2sjax.metrics.rouge import sentences
@@ -16,7 +18,7 @@ from s2sjax.models.build import build_model
 from s2sjax.models.config import ModelConfig
 from s2sjax.models.weights import named_weights
 from s2sjax.reproduce import formats, plots
-from s2sjax.reproduce.corpora import Preparation
+from s2sjax.reproduce.corpora import Preparation, read_test, rewritten
 from s2sjax.reproduce.plan import plan
 from s2sjax.reproduce.results import Results
 from s2sjax.reproduce.table_file import read_table
@@ -43,6 +45,7 @@ def with_row(folder, **row):
         ({"recipe": {"decode": {"beam_size": 0}}}, "beam_size"),
         ({"recipe": {"checkpoint": "last:3"}}, "needs a higher train.keep_checkpoints"),
         ({"recipe": {"data": {"test": None}}}, "no test set"),
+        ({"recipe": {"data": {"test": [{"path": "a.tsv"}]}}}, "a cell has one test set"),
         ({"recipe": {"system": "transformers", "decode": {"length_penalty": "gnmt"}}}, "cannot follow"),
         ({"published": {"blue": 1}}, "no column is 'blue'"),
         ({"published": {"bleu": 1}, "unchecked": {"bleu": 1}}, "both published and unchecked"),
@@ -152,6 +155,22 @@ def test_preparing_joins_and_cuts_but_leaves_a_reference_whole():
     prepare = Preparation(lowercase=True, join=(1, 2), source_words=3, target_words=2)
     assert list(prepare.apply(pairs, training=True)) == [("a b,", "x y"), ("d e", "w v")]
     assert next(prepare.apply(pairs, training=False)) == ("a b,", "x y z")
+
+
+def test_preparing_keeps_the_tags_weights_and_directions_of_a_list_of_corpora(tmp_path):
+    (tmp_path / "pairs.tsv").write_text("A B C\tX Y Z\n")
+    plain = {"path": "pairs.tsv", "header": False}
+    both = plain | {"direction": "both", "tag": "<To>", "reverse_tag": "<Fro>"}
+    data = DataConfig.parse({"train": [both | {"weight": 2}, plain], "test": both})
+    prepare = Preparation(lowercase=True, source_words=1, target_words=2)
+    splits = read_splits(rewritten(data, prepare, tmp_path, tmp_path / "work"))
+    assert list(splits.train) == [("<To> a", "x y"), ("<Fro> x", "a b"), ("a", "x y")]
+    assert [part.weight for part in splits.train.parts] == [2, 2, None]
+    assert (
+        [splits.test]
+        == read_test(data.test, prepare, tmp_path)
+        == [[("<To> a", "x y z"), ("<Fro> x", "a b c")]]
+    )
 
 
 def test_sentences_end_at_marks_and_lines_but_not_at_titles_initials_or_decimals():
