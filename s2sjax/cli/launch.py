@@ -12,12 +12,13 @@ from s2sjax.cli.train import Changes, PreparedFolder
 from s2sjax.errors import UserError
 
 _JOB = "A config or a table, or after --, a command: evaluate, generate or bench suite, with its arguments."
-_HARDWARE = "Such as v4-8 or v5e-32. By default that of the TPU if it exists, or else v5e-16."
+_HARDWARE = "Such as v4-8 or v5e-32. By default that of the TPU if it exists, or else v5e-8."
 _CREATE_FLAG = "Passed on to gcloud when it creates the TPU. Repeatable."
 _DELETE = "Delete the TPU when the job ends, or with no job, now."
 _WRITE = "Print a jobset manifest for GKE or a slurm script, and start nothing."
 _ENV = "A variable for the workers. NAME alone takes its value from here, and keeps it secret. Repeatable."
 _FETCH = "Where the results are copied to. With no job, copy those of --out now."
+_NODES = "For Slurm, by default 1. For a JobSet, 1 puts a v5e-8 or v6e-8 on one node and not two."
 # What each way to launch needs, and what else it takes.
 _OF_A_JOB = ("--set", "--scale", "--row", "--column", "--seeds", "--prepared", "--env", "--skip-checks")
 _OF_A_TPU = ("--project", "--queued", "--tunnel-through-iap", "--stop", "--delete", "--dry-run")
@@ -30,7 +31,7 @@ _WAYS = {
     "--fetch with no config": (("--out",), ("--fetch",)),
     "--write jobset": (
         ("CONFIG.yaml", "--out", "--tpu", "--hardware"),
-        (*_OF_A_JOB, "--spot", "--autopilot"),
+        (*_OF_A_JOB, "--spot", "--autopilot", "--nodes"),
     ),
     "--write slurm": (("CONFIG.yaml", "--out"), (*_OF_A_JOB, "--nodes", "--gpus")),
 }
@@ -74,7 +75,7 @@ def launch(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the commands, and run none.")] = False,
     write: Annotated[str | None, typer.Option(metavar="KIND", help=_WRITE)] = None,
     autopilot: Annotated[bool, typer.Option("--autopilot", help="For a GKE Autopilot cluster.")] = False,
-    nodes: Annotated[int | None, typer.Option(min=1, help="For Slurm.", show_default="1")] = None,
+    nodes: Annotated[int | None, typer.Option(min=1, help=_NODES)] = None,
     gpus: Annotated[int | None, typer.Option(min=1, help="For Slurm, on a node.", show_default="8")] = None,
 ) -> None:
     """Run a job on a Cloud TPU, resuming after pre-emption. The same command again follows or resumes."""
@@ -109,8 +110,8 @@ def launch(
             check_mesh(mesh, nodes * gpus, "the job")
         environment = read_environment(variables or (), {}, uses_hub=False)  # nodes share the saved token
         if not unchecked:
-            preflight.check_cluster(work)
-        print(slurm.slurm_script(request.arguments_here, environment, nodes, gpus))
+            preflight.check_for_slurm(work)
+        print(slurm.slurm_script(request.arguments_here, environment, nodes, gpus, resumes=len(words) == 1))
         return
 
     for flag, folder in {"--out": out, **({"--prepared": prepared} if prepared else {})}.items():
@@ -120,18 +121,21 @@ def launch(
     for mesh in work.meshes if kind else ():
         kind.check_mesh(mesh)  # type: ignore[union-attr]
     if not unchecked:
-        preflight.check_tfds_is_ready(work)
+        preflight.check_tfds_is_ready(work, only_warn=dry_run)
     if write and kind:
-        manifest = jobset.jobset_manifest(tpu, kind, job, code, environment, spot=spot, autopilot=autopilot)
+        manifest = jobset.jobset_manifest(
+            tpu, kind, job, code, environment, spot=spot, autopilot=autopilot, nodes=nodes
+        )
         if not unchecked:
-            preflight.check_cloud(work, out, code, environment)
+            preflight.check_for_jobset(work, out, code, environment)
         print(manifest, flush=True)
         _log.warning(jobset.advice(tpu, out, environment))
         return
 
     environment.check_set()
-    commands = Commands(tpu, zone, project, tunnel or "--internal-ips" in (flags or ()))
-    order = new_order(kind, spot, queued, flags or ())
+    commands, order = Commands(tpu, zone, project, tunnel), new_order(kind, spot, queued, flags or ())
+    if "--internal-ips" in order.flags and not tunnel:
+        _log.warning("Only their own network will reach the workers; from outside, add --tunnel-through-iap")
     machine = Tpu(commands, order, any_hardware=kind is None, meshes=work.meshes)
     sent = supervision.Launch(pack(job, code), environment, out, _results_folder(out, fetch))
     if dry_run:
@@ -139,8 +143,7 @@ def launch(
         return
     with supervision.accounted_for(machine):
         if not unchecked:
-            preflight.check_ssh_key(machine.count_workers())
-            preflight.check_cloud(work, out, code, environment)
+            preflight.check_for_tpu(machine, work, out, code, environment)
         supervision.launch(machine, sent, stops=stops, deletes=deletes)
 
 

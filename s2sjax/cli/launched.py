@@ -11,16 +11,19 @@ import socket
 import sys
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import typer.main
 
+from s2sjax.bench.devices import one_device
 from s2sjax.cli.main import app, run_program
 from s2sjax.cli.train import as_one_of_hosts
+from s2sjax.data.output import explain_write_faults
 from s2sjax.errors import UserError
+from s2sjax.waiting import patiently
 
-# Without these, libtpu would wait for the other workers of the slice.
-_ONE_CHIP = {"TPU_PROCESS_BOUNDS": "1,1,1", "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1", "TPU_VISIBLE_CHIPS": "0"}
+_LATER_WORKER = r"t1v-n-.*-w-[1-9]\d*"  # the host name of any but the first of a TPU's VMs
 
 
 def launched(out: str, words: Sequence[str]) -> None:
@@ -34,9 +37,11 @@ def launched(out: str, words: Sequence[str]) -> None:
 def _bench(out: str, words: Sequence[str], results: Path) -> None:
     """It times one chip, so the other workers of a slice have nothing to do."""
     host = os.environ.get("HOSTNAME") or socket.gethostname()
-    if os.environ.get("JOB_COMPLETION_INDEX", "0") != "0" or re.search(r"-w-[1-9]\d*$", host):
+    if os.environ.get("JOB_COMPLETION_INDEX", "0") != "0" or re.match(_LATER_WORKER, host):
         return
-    os.environ.update(_ONE_CHIP)
+    _check_writable(out)
+    # Even to name its device, libtpu would wait for the other workers.
+    os.environ.update({key: str(value) for key, value in one_device("tpu").items() if key.startswith("TPU_")})
     status, printed = _call([*words, f"--out={results}"])
     _deliver(results, out, printed)
     if status:  # another try would cost as much, and end alike
@@ -51,6 +56,7 @@ def _decode(out: str, words: Sequence[str], results: Path) -> None:
     with as_one_of_hosts(True, (coordinator, processes, process_id), training=False):
         from s2sjax.parallel import hosts
 
+        hosts.on_first(lambda: _check_writable(out))
         output = results / ("output.jsonl" if "--format=jsonl" in words else "output.txt")
         _, printed = _call([*words, f"--output={output}"])
         if printed:
@@ -65,15 +71,22 @@ def _call(words: list[str]) -> tuple[int | None, str]:
     return status, printed.getvalue()
 
 
+def _check_writable(out: str) -> None:
+    """Before the work is paid for. The launcher may not have been able to try with the workers' rights."""
+    from s2sjax.runs.folder import RunFolder
+
+    with (folder := RunFolder(out)).locked(), explain_write_faults(out):
+        folder.write(".launch", b"\n")
+        (folder.path / ".launch").unlink()
+
+
 def _deliver(results: Path, out: str, printed: str) -> None:
     from s2sjax.runs.folder import RunFolder
 
     print(printed, end="", flush=True)
-    folder = RunFolder(out)
-    with folder.locked():
-        for path in sorted(results.rglob("*")):
-            if path.is_file():
-                folder.write(path.relative_to(results).as_posix(), path.read_bytes())
+    with (folder := RunFolder(out)).locked():
+        for path in filter(Path.is_file, sorted(results.rglob("*"))):
+            patiently(partial(folder.write, path.relative_to(results).as_posix(), path.read_bytes()))
 
 
 if __name__ == "__main__":

@@ -4,28 +4,29 @@ import hashlib
 import json
 import logging
 import tempfile
-import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from s2sjax.data.catalog import DOWNLOADS, locate
-from s2sjax.data.config import DataConfig
+from s2sjax.data.config import SPLITS, DataConfig
 from s2sjax.data.corpus import CorpusConfig
 from s2sjax.data.files import STANDARD_INPUT, is_remote, open_bytes
 from s2sjax.data.prepared import Prepared, key_of, using
 from s2sjax.data.splits import read_splits
 from s2sjax.data.tokenized import tokenized
-from s2sjax.errors import UserError, is_passing
+from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.preparation import new_tokenizer
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model
+from s2sjax.waiting import patiently
 
-_WAITS = (15, 30, 60, 120, 240)  # seconds before each new try
+_AFTER_TOKENISING = ("temperature", "subword_dropout", "max_length")  # keys of `data`
 
 _log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class Need(NamedTuple):
 
 
 def corpora_of(data: DataConfig) -> list[CorpusConfig]:
-    return [corpus for corpus in (data.train, data.valid, data.test) if corpus]
+    return data.corpora()
 
 
 def file_names(corpus: CorpusConfig) -> list[str]:
@@ -61,8 +62,8 @@ def identity(corpus: CorpusConfig, beside: Path, *, read_buckets: bool = False) 
         with open_bytes(locate(name, beside)) as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
 
-    places = {"source", "target", "path", "data_dir", *["references"] * bool(corpus.target)}
-    keys = corpus.model_dump(mode="json", exclude_defaults=True, exclude=places)
+    idle = {"source", "target", "path", "data_dir", "weight", *["references"] * bool(corpus.target)}
+    keys = corpus.model_dump(mode="json", exclude_defaults=True, exclude=idle)
     return [keys, *map(known_by, file_names(corpus))]
 
 
@@ -73,9 +74,15 @@ def run_need(config: RunConfig, beside: Path) -> Need:
         if isinstance(model, PretrainedConfig)
         else [config.tokenizer.model_dump(mode="json"), model.pointer]
     )
-    splitting = config.data.model_dump(mode="json", include={"hold_out", "drop_overlap"})
-    settings = [vocabulary, splitting, config.decode.get("prefix")]
-    return Need(corpora_of(config.data), settings, lambda: tokenize_corpus(config, beside))
+    data = config.data
+    splitting = data.model_dump(mode="json", exclude={*SPLITS, *_AFTER_TOKENISING})
+    settings = [
+        vocabulary,
+        splitting,
+        [len(data.corpora(split)) for split in SPLITS],
+        config.decode.get("prefix"),
+    ]
+    return Need(data.corpora(), settings, lambda: tokenize_corpus(config, beside))
 
 
 def tokenize_corpus(config: RunConfig, beside: Path) -> None:
@@ -96,18 +103,10 @@ def prepare(needs: Sequence[Need], beside: Path, out: str) -> None:
     for place, (receipt, need) in enumerate(distinct.items(), 1):
         names = [corpus.tfds or file_names(corpus)[0] for corpus in need.corpora]
         _log.info(f"[{place}/{len(distinct)}] {', '.join(dict.fromkeys(names))}")
-        for wait in (*_WAITS, None):
-            try:
-                _fill(Prepared(out, filling=True), need, receipt)
-                break
-            except UserError as error:
-                if wait is None or not is_passing(error):
-                    raise
-                _log.warning(f"{error}; trying again in {wait} seconds")
-                time.sleep(wait)
+        patiently(partial(_fill, out, need, receipt), tries=7)
 
 
-def _fill(folder: Prepared, need: Need, receipt: str) -> None:
-    with using(folder):
+def _fill(out: str, need: Need, receipt: str) -> None:
+    with using(folder := Prepared(out, filling=True)):
         need.make()
     folder.file(receipt, "a receipt", lambda stream: stream.write(json.dumps(sorted(folder.used)).encode()))

@@ -1,16 +1,24 @@
+import contextlib
+import functools
+import io
 import json
 import logging
 import os
 import shlex
+import shutil
+import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import typer.main
 import yaml
 
 from s2sjax.cli.main import app
+from s2sjax.cloud.launch.wheel import Code
+from tests import warm
 from tests.cloud import gcloud
 
 # It installs, as the workers' Python, a script that a test writes.
@@ -22,6 +30,26 @@ if [ "$1" = venv ]; then mkdir -p env/bin; exit; fi
 
 RESOLVER = '[ ! -e "$CLOUD/conflict" ] || { echo "  × No solution found:\\n  ╰─▶ no libtpu" >&2; exit 1; }'
 AGENT = '[ -e "$CLOUD/other-key" ] && echo 256 SHA256:other || echo 256 SHA256:ours'
+# The real Python, for which the bucket is the stand-in's folder.
+REAL = """
+shift
+for word; do shift; set -- "$@" "$(printf %s "$word" | sed "s|gs://bucket/|$CLOUD/objects/|")"; done
+exec {python} "$@"
+"""
+
+program = functools.cache(lambda: typer.main.get_command(app))
+
+
+def in_this_process(command, **_):
+    """The stand-in, without the time that it takes to start Python for each of a launch's commands."""
+    if not shutil.which(command[0]):
+        raise FileNotFoundError
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        try:
+            status, error = gcloud.main(Path(os.environ["CLOUD"]), command[1:]) or 0, ""
+        except SystemExit as failure:
+            status, error = 1, failure.code
+    return subprocess.CompletedProcess(command, status, out.getvalue(), error)
 
 
 class Cloud:
@@ -35,7 +63,7 @@ class Cloud:
         self.script("bin/ssh-add", AGENT)
         self.script("bin/ssh-keygen", "echo 256 SHA256:ours")
         (folder / "image/environment").write_text("{}")
-        self.bucket = gcloud.Bucket(folder)
+        self.bucket, self.patience = gcloud.Bucket(folder), 0.05
         self.trains("")
 
     def script(self, name, text):
@@ -49,9 +77,14 @@ class Cloud:
         count = 'W=$S2SJAX_PROCESS_ID; echo >> "$CLOUD/starts-$W"; N=$(($(wc -l < "$CLOUD/starts-$W")))'
         self.script("trainer", f"{count}\n{text}")
 
+    def runs_s2sjax(self):
+        (self.folder / "image/environment").write_text(json.dumps(dict(os.environ)))
+        self.trains(REAL.format(python=shlex.quote(warm.python())))
+        self.patience = 0.5
+
     def launch(self, *arguments):
         """Returns standard output."""
-        typer.main.get_command(app).main(["launch", *map(str, arguments)], standalone_mode=False)
+        program().main(["launch", *map(str, arguments)], standalone_mode=False)
         return self._capsys.readouterr().out
 
     def lines(self, name):
@@ -59,7 +92,7 @@ class Cloud:
 
     def calls(self, *verbs):
         calls = map(json.loads, self.lines("calls"))
-        return [call for call in calls if not verbs or (call[1] != "storage" and {*call[4:6]} & {*verbs})]
+        return [call for call in calls if not verbs or ("tpus" in call and {*call[4:6]} & {*verbs})]
 
     def starts(self, worker=0):
         return len(self.lines(f"starts-{worker}"))
@@ -80,14 +113,18 @@ def cloud(tmp_path, monkeypatch, capsys, caplog):
     monkeypatch.setattr("uv.find_uv_bin", lambda: str(folder / "resolver"))
     monkeypatch.setattr("huggingface_hub.get_token", lambda: os.environ.get("HF_TOKEN"))
     monkeypatch.setattr("s2sjax.cloud.launch.preflight.find_folder", lambda name, weights: None)
+    monkeypatch.setattr("s2sjax.cloud.launch.wheel.this_code", lambda: Code("s2sjax.whl", b"", ""))
+    quick = SimpleNamespace(**vars(subprocess) | {"run": in_this_process})
+    monkeypatch.setattr("s2sjax.cloud.launch.gcloud.subprocess", quick)
     waits = []
 
     def sleep(seconds):
         waits.append(seconds)
         assert len(waits) < 600, "a launch must not hang"
-        time.sleep(0.1)
+        if " status " in "".join(stand_in.lines("calls")[-1:]):  # the job needs real time, and the cloud none
+            time.sleep(stand_in.patience)
 
-    monkeypatch.setattr("s2sjax.cloud.launch.gcloud.sleep", sleep)
+    monkeypatch.setattr("s2sjax.waiting.sleep", sleep)
     monkeypatch.setattr(logging.getLogger("s2sjax"), "propagate", True)
     caplog.set_level(logging.INFO, "s2sjax")
     Path("pairs.tsv").write_text("a\tb\n")

@@ -16,7 +16,7 @@ import sys
 from pathlib import Path
 
 EVERYWHERE = {"--zone=", "--project=", "--quiet", "--format="}
-CREATING = {"--accelerator-type=", "--spot", "--service-account=", "--internal-ips"}
+CREATING = {"--accelerator-type=", "--spot", "--service-account=", "--scopes=", "--internal-ips"}
 FLAGS = {
     "tpu-vm list": set(),
     "tpu-vm create": CREATING | {"--version="},
@@ -34,6 +34,7 @@ TYPES = {
     "v5litepod-16": ("v2-alpha-tpuv5-lite", 4),
 }
 NO_CAPACITY = "There is no more capacity in the zone"
+DEFAULT_ACCOUNT = "1-compute@developer.gserviceaccount.com"
 
 
 def fail(reason):
@@ -65,8 +66,8 @@ def boot(cloud, node):
     workers = TYPES[node["acceleratorType"]][1]
     for worker in range(workers):
         (cloud / f"disks/{worker}").mkdir(parents=True)
-    # Of two networks, only the first has an endpoint for each worker.
-    networks = {"networkEndpoints": [{"ipAddress": "127.0.0.1"}] * workers, "networkConfigs": [{}, {}]}
+    # A worker has an endpoint on each of two networks.
+    networks = {"networkEndpoints": [{"ipAddress": "127.0.0.1"}] * 2 * workers, "networkConfigs": [{}, {}]}
     return node | {"state": "READY"} | networks
 
 
@@ -76,11 +77,12 @@ def create(cloud, state, name, flags, queued):
     kind, runtime = flags["--accelerator-type"], flags["--runtime-version" if queued else "--version"]
     if TYPES[kind][0] != runtime:
         fail(f"{runtime} does not run on a {kind}")
-    if kind == "v5litepod-8":
+    if kind == "v5litepod-8" and happens(cloud, "training-quota"):
         fail("Quota limit 'TPUV5sLitepodServingPerProjectPerZoneForTPUAPI' has been exceeded")
     state["private"] = ["yes"] * ("--internal-ips" in flags)
     place, node_id = f"projects/p/locations/{flags['--zone']}", flags["--node-id"] if queued else name
     node = {"name": f"{place}/nodes/{node_id}", "acceleratorType": kind, "runtimeVersion": runtime}
+    node["serviceAccount"] = {"email": flags.get("--service-account", DEFAULT_ACCOUNT)}
     if queued:
         queue = {"name": f"{place}/queuedResources/{name}", "state": {"state": "ACCEPTED"}}
         queue["tpu"] = {"nodeSpec": [{"nodeId": node_id, "node": node}]}
@@ -89,6 +91,8 @@ def create(cloud, state, name, flags, queued):
         fail(NO_CAPACITY)
     else:
         state["nodes"] = [boot(cloud, node | {"schedulingConfig": {"spot": "--spot" in flags}})]
+    if happens(cloud, "lost-answer"):
+        fail("DEADLINE_EXCEEDED")
 
 
 def advance(cloud, state):
@@ -128,8 +132,10 @@ def ssh(cloud, workers, command):
     sessions = []
     for home in workers:
         own = {"HOME": str(home), "HOSTNAME": f"t1v-n-0-w-{home.name}", "S2SJAX_PROCESS_ID": home.name}
-        sessions.append(subprocess.Popen(["/bin/sh", "-c", command], cwd=home, env=image | cluster | own))
-    return max(session.wait() for session in sessions)
+        keys = {"cwd": home, "env": image | cluster | own, "stdout": subprocess.PIPE, "text": True}
+        sessions.append(subprocess.Popen(["/bin/sh", "-c", command], **keys))
+    print(*(session.communicate()[0] for session in sessions), sep="", end="")
+    return max(session.returncode for session in sessions)
 
 
 def main(cloud, arguments):
@@ -137,6 +143,8 @@ def main(cloud, arguments):
         print(json.dumps(["gcloud", *arguments]), file=calls)
     if arguments[0] == "storage":
         return storage(cloud, *arguments[1:])
+    if arguments[:4] == ["compute", "project-info", "describe", "--format=value(defaultServiceAccount)"]:
+        return print(DEFAULT_ACCOUNT)
     alpha = {"--tunnel-through-iap"} if arguments[0] == "alpha" else set()
     arguments = arguments[len(alpha) :]
     verb, names, flags = " ".join(arguments[2:4]), [], {}
@@ -154,17 +162,18 @@ def main(cloud, arguments):
     if happens(cloud, "outage"):
         fail("UNAVAILABLE: the zone cannot be reached")
 
-    fcntl.flock(os.open(cloud / "calls", os.O_RDONLY), fcntl.LOCK_EX)  # until this process ends
-    saved = cloud / "state"
-    state = json.loads(saved.read_text()) if saved.exists() else {"nodes": [], "queues": []}
-    if happens(cloud, "pre-emption"):
-        switch_off(cloud)
-        state["nodes"] = [] if state["queues"] else [state["nodes"][0] | {"state": "PREEMPTED"}]
-        state["queues"] = [queue | {"state": {"state": "SUSPENDED"}} for queue in state["queues"]]
-    try:
-        return act(cloud, state, verb, names, flags)
-    finally:
-        saved.write_text(json.dumps(state))
+    with (cloud / "calls").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        saved = cloud / "state"
+        state = json.loads(saved.read_text()) if saved.exists() else {"nodes": [], "queues": []}
+        if happens(cloud, "pre-emption"):
+            switch_off(cloud)
+            state["nodes"] = [] if state["queues"] else [state["nodes"][0] | {"state": "PREEMPTED"}]
+            state["queues"] = [queue | {"state": {"state": "SUSPENDED"}} for queue in state["queues"]]
+        try:
+            return act(cloud, state, verb, names, flags)
+        finally:
+            saved.write_text(json.dumps(state))
 
 
 class Bucket:
@@ -225,10 +234,16 @@ class EmulatedBucket:
 def storage(cloud, verb, *arguments):
     names = [word for word in arguments if not word.startswith("--")]
     flags = dict(word.partition("=")[::2] for word in arguments if word.startswith("--"))
+    account = flags.pop("--impersonate-service-account", None)
     assert flags.keys() <= {"--quiet"} | ({"--recursive", "--exclude"} if verb == "rsync" else set())
     (url,) = (name for name in names if name.startswith("gs://"))
     if happens(cloud, "bucket-outage"):
         fail("HTTPError 503: Backend Error")
+    if account and (cloud / "no-impersonation").exists():
+        fail(f"PERMISSION_DENIED: Failed to impersonate [{account}].")
+    if (cloud / f"denies-{account or 'user'}").exists():
+        right = {"cp": "create", "rm": "delete"}.get(verb, "get")
+        fail(f"HTTPError 403: {account or 'user'} does not have storage.objects.{right} access.")
     if not url.startswith("gs://bucket/"):
         fail(f"gs://{url.split('/')[2]} not found: 404.")
     emulator, name = os.environ.get("CLOUD_BUCKET"), url.removeprefix("gs://bucket/")

@@ -6,38 +6,33 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 import pytest
-import typer.main
+import typer
 import yaml
 from packaging.requirements import Requirement
 
 import s2sjax
 from s2sjax.cli import launched
 from s2sjax.cli.launch_jobs import Options, read_request
-from s2sjax.cli.main import app
 from s2sjax.cloud.launch.job import pack
 from s2sjax.cloud.launch.wheel import Code, this_code
 from s2sjax.errors import UserError
 from s2sjax.reproduce.needs import needs_of
 from s2sjax.reproduce.plan import plan
 from s2sjax.reproduce.table_file import read_table
-from tests.cloud.test_launch import HOSTILE
+from tests.cloud.conftest import program
+from tests.cloud.test_launch import HOSTILE, TWO
 from tests.reproduce import tables
 
 REMOTE = "--set=data.train.path=gs://bucket/pairs.tsv"
-JOBSET = (
-    "config.yaml",
-    "--write=jobset",
-    "--out=gs://bucket/run",
-    "--tpu=mine",
-    "--hardware=v4-8",
-    "--skip-checks",
-)
+JOBSET = ("config.yaml", "--write=jobset", "--out=gs://bucket/run", "--tpu=mine", "--hardware=v4-8")
+UNCHECKED = (*JOBSET, "--skip-checks")
 
 
 def test_pip_installs_the_wheel_and_the_installed_copy_sends_the_same_one(tmp_path):
@@ -72,7 +67,7 @@ def test_the_workers_get_jax_for_tpus_at_our_version_and_no_other_extra(tmp_path
 
 
 def carried(words, **options):
-    context = typer.Context(typer.main.get_command(app))
+    context = typer.Context(program())
     return read_request(context, words, Options("gs://bucket/run", **options)).portable()
 
 
@@ -97,6 +92,19 @@ def test_only_what_the_workers_cannot_fetch_is_carried(cloud, monkeypatch, tmp_p
     job = carried(["config.yaml"], changes=[f"data={json.dumps(data)}"])
     references = yaml.safe_load(job.written["config.yaml"])["data"]["valid"]["references"]
     assert references == [*job.files] == ["files/valid-target-2.de"]
+
+
+def test_every_corpus_of_a_list_is_carried_with_its_tag(cloud):
+    Path("second.tsv").write_text("c\td\n")
+    corpora = "[&a {path: pairs.tsv, tag: <2de>}, {path: second.tsv, weight: 3}, *a]"
+    job = carried(["config.yaml"], changes=[f"data.train={corpora}"])
+    there = yaml.safe_load(job.written["config.yaml"])["data"]["train"]
+    assert [job.files[corpus.pop("path")].name for corpus in there] == [
+        "pairs.tsv",
+        "second.tsv",
+        "pairs.tsv",
+    ]
+    assert there == [{"tag": "<2de>"}, {"weight": 3}, {"tag": "<2de>"}]
 
 
 def on_a_worker(job, monkeypatch, tmp_path):
@@ -135,6 +143,25 @@ def test_a_carried_command_leaves_what_it_would_have_given_here(
     assert json.loads((out / "scores.json").read_text()) == json.loads(capsys.readouterr().out)
 
 
+def test_two_workers_generate_what_one_machine_does_and_it_comes_back(cloud, trained, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        monkeypatch.setenv("CLOUD_PORT", str(free.getsockname()[1]))
+    cloud.runs_s2sjax()
+    cloud.launch(*TWO[1:], "--delete", "--", "generate", trained, "--input", trained / "test/source.txt")
+    assert Path("run-results/output.txt").read_text() == (trained / "test/output.txt").read_text()
+    assert (cloud.starts(0), cloud.starts(1), cloud.holds_tpu()) == (1, 1, False)
+
+
+def test_a_suite_that_meets_faults_runs_once_and_its_results_come_back(cloud):
+    cloud.runs_s2sjax()
+    with pytest.raises(UserError, match="the suite met faults"):
+        cloud.launch(*TWO[1:], "--delete", "--", "bench", "suite", "--minutes=0.0001")
+    assert (
+        "no result of s2sjax was checked" in json.loads(Path("run-results/suite.json").read_text())["faults"]
+    )
+    assert (cloud.starts(0), cloud.holds_tpu()) == (1, False)
+
+
 def pod_of(jobset):
     return jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"]
 
@@ -150,7 +177,7 @@ def pod_of(jobset):
     ],
 )
 def test_a_jobset_asks_for_the_whole_slice(cloud, hardware, label, topology, workers, chips):
-    manifest = cloud.launch(*JOBSET, f"--hardware={hardware}", "--spot", REMOTE)
+    manifest = cloud.launch(*UNCHECKED, f"--hardware={hardware}", "--spot", REMOTE)
     jobset, _ = yaml.load_all(manifest, yaml.CSafeLoader)
     job, pod = jobset["spec"]["replicatedJobs"][0]["template"]["spec"], pod_of(jobset)
     assert (job["parallelism"], job["completions"], job["backoffLimit"]) == (workers, workers, 0)
@@ -165,7 +192,7 @@ def test_a_jobset_asks_for_the_whole_slice(cloud, hardware, label, topology, wor
 
 def test_a_jobset_for_autopilot_has_nothing_that_it_forbids_and_no_secret(cloud, caplog, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_only_in_memory")
-    manifest = cloud.launch(*JOBSET, "--autopilot", REMOTE, "--set=model.pretrained=a/b", "--env=A=$(B)")
+    manifest = cloud.launch(*UNCHECKED, "--autopilot", REMOTE, "--set=model.pretrained=a/b", "--env=A=$(B)")
     assert not re.search("hostNetwork|privileged|hf_only", manifest + caplog.text)
     secret = {"secretKeyRef": {"name": "mine-hf-token", "key": "value", "optional": True}}
     variables = pod_of(next(yaml.load_all(manifest, yaml.CSafeLoader)))["containers"][0]["env"]
@@ -174,19 +201,38 @@ def test_a_jobset_for_autopilot_has_nothing_that_it_forbids_and_no_secret(cloud,
     assert caplog.messages[-1].endswith("kubectl delete jobset,configmap mine")
 
 
-def test_a_jobsets_container_installs_this_code_and_trains(cloud):
-    arguments = (*JOBSET, f"--out=gs://b1/{HOSTILE}")
+def test_a_slice_of_eight_can_be_one_node(cloud):
+    manifest = cloud.launch(*UNCHECKED, "--hardware=v5e-8", "--nodes=1", REMOTE)
+    assert "parallelism: 1\n" in manifest and "google.com/tpu: 8\n" in manifest
+    with pytest.raises(UserError, match="a v5e-8 has 1 or 2 nodes, not 4"):
+        cloud.launch(*UNCHECKED, "--hardware=v5e-8", "--nodes=4", REMOTE)
+
+
+def test_a_jobset_is_checked_where_gcloud_is_and_written_where_it_is_not(cloud, caplog):
+    with pytest.raises(UserError, match=r"pairs.tsv does not exist"):
+        cloud.launch(*JOBSET, REMOTE)
+    (cloud.folder / "bin/gcloud").unlink()
+    (cloud.folder / "conflict").touch()
+    assert cloud.launch(*JOBSET, REMOTE) == cloud.launch(*UNCHECKED, REMOTE)
+    assert "gcloud is not on PATH" in caplog.text and "cannot be resolved" in caplog.text
+
+
+def test_a_jobsets_container_installs_this_code_and_trains(cloud, monkeypatch):
+    code = this_code()
+    monkeypatch.setattr("s2sjax.cloud.launch.wheel.this_code", lambda: code)
+    arguments = (*UNCHECKED, f"--out=gs://b1/{HOSTILE}")
     with pytest.raises(UserError, match=r"cannot carry .*pairs.tsv"):
         cloud.launch(*arguments)
     jobset, files = yaml.load_all(cloud.launch(*arguments, REMOTE), yaml.CSafeLoader)
-    items, code = pod_of(jobset)["volumes"][0]["configMap"]["items"], this_code()
+    items = pod_of(jobset)["volumes"][0]["configMap"]["items"]
     mounted = {item["path"]: base64.b64decode(files["binaryData"][item["key"]]) for item in items}
-    assert mounted[code.wheel_name] == code.wheel and len(json.dumps(files)) < 2**20  # a ConfigMap's limit
+    assert mounted[code.wheel_name] == code.wheel
+    assert sum(map(len, mounted.values())) < 2**20  # a ConfigMap's limit
     assert b"gs://bucket/pairs.tsv" in mounted["config.yaml"]
     (container,) = pod_of(jobset)["containers"]
     expanded = [re.sub(r"\$(\$)|\$\(.*?\)", r"\1", word) for word in container["command"]]  # as by Kubernetes
-    for program in ("pip", "python"):
-        cloud.script(f"bin/{program}", 'printf "%s\\n" "$@"')
+    for name in ("pip", "python"):
+        cloud.script(f"bin/{name}", 'printf "%s\\n" "$@"')
     words = subprocess.check_output(expanded, executable="/bin/sh", encoding="utf-8").splitlines()
     assert code.wheel_name in words and words[-2:] == [f"--out=gs://b1/{HOSTILE}", "--distributed"]
 
@@ -209,16 +255,23 @@ def test_a_slurm_script_runs_a_task_a_gpu_and_queues_again_if_cut_short(cloud, t
     assert os.environ["CLOUD"] not in script
 
 
-def test_the_suite_runs_on_the_first_worker_and_its_results_are_kept_even_with_faults(monkeypatch, tmp_path):
-    def suite(words):
-        Path(words[-1].removeprefix("--out="), "suite.md").write_text(os.environ["TPU_PROCESS_BOUNDS"])
-        return 1, ""
+def test_a_slurm_job_that_cannot_resume_is_not_queued_again_at_the_time_limit(cloud):
+    script = cloud.launch("--write=slurm", "--out=suite", "--", "bench", "suite")
+    assert "--ntasks-per-node=1" in script and "--signal" not in script and "143" not in script
 
-    monkeypatch.setattr(launched, "_call", suite)
-    monkeypatch.setattr(os, "environ", os.environ | {"HOSTNAME": "t1v-n-0-w-10"})
+
+@pytest.mark.parametrize(
+    ("variables", "runs"),
+    [
+        ({"HOSTNAME": "t1v-n-0-w-0"}, True),
+        ({"HOSTNAME": "t1v-n-0-w-10"}, False),
+        ({"HOSTNAME": "gpu-w-3"}, True),
+        ({"JOB_COMPLETION_INDEX": "1"}, False),
+    ],
+)
+def test_the_suite_takes_one_chip_of_the_first_worker(monkeypatch, tmp_path, variables, runs):
+    seen = []
+    monkeypatch.setattr(launched, "_call", lambda _: (seen.append(os.environ["TPU_PROCESS_BOUNDS"]), ""))
+    monkeypatch.setattr(os, "environ", os.environ | variables)
     launched.launched(str(tmp_path), ["bench", "suite"])
-    assert not any(tmp_path.iterdir())
-    os.environ["HOSTNAME"] = "t1v-n-0-w-0"
-    with pytest.raises(UserError, match="the suite met faults"):
-        launched.launched(str(tmp_path), ["bench", "suite"])
-    assert (tmp_path / "suite.md").read_text() == "1,1,1"
+    assert seen == ["1,1,1"] * runs

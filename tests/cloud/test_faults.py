@@ -2,9 +2,11 @@
 
 import contextlib
 import http.server
+import os
 import socket
 import threading
 from pathlib import Path
+from unittest import mock
 
 import filelock
 import pytest
@@ -13,6 +15,7 @@ import requests
 from s2sjax.data.catalog import Download, _fetch
 from s2sjax.data.output import explain_write_faults
 from s2sjax.errors import UserError, exit_status
+from s2sjax.parallel import cluster
 from s2sjax.runs import journal
 
 
@@ -62,6 +65,28 @@ def test_so_has_a_bucket():
     lasting = [HttpError({"code": 401}), OSError("Forbidden"), BrokenPipeError(), FileNotFoundError()]
     assert [status_of(lambda f=fault: write(f)) for fault in passing + lasting] == [75] * 3 + [2] * 4
     assert exit_status(filelock.Timeout("another trainer's")) == 2
+
+
+def test_and_so_has_a_download_of_tfds_which_gives_its_status_in_words():
+    faults = [
+        Exception(f"Failed to get url https://a.invalid/b.tgz. HTTP code: {code}.") for code in (503, 404)
+    ]
+    assert [exit_status(fault) for fault in faults] == [75, 2]
+
+
+@pytest.mark.parametrize(
+    ("backend", "count", "cached"), [("gpu", 2, False), ("gpu", 1, True), ("tpu", 2, True)]
+)
+def test_gpu_hosts_never_wait_for_one_that_found_its_program_in_a_cache(monkeypatch, backend, count, cached):
+    """Only the first host writes JAX's cache, and by default XLA's autotuning waits for every host."""
+    monkeypatch.setenv("XLA_FLAGS", "")
+    monkeypatch.setattr(cluster, "hosts", mock.Mock(count=lambda: count))
+    monkeypatch.setattr(cluster, "jax", fake := mock.Mock(default_backend=lambda: backend))
+    for name in ("signal", "_watch"):
+        monkeypatch.setattr(cluster, name, mock.Mock())
+    with cluster.joined("127.0.0.1:1", count, 0):
+        assert os.environ["XLA_FLAGS"] == "--xla_gpu_shard_autotuning=false"
+    assert (mock.call("jax_enable_compilation_cache", False) not in fake.config.update.mock_calls) == cached
 
 
 def test_a_failed_upload_of_metrics_is_made_up_for_by_the_next(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@ import json
 import logging
 import shlex
 import subprocess
+import time
 from pathlib import Path
 from signal import SIGHUP, SIGTERM, raise_signal
 
@@ -13,9 +14,9 @@ from s2sjax.cloud.launch import supervision
 from s2sjax.cloud.launch.environment import Environment
 from s2sjax.cloud.launch.gcloud import Commands
 from s2sjax.cloud.launch.tpu import read_status
-from s2sjax.cloud.launch.wheel import this_code
 from s2sjax.cloud.launch.workers import Workers
 from s2sjax.errors import UserError, exit_status
+from tests.cloud.gcloud import DEFAULT_ACCOUNT
 
 TPU = ("--tpu", "mine", "--zone", "us-central2-b")
 ANY = ("config.yaml", "--out", "gs://bucket/run", *TPU)
@@ -140,11 +141,13 @@ def test_a_launcher_bears_an_outage_but_does_not_undo_a_teardown(cloud, caplog, 
         if "ready" in caplog.messages and cloud.holds_tpu():
             cloud.launch(*TPU, "--delete")
             (cloud.folder / "outage").touch()
+        time.sleep(0.05)
 
     cloud.trains(f'touch "$CLOUD/outage"; {SAVING}')
     monkeypatch.setattr(supervision, "pause", tear_down)
-    with pytest.raises(UserError, match="deleted, and not by pre-emption"):
+    with pytest.raises(UserError, match="deleted, and not by pre-emption") as raised:
         cloud.launch(*JOB)
+    assert exit_status(raised.value) == 2
     assert (len(cloud.lines("saves")), len(cloud.calls("create")), cloud.holds_tpu()) == (1, 1, False)
 
 
@@ -153,8 +156,11 @@ def test_a_launcher_bears_an_outage_but_does_not_undo_a_teardown(cloud, caplog, 
     [
         ("shortage", (), "no more capacity in the zone .--queued waits"),
         ("refusal", ("--queued",), "the request for mine failed: over quota"),
-        ("logout", (), "gcloud queued-resources list failed: You do not currently have an active account"),
-        ("none", ("--hardware=v5e-8",), "v5e-16 and larger draw on the quota for training"),
+        (
+            "training-quota",
+            ("--hardware=v5e-8",),
+            "--hardware v5e-16 and larger draw on the quota for training",
+        ),
         ("none", ("--create-flag=--colour=red",), "unrecognized arguments: --colour=red"),
     ],
 )
@@ -163,7 +169,33 @@ def test_a_tpu_that_cannot_be_had_ends_with_the_reason(cloud, caplog, trouble, f
     with pytest.raises(UserError, match=message) as raised:
         cloud.launch(*JOB, *flags)
     assert exit_status(raised.value) == (75 if trouble == "shortage" else 2)
-    assert "billed" not in f"{caplog.text} {raised.value}" and len(cloud.calls("create")) <= 1
+    assert "billed" not in str(raised.value) and len(cloud.calls("create")) == 1 and not cloud.holds_tpu()
+
+
+def test_a_launcher_that_cannot_look_does_not_take_the_tpu_for_gone(cloud):
+    (cloud.folder / "logout").touch()
+    with pytest.raises(
+        UserError, match=r"an active account selected. If it exists, mine is billed.*--delete$"
+    ):
+        cloud.launch(*JOB)
+
+
+def test_a_tpu_whose_creation_got_no_answer_is_found_and_used(cloud):
+    (cloud.folder / "lost-answer").touch()
+    cloud.launch(*JOB, "--delete")
+    assert (cloud.starts(), len(cloud.calls("create")), cloud.holds_tpu()) == (1, 1, False)
+
+
+def test_a_deletion_that_is_refused_for_good_leaves_the_command_to_try_again(cloud):
+    (cloud.folder / "busy").write_text("99")
+    with pytest.raises(UserError, match=r"in progress. mine is billed until it is deleted: .* --delete$"):
+        cloud.launch(*JOB, "--delete")
+
+
+def test_results_that_cannot_be_fetched_do_not_fail_a_job_that_is_done(cloud, caplog):
+    (cloud.folder / "bucket-outage").write_text("5")
+    cloud.launch(*JOB, "--delete")
+    assert "try: s2sjax launch --out gs://bucket/run --fetch" in caplog.messages[-1] and not cloud.holds_tpu()
 
 
 @pytest.mark.parametrize(
@@ -175,6 +207,7 @@ def test_a_tpu_that_cannot_be_had_ends_with_the_reason(cloud, caplog, trouble, f
         ((*JOB, "--zone=z\n"), "--zone takes"),
         ((*JOB, "--project=$(id)"), "--project takes"),
         ((*JOB, "--create-flag=second-name"), "--create-flag takes"),
+        ((*JOB, "--create-flag=--project=other"), "to launch itself"),
         ((*JOB, "--out=runs/here"), "should be gs://BUCKET/FOLDER"),
         ((*JOB, "--out=gs://bucket/"), "should be gs://BUCKET/FOLDER"),
         ((*JOB, "--hardware=v5e-7"), "the sizes are v5e-1, v5e-4, v5e-8"),
@@ -183,7 +216,7 @@ def test_a_tpu_that_cannot_be_had_ends_with_the_reason(cloud, caplog, trouble, f
         ((*JOB, "--set=data.train.path=gone.tsv"), "gone.tsv is not in"),
         ((*JOB, "--set=data.train.path=-"), "standard input"),
         ((*JOB, "--set=model.pretrained=./gone/t5"), "neither a Hugging Face id nor a folder"),
-        ((*ANY, "--skip-checks", "--set=parallel={strategy: mesh, fsdp: 32}"), "and a v5e-16 has 16"),
+        ((*ANY, "--skip-checks", "--set=parallel={strategy: mesh, fsdp: 32}"), "and a v5e-8 has 8"),
         ((*JOB, "--prepared=data"), "--prepared should be gs://"),
         ((*JOB, "--row=base"), "apply to a table"),
         ((*JOB, "--env=HF_TOKEN=hf_12345678"), "^a command line is no place for HF_TOKEN; export"),
@@ -241,11 +274,12 @@ def test_a_log_arrives_whole_and_in_order_through_a_garbled_answer(cloud, caplog
     assert caplog.messages == lines and len(answers) == 3 and workers.printed == table
 
 
-def test_the_default_slice_is_one_for_training_and_a_private_one_is_reached_by_a_tunnel(cloud):
+def test_a_private_tpu_is_reached_by_a_tunnel_and_the_checks_bear_an_outage(cloud):
     (cloud.folder / "outage").touch()
     (cloud.folder / "bucket-outage").write_text("2")
-    cloud.launch(*ANY, "--create-flag=--internal-ips", "--delete")
-    assert [cloud.starts(worker) for worker in range(4)] == [1] * 4 and cloud.waits[:3] == [10, 10, 20]
+    cloud.launch(*ANY, "--create-flag=--internal-ips", "--tunnel-through-iap", "--delete")
+    assert cloud.starts() == 1 and cloud.waits[:3] == [10, 10, 20]
+    assert "--accelerator-type=v5litepod-8" in cloud.calls("create")[0]
 
 
 def test_an_outage_is_no_crash_and_is_waited_out_for_longer_each_time(cloud):
@@ -291,10 +325,7 @@ def test_wherever_the_launcher_ends_nothing_is_billed_or_the_last_line_says_what
         answer = {"tpu-vm list": nodes, "tpu-vm ssh": report | {"exit": 0}}.get(" ".join(command[3:5]), [])
         return subprocess.CompletedProcess(command, 0, json.dumps(answer))
 
-    code = this_code()
-    monkeypatch.setattr("s2sjax.cloud.launch.wheel.this_code", lambda: code)
-    monkeypatch.setattr("s2sjax.cloud.launch.gcloud.sleep", lambda _: None)
-    monkeypatch.setattr(subprocess, "run", play)
+    monkeypatch.setattr("s2sjax.cloud.launch.gcloud.subprocess.run", play)
     left = []
     for calls in itertools.count():
         nodes, countdown = [], itertools.count(calls, -1)
@@ -317,13 +348,17 @@ def test_wherever_the_launcher_ends_nothing_is_billed_or_the_last_line_says_what
     [
         ("other-key", "--hardware=v4-16", "ssh-agent lacks its key; run .*ssh-add"),
         ("conflict", "--spot", "packages cannot be resolved: No solution found: no libtpu$"),
-        ("none", "--out=gs://buckit/run", "gs://buckit/run cannot be written: .*not found"),
-        ("none", "--set=data.train.path=gs://bucket/gone.tsv", "gone.tsv cannot be read"),
+        ("none", "--out=gs://buckit/run", "gs://buckit/run is in no bucket that exists"),
+        ("none", "--set=data.train.path=gs://bucket/gone.tsv", "gone.tsv does not exist"),
+        ("none", "--set=model.pretrained=gs://bucket/gone", "gone/config.yaml does not exist"),
+        (f"denies-{DEFAULT_ACCOUNT}", "--spot", f"lacks storage.objects.create .*:{DEFAULT_ACCOUNT} --role"),
+        ("denies-own", "--create-flag=--service-account=own", "--member=serviceAccount:own"),
+        ("none", "--create-flag=--scopes=https://www.googleapis.com/auth/devstorage.read_only", "scopes"),
         ("none", "--set=data.train={tfds: wmt14_translate/de-en, split: train}", "run s2sjax prepare"),
         (
             "none",
             "--set=data.train={tfds: a, split: b, data_dir: 'gs://bucket/tfds'}",
-            "tfds/a cannot be read",
+            "tfds/a does not exist",
         ),
         ("none", "--prepared=gs://bucket/data", "lacks some of this job's data"),
         ("none", "--set=model.pretrained=org/gated", "401 .a gated or private model needs HF_TOKEN"),
@@ -340,6 +375,24 @@ def test_what_would_fail_on_the_workers_is_found_before_they_exist(
     with pytest.raises(UserError, match=message):
         cloud.launch(*ANY, change)
     assert not cloud.calls("create") and not cloud.bucket.names()
+
+
+def test_a_bucket_is_tried_as_the_workers_account_and_failing_that_as_the_user(cloud, caplog):
+    (cloud.folder / "denies-user").touch()
+    (cloud.folder / "denies-own").touch()
+    cloud.launch(*ANY)  # the user need have no rights of their own
+    cloud.launch(*ANY, "--create-flag=--service-account=own")  # and a TPU that exists keeps its account
+    assert "your rights" not in caplog.text
+    (cloud.folder / "denies-user").unlink()
+    (cloud.folder / "no-impersonation").touch()
+    with pytest.raises(UserError, match=r"gone.tsv does not exist. mine is billed"):
+        cloud.launch(*ANY, "--set=data.train.path=gs://bucket/gone.tsv")
+    assert "Checking with your rights" in caplog.text
+
+
+def test_a_dry_run_only_warns_of_data_that_is_not_ready(cloud, caplog):
+    assert "create" in cloud.launch(*ANY, "--set=data.train={tfds: a, split: b}", "--dry-run")
+    assert "run s2sjax prepare" in caplog.text
 
 
 def test_variables_reach_the_workers_and_no_secret_is_left_anywhere(cloud, caplog, monkeypatch, tmp_path):

@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import os
 from unittest import mock
 
 import jax
@@ -31,7 +32,7 @@ FLOPS = 6 * TOKENS * (MATRICES + 3 * 2 * LENGTH * WIDTH)
 
 def test_an_estimate_says_what_it_is_and_shows_the_state_divided(tmp_path):
     config = saved(SMALL | {"parallel": {"strategy": "mesh", "fsdp": 4}}, tmp_path)
-    plan = json.loads(run("plan", config, "--hardware=v4-8", "--cpu-estimate", "--json")[0])
+    plan = json.loads(run("plan", config, "--hardware=v4-8", "--cpu-estimate", "--json", devices=4)[0])
     assert (plan["fits"], plan["estimate"], plan["compiler"], plan["chips"]) == (True, True, "cpu", 4)
     vectors, state = plan["parameters"] - MATRICES, plan["train"]["state_bytes_per_chip"]
     assert state == pytest.approx(3 * 4 * (MATRICES / 4 + vectors), abs=16)  # weights, and Adam's two moments
@@ -192,6 +193,8 @@ def test_without_libtpu_the_extra_is_named_and_nothing_is_estimated_unasked(monk
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(UserError, match=r"needs libtpu: install the tpu extra.*--cpu-estimate"):
         prepare_process(SLICES["v5e-8"], estimate=False)
+    prepare_process(SLICES["v5e-8"], estimate=True)
+    assert os.environ["JAX_NUM_CPU_DEVICES"] == "8"
 
 
 @pytest.mark.skipif(not HAS_LIBTPU, reason="needs libtpu, from the tpu extra")

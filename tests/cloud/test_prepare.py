@@ -68,11 +68,11 @@ def test_an_outage_is_tried_again_after_ever_longer_waits(tmp_path, monkeypatch)
     def fail(fault):
         raise fault
 
-    monkeypatch.setattr("time.sleep", (waits := []).append)
+    monkeypatch.setattr("s2sjax.waiting.sleep", (waits := []).append)
     for fault in (UserError("bad"), PassingFault("down")):
         with pytest.raises(type(fault)):
             needs.prepare([needs.Need([], "", lambda f=fault: fail(f))], Path(), str(tmp_path))
-    assert waits == [15, 30, 60, 120, 240] and not any(tmp_path.iterdir())
+    assert waits == [10, 20, 40, 80, 160, 300] and not any(tmp_path.iterdir())
 
 
 def test_status_shows_a_finished_run_and_one_under_way(trained, tmp_path, command):

@@ -1,19 +1,16 @@
 """Every gcloud command that a launch uses, and how one is run."""
 
-import logging
 import re
 import shlex
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
-from time import sleep
 
 from s2sjax.errors import PassingFault, UserError
 
 AGENT = Path(__file__).with_name("agent.py")
 REMOTE_AGENT = "s2sjax-agent.py"
 REMOTE_ENVIRONMENT = "s2sjax-environment.json"
-PAUSE, LONGEST_PAUSE = 10.0, 300.0  # seconds
 
 _NAME = r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?"
 _PROJECT = r"[a-z0-9][a-z0-9.:-]*"
@@ -24,13 +21,10 @@ _PASSING = re.compile(
     r"UNAVAILABLE|DEADLINE_EXCEEDED|ConnectionError|TransportError|(HTTPError|code|status)\W*(429|50[0234])"
     r"|Connection (refused|reset|closed)|timed out|return code \[255\]"
 )
-_TRIES = 5
 # Weights and corpora stay in the bucket. They are large, and cost money to bring out.
 _NOT_RESULTS = r"(.*/)?(checkpoints|corpora|tensorboard)/.*"
 
 Command = list[str]
-
-_log = logging.getLogger(__name__)
 
 
 class GcloudError(UserError):
@@ -50,6 +44,10 @@ class Order:
     spot: bool = False
     queued: bool = False
     flags: tuple[str, ...] = ()
+
+    def flag(self, name: str) -> str:
+        """Its value, or nothing."""
+        return dict(flag.partition("=")[::2] for flag in self.flags).get(name, "")
 
 
 @dataclass(frozen=True)
@@ -71,6 +69,11 @@ class Commands:
     def list_nodes(self) -> Command:
         """`describe` fails alike for a missing TPU and for a missing network."""
         return self._of("tpu-vm", "list", "--format=json")
+
+    def default_account(self) -> Command:
+        """That of workers for which none is named."""
+        wanted = "--format=value(defaultServiceAccount)"
+        return ["gcloud", "compute", "project-info", "describe", wanted, *self._common]
 
     def create(self, order: Order) -> Command:
         flags = [f"--accelerator-type={order.accelerator_type}", *["--spot"] * order.spot, *order.flags]
@@ -107,14 +110,19 @@ class Commands:
         return self._of("tpu-vm", *arguments, "--worker=all", *["--tunnel-through-iap"] * self.tunnel)
 
     def _of(self, *arguments: str) -> Command:
-        project = [f"--project={self.project}"] if self.project else []
         # Every command, so that a missing alpha component shows at the first look.
         group = ["gcloud", *["alpha"] * self.tunnel, "compute", "tpus"]
-        return [*group, *arguments, f"--zone={self.zone}", *project, "--quiet"]
+        return [*group, *arguments, f"--zone={self.zone}", *self._common]
+
+    @property
+    def _common(self) -> list[str]:
+        return [*[f"--project={self.project}"] * bool(self.project), "--quiet"]
 
 
-def storage(*arguments: str) -> Command:
-    return ["gcloud", "storage", *arguments, "--quiet"]
+def storage(*arguments: str, account: str = "") -> Command:
+    """With the rights of that service account, or else with the user's."""
+    acting = [f"--impersonate-service-account={account}"] * bool(account)
+    return ["gcloud", "storage", *arguments, *acting, "--quiet"]
 
 
 def copy_results(out: str, folder: Path) -> Command:
@@ -136,7 +144,7 @@ def run(command: Command, timeout: float | None = None) -> str:
             command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout, errors="replace"
         )
     except FileNotFoundError:
-        raise UserError("gcloud is not on PATH; install the Google Cloud CLI and log in") from None
+        raise GcloudError("gcloud is not on PATH; install the Google Cloud CLI and log in") from None
     except subprocess.TimeoutExpired:
         raise GcloudOutage(f"{title} gave no answer in {timeout} seconds") from None
     if done.returncode:
@@ -145,18 +153,3 @@ def run(command: Command, timeout: float | None = None) -> str:
         message = f"{title} failed: {' '.join(reason.split()) or f'status {done.returncode}'}"
         raise (GcloudOutage if done.returncode == 255 or _PASSING.search(message) else GcloudError)(message)
     return done.stdout
-
-
-def patiently(command: Command) -> str:
-    for tries in range(_TRIES - 1):
-        try:
-            return run(command)
-        except GcloudOutage as error:
-            _log.warning(f"{error}; trying again")
-            pause(tries)
-    return run(command)
-
-
-def pause(failures: int = 0) -> None:
-    """Twice as long after each further failure in a row."""
-    sleep(min(PAUSE * 2 ** min(failures, 10), LONGEST_PAUSE))

@@ -12,6 +12,7 @@ import yaml
 from s2sjax import machine
 from s2sjax.cloud.launch.wheel import PYTHON, Code
 from s2sjax.data.catalog import CARRIED, DOWNLOADS, data_folder, locate
+from s2sjax.data.config import SPLITS
 from s2sjax.data.files import STANDARD_INPUT, check_file, is_remote, split_zip
 from s2sjax.data.output import explain_write_faults, write_whole
 from s2sjax.errors import UserError
@@ -58,13 +59,14 @@ def config_job(values: dict[str, Any], work: Work, options: Sequence[str]) -> Jo
         path = _local_corpus(name, work)
         return _carry(files, path, stem) if path else name
 
-    for split in ("train", "valid", "test"):
-        corpus = values["data"].get(split) or {}
-        corpus |= {
-            k: carried(corpus[k], f"{split}-{k}") for k in ("source", "target", "path") if corpus.get(k)
-        }
-        for place, name in enumerate(corpus.get("references", ()) if corpus.get("target") else ()):
-            corpus["references"][place] = carried(name, f"{split}-target-{place + 2}")
+    for split in SPLITS:
+        listed = isinstance(given := values["data"].get(split), list)
+        for number, corpus in enumerate(given if listed else [given or {}], 1):
+            stem = f"{split}-{number}" if listed else split
+            for key in filter(corpus.get, ("source", "target", "path")):
+                corpus[key] = carried(corpus[key], f"{stem}-{key}")
+            for place, name in enumerate(corpus.get("references", ()) if corpus.get("target") else ()):
+                corpus["references"][place] = carried(name, f"{stem}-target-{place + 2}")
     for name in work.models:
         values = with_value(values, ["model", "pretrained"], _carry_model(files, name, "files/model"))
     config = yaml.safe_dump(values, sort_keys=False).encode()

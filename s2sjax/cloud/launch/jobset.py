@@ -15,13 +15,24 @@ from s2sjax.errors import BAD_INPUT, TRY_AGAIN, UserError
 
 _RESTARTS = 100
 _LONGEST_NAME = 40  # a pod's name adds to it, and may have 63 characters
-_CHIPS_A_POD = 4  # even of a 2x4 slice, which the Cloud TPU API makes as one VM
+_CHIPS_A_NODE = 4  # as XPK builds even a 2x4 slice, which can also be one node
 _PORTS = (8471, 8482)  # libtpu's and JAX's coordinator's
 
 
 def jobset_manifest(
-    name: str, hardware: Slice, job: Job, code: Code, environment: Environment, *, spot: bool, autopilot: bool
+    name: str,
+    hardware: Slice,
+    job: Job,
+    code: Code,
+    environment: Environment,
+    *,
+    spot: bool,
+    autopilot: bool,
+    nodes: int | None = None,
 ) -> str:
+    usual = max(1, hardware.chips // _CHIPS_A_NODE)
+    if (nodes := nodes or usual) not in (possible := sorted({usual, hardware.workers})):
+        raise UserError(f"a {hardware.name} has {' or '.join(map(str, possible))} nodes, not {nodes}")
     check_name("--tpu", name)
     if len(name) > _LONGEST_NAME:
         raise UserError(f"a JobSet's name may have {_LONGEST_NAME} characters, and {name} has {len(name)}")
@@ -37,13 +48,13 @@ def jobset_manifest(
     }
     items = [{"key": key, "path": path} for path, key in keys.items()]
     pod = _pod(hardware, spot, autopilot) | {
-        "containers": [_container(name, hardware, job, code, environment, autopilot)],
+        "containers": [_container(name, hardware.chips // nodes, job, code, environment, autopilot)],
         "volumes": [{"name": "job", "configMap": {"name": name, "items": items}}],
     }
     # A fault in the config or the data is one that a restart would only repeat.
     user_error = {"containerName": "train", "operator": "In", "values": [BAD_INPUT]}
     workers = {
-        **dict.fromkeys(("parallelism", "completions"), max(1, hardware.chips // _CHIPS_A_POD)),
+        **dict.fromkeys(("parallelism", "completions"), nodes),
         "completionMode": "Indexed",
         "backoffLimit": 0,
         "podFailurePolicy": {"rules": [{"action": "FailJob", "onExitCodes": user_error}]},
@@ -80,7 +91,7 @@ def advice(name: str, out: str, environment: Environment) -> str:
 
 
 def _container(
-    name: str, hardware: Slice, job: Job, code: Code, environment: Environment, autopilot: bool
+    name: str, chips: int, job: Job, code: Code, environment: Environment, autopilot: bool
 ) -> dict[str, Any]:
     install = f"pip install -q --no-cache-dir -c constraints.txt {code.wheel_name}"
     script = f'{install} || exit {TRY_AGAIN}; exec python -u "$@"'
@@ -91,7 +102,7 @@ def _container(
         variables.append({"name": key, "valueFrom": {"secretKeyRef": secret}})
     # Autopilot's default disk of 1 GiB would not hold the packages.
     room = {"ephemeral-storage": "50Gi"} if autopilot else {}
-    asked = {"google.com/tpu": min(hardware.chips, _CHIPS_A_POD), **room}
+    asked = {"google.com/tpu": chips, **room}
     return {
         "name": "train",
         "image": f"python:{PYTHON}",

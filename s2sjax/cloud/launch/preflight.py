@@ -1,61 +1,90 @@
-"""Finds, before anything is billed, what would make the workers fail."""
+"""Finds, before anything is billed, what would make the workers fail.
 
+Only what shows that they would fail stops a launch. A check that cannot be made from here gives a warning.
+"""
+
+import contextlib
 import json
 import logging
 import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import uv
 
+from s2sjax.cloud.hardware import known_slice
 from s2sjax.cloud.launch import gcloud
 from s2sjax.cloud.launch.environment import Environment
 from s2sjax.cloud.launch.job import Work
+from s2sjax.cloud.launch.tpu import Tpu
 from s2sjax.cloud.launch.wheel import PYTHON, Code
 from s2sjax.data.catalog import locate
 from s2sjax.data.config import located
 from s2sjax.data.corpus import CorpusConfig
 from s2sjax.data.files import as_path, check_file, is_remote
 from s2sjax.data.tfds import is_prepared
-from s2sjax.errors import PassingFault, UserError
+from s2sjax.errors import PassingFault, UserError, is_passing
 from s2sjax.pretrained.hub import find_folder
+from s2sjax.waiting import patiently
 
 _WORKERS_PLATFORM = "x86_64-manylinux_2_35"  # Ubuntu 22.04
 _PREPARE = "run s2sjax prepare with --out DIR on a cheap machine, and give --prepared DIR"
+_WRITING_SCOPE = r"cloud-platform$|devstorage\.(read_write|full_control)|storage-(rw|full)"
+_MISSING = r"matched no objects|not found: 404"
 
 _log = logging.getLogger(__name__)
 
 
-def check_tfds_is_ready(work: Work) -> None:
+class _Unknown(UserError):
+    """gcloud's answer says nothing about what the workers would meet."""
+
+
+def check_tfds_is_ready(work: Work, *, only_warn: bool) -> None:
     """For workers that share no disk with us. It needs no network."""
-    for corpus in _tfds_corpora(work):
-        if not is_remote(corpus.data_dir or ""):
-            raise UserError(f"every worker would download and prepare {corpus.tfds} while billed; {_PREPARE}")
+    if lacking := [corpus.tfds for corpus in _tfds_corpora(work) if not is_remote(corpus.data_dir or "")]:
+        with _or_warn(*[UserError] * only_warn):
+            raise UserError(f"every worker would download and prepare {lacking[0]} while billed; {_PREPARE}")
 
 
-def check_cloud(work: Work, out: str, code: Code, environment: Environment) -> None:
-    """With the user's rights, which the workers' service account may lack."""
-    _log.info("Checking the bucket, the data and the packages")
-    with tempfile.NamedTemporaryFile() as empty:
-        probe = f"{out.rstrip('/')}/.launch"
-        _ask(f"--out {out} cannot be written", "cp", empty.name, probe)
-        _ask(f"--out {out} cannot be written", "rm", probe)
-    names = [re.sub(r"(?i)(\.zip)/.*", r"\1", name) for name in (*work.corpus_files, *work.inputs)]
-    names += [f"{name.rstrip('/')}/config.yaml" for name in work.models]
-    names += [f"{str(c.data_dir).rstrip('/')}/{str(c.tfds).replace(':', '/')}" for c in _tfds_corpora(work)]
-    if work.prepared:
-        names += _prepared_files(work, work.prepared.rstrip("/"))
-    for name in dict.fromkeys(filter(is_remote, names)):
-        _ask(f"{name} cannot be read", "ls", name)
-    _check_hub(work.hub_models)
-    _check_packages(code, environment)
+def check_for_tpu(tpu: Tpu, work: Work, out: str, code: Code, environment: Environment) -> None:
+    _log.info("Checking the key, the bucket, the data and the packages")
+    seen = tpu.look()
+    hardware = known_slice((seen.order if seen else tpu.order).accelerator_type)
+    _check_ssh_key(hardware.workers if hardware else seen.workers if seen else 1)
+    if seen and seen.phase != "lost":
+        account, scopes = seen.account.get("email", ""), seen.account.get("scope", [])
+    else:
+        account, scopes = tpu.order.flag("--service-account"), tpu.order.flag("--scopes").split(",")
+    if any(scopes) and not any(re.search(_WRITING_SCOPE, scope) for scope in scopes):
+        raise UserError(f"the TPU's scopes let it write to no bucket: {', '.join(scopes)}")
+    try:
+        _check_buckets(work, out, account or _default_account(tpu))
+    except _Unknown as error:
+        _log.warning(f"Checking with your rights, which the workers' service account may lack, since {error}")
+        with _or_warn(_Unknown):
+            _check_buckets(work, out)
+    with _or_warn(PassingFault):
+        _check_hub(work.hub_models)
+    with _or_warn(PassingFault):
+        _check_packages(code, environment)
 
 
-def check_cluster(work: Work) -> None:
-    """For nodes that share our files."""
+def check_for_jobset(work: Work, out: str, code: Code, environment: Environment) -> None:
+    """The pods' account, token and package index are the cluster's, and this machine may have no network."""
+    _log.info("Checking the bucket, the data and the packages, with your rights and not the pods'")
+    with _or_warn(_Unknown, PassingFault):
+        _check_buckets(work, out, tries=1)
+    with _or_warn(UserError):
+        _check_hub(work.hub_models)
+    with _or_warn(UserError):
+        _check_packages(code, environment)
+
+
+def check_for_slurm(work: Work) -> None:
+    """The nodes share our files, but may have others too, and can download what they lack."""
     for name in work.inputs:
         check_file(name)
     if work.prepared:
@@ -63,25 +92,80 @@ def check_cluster(work: Work) -> None:
             if not (as_path(os.path.expanduser(work.prepared)) / need.receipt(work.beside)).exists():
                 raise _not_prepared(work.prepared)
     for name in () if work.prepared else work.corpus_files:
-        check_file(locate(name, work.beside))
+        with _or_warn(UserError):
+            check_file(locate(name, work.beside))
     for corpus in _tfds_corpora(work):
         if not is_prepared(str(corpus.tfds), located(corpus, work.beside).data_dir):
-            raise UserError(f"the GPUs would wait while {corpus.tfds} is downloaded; {_PREPARE}")
-    _check_hub(work.hub_models)
+            _log.warning(f"The GPUs will wait while {corpus.tfds} is downloaded; to spare them, {_PREPARE}")
+    with _or_warn(UserError):
+        _check_hub(work.hub_models)
 
 
-def check_ssh_key(workers: int) -> None:
-    """gcloud gets no terminal to ask for a passphrase, and for several workers it looks in the agent."""
+@contextlib.contextmanager
+def _or_warn(*kinds: type[UserError]) -> Iterator[None]:
+    try:
+        yield
+    except kinds as error:
+        _log.warning(f"Going on, though {error}")
+
+
+def _default_account(tpu: Tpu) -> str:
+    with contextlib.suppress(gcloud.GcloudError):
+        if account := gcloud.run(tpu.commands.default_account(), timeout=120).strip():
+            return account
+    raise _Unknown("gcloud did not name the project's default one")
+
+
+def _check_buckets(work: Work, out: str, account: str = "", tries: int = 5) -> None:
+    def ask(missing: UserError, verb: str, *names: str) -> str:
+        try:
+            return patiently(lambda: gcloud.run(gcloud.storage(verb, *names, account=account), 120), tries)
+        except gcloud.GcloudOutage:
+            raise
+        except gcloud.GcloudError as error:
+            if re.search(_MISSING, str(error)):
+                raise missing from None
+            if account and (right := re.search(r"storage\.objects\.\w+", str(error))):
+                raise _denied(account, right[0], names[-1], writing=verb in ("cp", "rm")) from None
+            raise _Unknown(str(error)) from None
+
+    with tempfile.NamedTemporaryFile() as empty:
+        probe, no_bucket = f"{out.rstrip('/')}/.launch", UserError(f"--out {out} is in no bucket that exists")
+        ask(no_bucket, "cp", empty.name, probe)
+        ask(no_bucket, "rm", probe)
+    names = [re.sub(r"(?i)(\.zip)/.*", r"\1", name) for name in (*work.corpus_files, *work.inputs)]
+    names += [f"{name.rstrip('/')}/{part}" for name in work.models for part in ("config.yaml", "checkpoints")]
+    names += [f"{str(c.data_dir).rstrip('/')}/{str(c.tfds).replace(':', '/')}" for c in _tfds_corpora(work)]
+    if folder := (work.prepared or "").rstrip("/"):
+        for receipt in dict.fromkeys(need.receipt(work.beside) for need in work.needs):
+            listed = json.loads(ask(_not_prepared(folder), "cat", f"{folder}/{receipt}"))
+            names += [f"{folder}/{name}" for name in listed]
+    for name in dict.fromkeys(filter(is_remote, names)):
+        ask(UserError(f"{name} does not exist"), "ls", name)
+
+
+def _denied(account: str, right: str, name: str, *, writing: bool) -> UserError:
+    bucket, role = "/".join(name.split("/")[:3]), "objectAdmin" if writing else "objectViewer"
+    return UserError(
+        f"the workers' service account lacks {right} on {bucket}; to grant it: gcloud storage buckets "
+        f"add-iam-policy-binding {bucket} --member=serviceAccount:{account} --role=roles/storage.{role}"
+    )
+
+
+def _check_ssh_key(workers: int) -> None:
+    """For several workers, gcloud refuses an agent that lacks its key, and stalls over a passphrase."""
     key = Path.home() / ".ssh/google_compute_engine"
     listed, held = _ssh("ssh-add", "-l")
     printed, fingerprint = _ssh("ssh-keygen", "-lf", str(key))
     if listed and printed and fingerprint.split()[1] in held:
         return
-    if (listed and workers > 1) or (key.exists() and not _ssh("ssh-keygen", "-yP", "", "-f", str(key))[0]):
-        make = "" if key.exists() else f"ssh-keygen -f {key}, then "
-        raise UserError(
-            f"gcloud could not reach the workers, as ssh-agent lacks its key; run {make}ssh-add {key}"
-        )
+    locked = key.exists() and not _ssh("ssh-keygen", "-yP", "", "-f", str(key))[0]
+    make = "" if key.exists() else f"ssh-keygen -f {key}, then "
+    cause = f"ssh-agent lacks its key; run {make}ssh-add {key}"
+    if workers > 1 and (listed or locked):
+        raise UserError(f"gcloud could not reach the workers, as {cause}")
+    if locked:  # a keychain may have it
+        _log.warning(f"gcloud may keep asking for a passphrase, as {cause}")
 
 
 def _ssh(*command: str) -> tuple[bool, str]:
@@ -98,27 +182,8 @@ def _tfds_corpora(work: Work) -> list[CorpusConfig]:
     return [] if work.prepared else list(dict.fromkeys(corpora))
 
 
-def _prepared_files(work: Work, folder: str) -> list[str]:
-    names = []
-    for receipt in dict.fromkeys(need.receipt(work.beside) for need in work.needs):
-        try:
-            names += json.loads(gcloud.patiently(gcloud.storage("cat", f"{folder}/{receipt}")))
-        except gcloud.GcloudError as error:
-            if re.search("matched no objects|not found", str(error)):
-                raise _not_prepared(folder) from None
-            raise
-    return [f"{folder}/{name}" for name in names]
-
-
 def _not_prepared(folder: str) -> UserError:
     return UserError(f"{folder} lacks some of this job's data; run s2sjax prepare on it with --out {folder}")
-
-
-def _ask(otherwise: str, *arguments: str) -> None:
-    try:
-        gcloud.patiently(gcloud.storage(*arguments))
-    except gcloud.GcloudError as error:
-        raise UserError(f"{otherwise}: {error}") from error
 
 
 def _check_hub(models: Iterable[str]) -> None:
@@ -127,6 +192,8 @@ def _check_hub(models: Iterable[str]) -> None:
         try:
             find_folder(name, weights=False)
         except UserError as error:
+            if is_passing(error):
+                raise PassingFault(str(error)) from None
             raise UserError(f"{error} (a gated or private model needs HF_TOKEN)") from error
 
 

@@ -16,8 +16,7 @@ _SCRIPT = """\
 #SBATCH --gpus-per-node={gpus}
 #SBATCH --ntasks-per-node={gpus}
 #SBATCH --cpus-per-task=4
-#SBATCH --signal=TERM@180
-#SBATCH --requeue
+{signal}#SBATCH --requeue
 #SBATCH --open-mode=append
 
 cd {folder} || exit 1
@@ -34,19 +33,27 @@ if [ "$status" -eq {try_again} ] && [ "$(echo >> "$outages"; wc -l < "$outages")
     exit "$status"
 fi
 rm -f "$outages"
+{resumption}exit "$status"\
+"""
+_SIGNAL = "#SBATCH --signal=TERM@180\n"
+_RESUMPTION = """\
 # Warned of the time limit, training has saved and ended, so it queues again to resume.
 if [ "$status" -eq 143 ]; then scontrol requeue "$SLURM_JOB_ID"; fi
-exit "$status"\
 """
 
 
-def slurm_script(arguments: Sequence[str], environment: Environment, nodes: int, gpus: int) -> str:
+def slurm_script(
+    arguments: Sequence[str], environment: Environment, nodes: int, gpus: int, *, resumes: bool
+) -> str:
+    """A job that does not resume ends at the time limit. Queued again, it would start over for ever."""
     plain = {"S2SJAX_DATA": str(data_folder()), **environment.plain}
     lines = [f"export {name}={shlex.quote(value)}" for name, value in plain.items()]
     lines += [f': "${{{name}:?export it in the shell that runs sbatch}}"' for name in environment.secrets]
     return _SCRIPT.format(
         nodes=nodes,
         gpus=gpus,
+        signal=_SIGNAL * resumes,
+        resumption=_RESUMPTION * resumes,
         folder=shlex.quote(str(Path.cwd())),
         variables="\n".join(lines),
         outages=".s2sjax-outages",

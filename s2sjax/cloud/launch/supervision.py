@@ -11,20 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from s2sjax.cloud.launch.environment import Environment
-from s2sjax.cloud.launch.gcloud import (
-    Command,
-    Commands,
-    GcloudError,
-    Order,
-    copy_results,
-    patiently,
-    pause,
-    run,
-)
+from s2sjax.cloud.launch.gcloud import Command, Commands, GcloudError, Order, copy_results, run
 from s2sjax.cloud.launch.tpu import PATIENCE, Tpu, TpuStatus
 from s2sjax.cloud.launch.workers import Report, Workers, short_name
 from s2sjax.data.output import explain_write_faults
 from s2sjax.errors import BAD_INPUT, TRY_AGAIN, PassingFault, UserError
+from s2sjax.waiting import patiently, pause
 
 _MOST_FAILURES = 3  # on one TPU
 _MOST_OUTAGES = 8  # in a row, which with their pauses is a quarter of an hour or more
@@ -51,6 +43,9 @@ class _GaveUp(JobFailed, PassingFault):
 class _Lost(Exception):
     """The TPU was taken away."""
 
+    def __init__(self, *, deleted: bool) -> None:
+        self.deleted = deleted
+
 
 @contextlib.contextmanager
 def accounted_for(tpu: Tpu) -> Iterator[None]:
@@ -59,26 +54,28 @@ def accounted_for(tpu: Tpu) -> Iterator[None]:
     def leave(number: int, _: object) -> None:
         raise SystemExit(128 + number)
 
-    handlers = {number: signal.signal(number, leave) for number in (signal.SIGTERM, signal.SIGHUP)}
+    # One that is ignored stays so, or a launcher under nohup would end with its terminal.
+    ending = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+    handlers = {n: signal.signal(n, leave) for n in ending if signal.getsignal(n) != signal.SIG_IGN}
     reminder = None
     try:
         yield
-        reminder = _reminder(tpu)
+        reminder = tpu.reminder
     except UserError as error:
-        if tpu.may_exist:
-            error.args = (f"{str(error).rstrip('.')}. {_reminder(tpu)}",)
+        if tpu.exists is not False:
+            error.args = (f"{str(error).rstrip('.')}. {tpu.reminder}",)
         raise
     except Exception:
         traceback.print_exc()
-        reminder = _reminder(tpu)
+        reminder = tpu.reminder
         raise SystemExit(1) from None
     except BaseException:
-        reminder = f"Any job goes on, and the same command follows it again. {_reminder(tpu)}"
+        reminder = f"Any job goes on, and the same command follows it again. {tpu.reminder}"
         raise
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        if reminder and tpu.may_exist:
+        if reminder and tpu.exists is not False:
             _log.warning(reminder)
 
 
@@ -87,25 +84,31 @@ def launch(tpu: Tpu, job: Launch, *, stops: bool, deletes: bool) -> None:
     if stops:
         stop(tpu)
     try:
-        print(supervise(tpu, job), end="", flush=True)
+        printed = supervise(tpu, job)
     except UserError as error:
-        if deletes and (isinstance(error, JobFailed) or (tpu.is_unused and tpu.may_exist)):
+        if deletes and (isinstance(error, JobFailed) or (tpu.is_unused and tpu.exists is not False)):
             _log.warning(f"The job has ended: {error}")
             tpu.delete()
         if isinstance(error, JobFailed):
             with contextlib.suppress(UserError):  # a table may have some of its rows
                 fetch_results(job.out, job.results)
         raise
-    if deletes:
-        tpu.delete()
-    fetch_results(job.out, job.results)
+    try:
+        print(printed, end="", flush=True)
+    finally:
+        if deletes:
+            tpu.delete()
+    try:
+        fetch_results(job.out, job.results)
+    except UserError as error:  # a failure would have a script pay for the job again
+        _log.warning(f"The job is done, but {error}")
 
 
 def fetch_results(out: str, folder: Path) -> None:
     with explain_write_faults(folder):
         folder.mkdir(parents=True, exist_ok=True)
     try:
-        patiently(copy_results(out, folder))
+        patiently(lambda: run(copy_results(out, folder)))
     except GcloudError as error:
         again = shlex.join(["s2sjax", "launch", "--out", out, "--fetch", str(folder)])
         raise UserError(f"the results were not fetched, since {error}; try: {again}") from error
@@ -113,7 +116,6 @@ def fetch_results(out: str, folder: Path) -> None:
 
 
 def wind_down(tpu: Tpu, *, deletes: bool) -> None:
-    tpu.may_exist = True
     with accounted_for(tpu):
         try:
             stop(tpu)
@@ -131,8 +133,11 @@ def supervise(tpu: Tpu, job: Launch) -> str:
         seen = tpu.acquire()
         try:
             return _carry_out(tpu, seen, job)
-        except _Lost:
-            _log.warning(f"{tpu.commands.name} was taken away. The job will resume from its last checkpoint.")
+        except _Lost as lost:
+            deleted = lost.deleted and not seen.order.spot
+        if deleted:  # out here, or it would pass for the outage by which it showed
+            raise UserError(f"{tpu.commands.name} has been deleted, and not by pre-emption")
+        _log.warning(f"{tpu.commands.name} was taken away. The job will resume from its last checkpoint.")
 
 
 def stop(tpu: Tpu) -> None:
@@ -178,16 +183,16 @@ def _carry_out(tpu: Tpu, seen: TpuStatus, job: Launch) -> str:
         try:
             _ensure_started(tpu, workers, job)
         except GcloudError as error:
-            _check_present(tpu, seen)
+            _check_present(tpu)
             if (failures := failures + 1) == _MOST_FAILURES:
                 raise
             _log.warning(f"{error}; trying again")
             pause(failures)
             continue
-        reports = _follow(tpu, seen, workers)
+        reports = _follow(tpu, workers)
         if not (failed := [report for report in reports if report.failed]):
             return workers.printed
-        _check_present(tpu, seen)
+        _check_present(tpu)
         # The first to fail is the cause, and the others only lost it.
         first = min(failed, key=lambda report: report.ended)
         words = workers.last_words.get(first.worker, "").removeprefix("s2sjax: ")
@@ -196,7 +201,7 @@ def _carry_out(tpu: Tpu, seen: TpuStatus, job: Launch) -> str:
         try:
             run(tpu.commands.agent("stop"))
         except GcloudError:
-            _check_present(tpu, seen)
+            _check_present(tpu)
         if first.exit == BAD_INPUT:
             raise JobFailed(words)
         if first.exit == TRY_AGAIN:
@@ -234,14 +239,14 @@ def _ensure_started(tpu: Tpu, workers: Workers, job: Launch) -> None:
     run(commands.agent("start", job.payload.name, str(attempt + 1)))
 
 
-def _follow(tpu: Tpu, seen: TpuStatus, workers: Workers) -> list[Report]:
+def _follow(tpu: Tpu, workers: Workers) -> list[Report]:
     """Until all have ended, or one has failed."""
     silences = 0
     while True:
         try:
             reports, silences = workers.reports(), 0
         except GcloudError:
-            _check_present(tpu, seen)
+            _check_present(tpu)
             if (silences := silences + 1) == PATIENCE:
                 raise
         else:
@@ -254,17 +259,7 @@ def _follow(tpu: Tpu, seen: TpuStatus, workers: Workers) -> list[Report]:
         pause(min(silences, 3))
 
 
-def _check_present(tpu: Tpu, before: TpuStatus) -> None:
+def _check_present(tpu: Tpu) -> None:
     """Pre-emption need give no signal, so silence or a failure is the cue to ask."""
-    now = tpu.look()
-    if (now is None or now.state == "DELETING") and not before.order.spot:
-        raise UserError(f"{tpu.commands.name} has been deleted, and not by pre-emption")
-    if now is None or now.phase != "ready":
-        raise _Lost
-
-
-def _reminder(tpu: Tpu) -> str:
-    at = tpu.commands
-    options = [*["--project", at.project or ""] * bool(at.project), *["--tunnel-through-iap"] * at.tunnel]
-    command = shlex.join(["s2sjax", "launch", "--tpu", at.name, "--zone", at.zone, *options, "--delete"])
-    return f"{at.name} is billed until it is deleted: {command}"
+    if not (now := tpu.look()) or now.phase != "ready":
+        raise _Lost(deleted=not now or now.state == "DELETING")

@@ -4,18 +4,18 @@ import dataclasses
 import json
 import logging
 import re
+import shlex
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from s2sjax.cloud.hardware import Slice, find_slice, known_slice
-from s2sjax.cloud.launch.gcloud import Commands, GcloudError, GcloudOutage, Order, pause, run
+from s2sjax.cloud.hardware import DEFAULT, Slice, find_slice, known_slice
+from s2sjax.cloud.launch.gcloud import Commands, GcloudError, GcloudOutage, Order, run
 from s2sjax.errors import PassingFault, UserError
 from s2sjax.parallel.config import ParallelConfig
+from s2sjax.waiting import pause
 
 PATIENCE = 30  # looks in a row that may fail
 _MOST_DOUBLINGS = 3  # of the pause between them
-# The smallest v5e for training. Those of 1, 4 and 8 chips draw on a quota for serving.
-_DEFAULT = "v5e-16"
 
 Record = dict[str, Any]
 
@@ -34,6 +34,7 @@ class TpuStatus(NamedTuple):
     queue: str | None  # the queued resource that it came from
     workers: int
     reason: str  # why its queued resource failed
+    account: Record  # the `email` of its service account, and its `scope`
 
 
 def read_status(name: str, queues: Sequence[Record], nodes: Sequence[Record]) -> TpuStatus | None:
@@ -54,18 +55,22 @@ def read_status(name: str, queues: Sequence[Record], nodes: Sequence[Record]) ->
         state,
         Order(asked.get("acceleratorType", ""), asked.get("runtimeVersion", ""), spot, bool(queue)),
         _last(queue["name"]) if queue else None,
-        len(node.get("networkEndpoints", ())),  # gcloud takes each for a worker, however many networks it has
+        # A worker has an endpoint on each network.
+        len(node.get("networkEndpoints", ())) // max(1, len(node.get("networkConfigs", ()))),
         " ".join(waiting.get("failedData", {}).get("error", {}).get("message", "").split()),
+        asked.get("serviceAccount", {}),
     )
 
 
 def new_order(hardware: Slice | None, spot: bool, queued: bool, flags: Sequence[str]) -> Order:
-    hardware = hardware or find_slice(_DEFAULT)
+    hardware = hardware or find_slice(DEFAULT)
     if not hardware.family.runtime:
         raise UserError(f"gcloud cannot create a {hardware.name}, which only GKE offers; add --write jobset")
     for flag in flags:
         if not flag.startswith("--"):
             raise UserError(f"--create-flag takes a flag of gcloud's, as --NAME=VALUE, not {flag!r}")
+        if flag.startswith("--project="):  # the TPU would be made where no other command looks for it
+            raise UserError(f"give {flag} to launch itself, and not through --create-flag")
     return Order(hardware.accelerator_type, hardware.family.runtime, spot, queued, tuple(flags))
 
 
@@ -76,13 +81,16 @@ class Tpu:
         """With `any_hardware`, a TPU that exists is used, and replaced, whatever its type."""
         self.commands, self.order, self._any_hardware = commands, order, any_hardware
         self._meshes = meshes
-        self.may_exist = self._reached = self._held = False
+        self.exists: bool | None = None  # None while that is not known
         self.is_unused = False  # we made it, and have started nothing on it
+        self._reached = self._held = self._unanswered = False
 
-    def count_workers(self) -> int:
-        seen = self.look()
-        hardware = known_slice((seen.order if seen else self.order).accelerator_type)
-        return hardware.workers if hardware else seen.workers if seen else 1
+    @property
+    def reminder(self) -> str:
+        at = self.commands
+        options = [*["--project", at.project or ""] * bool(at.project), *["--tunnel-through-iap"] * at.tunnel]
+        command = shlex.join(["s2sjax", "launch", "--tpu", at.name, "--zone", at.zone, *options, "--delete"])
+        return f"{'' if self.exists else 'If it exists, '}{at.name} is billed until it is deleted: {command}"
 
     def look(self) -> TpuStatus | None:
         """Once gcloud has worked, a fault is taken for one that will pass."""
@@ -99,7 +107,8 @@ class Tpu:
                 pause(min(faults - 1, _MOST_DOUBLINGS))
             else:
                 seen = read_status(self.commands.name, queues, nodes)
-                self._reached, self.may_exist = True, seen is not None
+                self._reached, self._unanswered = True, self._unanswered and not seen
+                self.exists = None if self._unanswered else bool(seen)
                 return seen
 
     def acquire(self) -> TpuStatus:
@@ -114,7 +123,7 @@ class Tpu:
                 _log.warning(f"{name} is {seen.state}, so it is being deleted")
                 self._remove(seen)
                 if created and seen.state == "FAILED" and not (self._held and _is_shortage(seen.reason)):
-                    raise UserError(f"the request for {name} failed: {seen.reason or 'no reason was given'}")
+                    raise UserError(f"the request for {name} failed: {_with_advice(seen.reason)}")
             else:
                 self._adopt(seen)
                 self._check(seen)
@@ -151,20 +160,20 @@ class Tpu:
     def _create(self, *, again: bool) -> bool:
         self._check_meshes()
         kind = "spot " * self.order.spot + self.order.accelerator_type
-        _log.info(f"Creating {self.commands.name}, a {kind}")
-        self.may_exist = self.is_unused = True  # Google carries on even if we are interrupted
+        self.exists, self.is_unused = None, True  # Google carries on even if we are interrupted
+        # A launcher that is killed outright has no last line.
+        _log.info(f"Creating {self.commands.name}, a {kind}. {self.reminder.replace('If it', 'Once it')}")
         try:
             run(self.commands.create(self.order))
         except GcloudError as error:
+            self._unanswered |= isinstance(error, GcloudOutage)
             if not again and self.look():  # it may be only the answer that was lost
                 return True
             if isinstance(error, GcloudOutage) and self._held:
                 _log.warning(f"{error}; trying again")
                 return False
-            if "serving" in str(error).lower():
-                raise UserError(f"{error} (v5e-16 and larger draw on the quota for training)") from None
             if not _is_shortage(str(error)):
-                raise
+                raise type(error)(_with_advice(str(error))) from None
             if not self._held:
                 raise PassingFault(f"{error} (--queued waits for capacity)") from None
             _log.warning(f"{error} Trying again.")  # as is usual just after a pre-emption
@@ -192,6 +201,13 @@ class Tpu:
         self._check_meshes()
         if seen.state == "STOPPED":
             raise UserError(f"{name} is stopped; start it with gcloud, or choose another name with --tpu")
+
+
+def _with_advice(reason: str) -> str:
+    """A v5e of up to 8 chips draws on the quota for serving. A larger one costs more, so we only name it."""
+    if "serving" in reason.lower():
+        return f"{reason} (--hardware v5e-16 and larger draw on the quota for training)"
+    return reason or "no reason was given"
 
 
 def _is_shortage(reason: str) -> bool:
