@@ -11,8 +11,7 @@ from s2sjax.cloud.launch import job
 from s2sjax.cloud.launch.job import Job, Word, Work
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
-from s2sjax.reproduce.needs import needs_of
-from s2sjax.reproduce.plan import Cell
+from s2sjax.reproduce.plan import Cell, needs_of
 from s2sjax.reproduce.provenance import COMMIT, commit
 from s2sjax.reproduce.table_file import forebears, like_name
 from s2sjax.training.config_file import read_config_file, with_changes

@@ -17,18 +17,16 @@ from typer.core import TyperCommand
 
 from s2sjax.cli.bench import bench
 from s2sjax.cli.chat import chat
+from s2sjax.cli.cloud import plan, prepare, status
 from s2sjax.cli.data import data
 from s2sjax.cli.demo import demo
 from s2sjax.cli.evaluate import evaluate
 from s2sjax.cli.export import export
 from s2sjax.cli.generate import generate
 from s2sjax.cli.launch import launch
-from s2sjax.cli.plan import plan
-from s2sjax.cli.prepare import prepare
 from s2sjax.cli.report import report
 from s2sjax.cli.reproduce import reproduce
 from s2sjax.cli.score import score
-from s2sjax.cli.status import status
 from s2sjax.cli.train import train
 from s2sjax.errors import TRY_AGAIN, UserError, exit_status, first_line, is_passing
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from s2sjax.data.catalog import DOWNLOADS, locate
-from s2sjax.data.config import SPLITS, DataConfig
+from s2sjax.data.config import SPLITS
 from s2sjax.data.corpus import CorpusConfig
 from s2sjax.data.files import STANDARD_INPUT, is_remote, open_bytes
 from s2sjax.data.prepared import Prepared, key_of, using
@@ -40,10 +40,6 @@ class Need(NamedTuple):
         """A file in the prepared folder, which lists the others that were made for this."""
         corpora = [identity(corpus, beside) for corpus in self.corpora]
         return f"receipts/{key_of([metadata.version('s2sjax'), corpora, self.settings])}.json"
-
-
-def corpora_of(data: DataConfig) -> list[CorpusConfig]:
-    return data.corpora()
 
 
 def file_names(corpus: CorpusConfig) -> list[str]:

@@ -23,8 +23,7 @@ from s2sjax.cli.launch_jobs import Options, read_request
 from s2sjax.cloud.launch.job import pack
 from s2sjax.cloud.launch.wheel import Code, this_code
 from s2sjax.errors import UserError
-from s2sjax.reproduce.needs import needs_of
-from s2sjax.reproduce.plan import plan
+from s2sjax.reproduce.plan import needs_of, plan
 from s2sjax.reproduce.table_file import read_table
 from tests.cloud.conftest import program
 from tests.cloud.test_launch import HOSTILE, TWO
