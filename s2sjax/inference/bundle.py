@@ -8,7 +8,7 @@ from s2sjax.inference.config import DecodeConfig
 from s2sjax.interface import Seq2Seq
 from s2sjax.models.config import ModelConfig
 from s2sjax.models.contract import CustomModel
-from s2sjax.pretrained.languages import Tagging
+from s2sjax.pretrained.languages import Coded, Tagging
 from s2sjax.search.config import MAX_LENGTH
 
 MAX_SOURCE_LENGTH = 2048
@@ -20,18 +20,23 @@ class Bundle(NamedTuple):
     members: Sequence[ModelConfig | CustomModel]  # several for an ensemble
     defaults: Sequence[Mapping[str, Any]] = ()  # its own decoding options, as layers
     # `in_languages` sets these two.
-    tagged: Tagging = Tagging()  # gives a source, prefix and all, the tag of the target language
+    tagged: Tagging = Tagging()  # joins a source, its prefix and the target language's tag
     first_token: int | None = None  # the target language's code, where every output must open with it
 
     def in_languages(self, source_language: str | None, target_language: str | None) -> "Bundle":
         """The bundle as it translates between these. A model that is told no languages ignores them."""
-        return self._replace(tagged=Tagging(getattr(self.tokenizer, "tags", ()), target_language))
+        if isinstance(self.tokenizer, Coded):
+            coded = self.tokenizer.in_languages(source_language, target_language)
+            return self._replace(tokenizer=coded, first_token=coded.first_token if target_language else None)
+        usual = any(layer.get("target_language") == target_language for layer in self.defaults)
+        return self._replace(tagged=Tagging(self.tokenizer.tags, target_language, usual=usual))
 
-    def for_fine_tuning(self) -> "Bundle":
-        """In the languages of its own options. The tag joins the prefix, which training applies too."""
+    def for_fine_tuning(self, *, tagged: bool = False) -> "Bundle":
+        """In the languages of its own options. Unless the pairs are `tagged`, its tag joins their prefix."""
         config = DecodeConfig.layered(*self.defaults)
-        bundle = self.in_languages(config.source_language, getattr(config, "target_language", None))
-        return bundle._replace(defaults=[*self.defaults, {"prefix": bundle.tagged(config.prefix)}])
+        bundle = self.in_languages(config.source_language, config.target_language)
+        prefix = config.prefix if tagged else bundle.tagged("", config.prefix)
+        return bundle._replace(defaults=[*self.defaults, {"prefix": prefix}])
 
     def cut(self, ids: list[int]) -> list[int]:
         """A source that is past the limit, shortened to it. It keeps its end token and whatever follows."""

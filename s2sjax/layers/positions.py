@@ -16,6 +16,13 @@ def sinusoids(length: int, width: int) -> Float[Array, "length width"]:
     return jnp.asarray(np.concatenate([np.sin(angles), np.cos(angles)], axis=1)[:, :width], jnp.float32)
 
 
+def fairseq_sinusoids(length: int, width: int) -> Float[Array, "length width"]:
+    """M2M100's and NLLB's. The slowest wave turns by exactly 1 / 10000, and positions count from 2."""
+    angles = np.arange(2, length + 2)[:, None] / 10000 ** np.linspace(0, 1, width // 2)
+    odd = np.zeros((length, width % 2))
+    return jnp.asarray(np.concatenate([np.sin(angles), np.cos(angles), odd], axis=1), jnp.float32)
+
+
 def rotated(x: Float[Array, "... length size"], positions: Int[Array, " #length"]) -> Array:
     """Rotary positions (Su et al. 2021, equation 34), with feature i paired to i + size / 2 as in Llama."""
     size = x.shape[-1]

@@ -12,8 +12,7 @@ from s2sjax.models.recurrent.encoder import RecurrentEncoder
 from s2sjax.models.recurrent.see import SeeDecoder
 from s2sjax.models.recurrent.wirings import BahdanauDecoder, FixedContextDecoder, LuongDecoder
 from s2sjax.models.transformer.config import TransformerConfig
-from s2sjax.models.transformer.decoder import TransformerDecoder
-from s2sjax.models.transformer.encoder import TransformerEncoder
+from s2sjax.models.transformer.stack import TransformerDecoder, TransformerEncoder
 from s2sjax.models.weights import named_weights, with_weights
 
 _WIRINGS = {

@@ -6,25 +6,37 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from s2sjax.data.files import read_bytes
 from s2sjax.errors import UserError
 from s2sjax.models.config import ModelConfig
 from s2sjax.pretrained.families import family_of
-from s2sjax.pretrained.generation import OWN_KEY, OWN_OPTIONS, decode_options, generation_settings
-from s2sjax.pretrained.hub import DESCRIPTION_FILES, read_json
+from s2sjax.pretrained.generation import (
+    OWN_KEY,
+    OWN_OPTIONS,
+    decode_options,
+    generation_settings,
+    ignored_settings,
+    stated_settings,
+)
+from s2sjax.pretrained.hub import read_description, read_json
+from s2sjax.pretrained.languages import Coded, Tagging
 from s2sjax.pretrained.tokenizers import read_tokenizer
 
 _log = logging.getLogger(__name__)
+
+_GENERATION, _TOKENIZER = "generation_config.json", "tokenizer_config.json"
+_IGNORED_BY_TOKENIZER = ("auto_map", "do_lower_case", "sp_model_kwargs", "split_special_tokens")
 
 
 class Description:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._config = config = read_json(folder / "config.json")
+        config = read_json(folder / "config.json")
         self._family = family_of(config, folder)
-        # Older checkpoints keep their generation settings in config.json.
-        separate = folder / "generation_config.json"
-        self.generation = generation = read_json(separate) if separate.exists() else config
+        self._config = config = {**self._family.defaults, **config}
+        self._files = read_description(folder)
+        separate = read_json(folder / _GENERATION) if _GENERATION in self._files else None
+        self._tokenizer_config = read_json(folder / _TOKENIZER) if _TOKENIZER in self._files else {}
+        self.generation = generation = stated_settings(config, separate)
         self.own_settings = config.get(OWN_KEY, {})
         if not isinstance(self.own_settings, dict):
             raise UserError(f"{OWN_KEY} in {folder / 'config.json'} should hold a JSON object")
@@ -38,6 +50,18 @@ class Description:
             self.tokenizer = read_tokenizer(folder, stated)
         except KeyError as error:
             raise UserError(f"the description of the model in {folder} lacks {error}") from None
+        if isinstance(self.tokenizer, Coded) and self.tokenizer.first_token is not None:
+            self.decode_options["forced_first_token"] = self.tokenizer.first_token
+        ignored = ignored_settings(config, separate) + ["auto_map"] * ("auto_map" in config)
+        ignored += [
+            f"its tokenizer's {key}" for key in _IGNORED_BY_TOKENIZER if self._tokenizer_config.get(key)
+        ]
+        if ignored:
+            _log.warning(f"These settings of the model are ignored: {', '.join(ignored)}")
+
+    def warn_before_training(self) -> None:
+        if ignored := [key for key, rate in self._config.items() if key.endswith("_layerdrop") and rate]:
+            _log.warning(f"These settings of the model are ignored in training: {', '.join(ignored)}")
 
     def model_config(self, *, own_output: bool, dropout: float | None = None) -> ModelConfig:
         """As in transformers, the weights say whether the output layer has a table of its own."""
@@ -54,25 +78,32 @@ class Description:
         return self._family.stored_names(ours, self._config)
 
     def files(self) -> dict[str, bytes]:
-        paths = [self.folder / name for name in DESCRIPTION_FILES]
-        return {path.name: read_bytes(str(path)) for path in paths if path.exists()}
+        return dict(self._files)
 
     def exported_files(self, options: Mapping[str, Any], chosen: Collection[str]) -> dict[str, bytes]:
         """For float32 weights that decode with our `options`, of which a run has set the `chosen`."""
-        files, separate = self.files(), "generation_config.json"
         own_limits = self.decode_options.keys() & {"min_length", "max_length"}
         dropped = [key for key in own_limits if options[key] != self.decode_options[key]]
         generation, lacking = generation_settings(self.generation, options, [*chosen, *dropped])
-        config = dict(self._config if separate in files else generation)
+        changed, languages = {}, (options.get("source_language"), options.get("target_language"))
+        if isinstance(self.tokenizer, Coded):
+            for_tokenizer, for_generation = self.tokenizer.in_languages(*languages).settings()
+            changed[_TOKENIZER] = self._tokenizer_config | for_tokenizer
+            generation |= for_generation
+        gone = self.generation.keys() - generation.keys()
+        config = {key: value for key, value in self._config.items() if key not in gone}
+        config |= {} if _GENERATION in self._files else generation
         config |= {key: "float32" for key in ("dtype", "torch_dtype") if key in config}
         if own := self.own_settings | {key: options[key] for key in OWN_OPTIONS if key in chosen}:
             config[OWN_KEY] = own
-        if prefix := own.get("prefix"):
+        if prefix := Tagging(self.tokenizer.tags, languages[1], usual=True)("", own.get("prefix", "")):
             config["prefix"] = prefix
             config.pop("task_specific_params", None)  # whose prefixes a pipeline would put in its place
-        _explain_to_transformers(own, generation, lacking)
-        changed = {"config.json": config} | ({separate: generation} if separate in files else {})
-        return files | {name: json.dumps(content, indent=2).encode() for name, content in changed.items()}
+        _explain_to_transformers(own | {"prefix": prefix}, generation, lacking)
+        changed |= {"config.json": config} | ({_GENERATION: generation} if _GENERATION in self._files else {})
+        return self._files | {
+            name: json.dumps(content, indent=2).encode() for name, content in changed.items()
+        }
 
 
 def _explain_to_transformers(

@@ -1,14 +1,185 @@
-"""The architectures that can be loaded, by their `model_type`."""
+"""The architectures that can be loaded: the shape of each, and the names of its weights."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 from s2sjax.errors import UserError
-from s2sjax.pretrained.bart import BART, MARIAN
-from s2sjax.pretrained.family import Family
-from s2sjax.pretrained.t5 import T5
 
-_FAMILIES = {"t5": T5, "bart": BART, "marian": MARIAN}
+
+class Family(NamedTuple):
+    # From its config.json to the keys of our `model` section.
+    shape: Callable[[Mapping[str, Any]], dict[str, Any]]
+    # From the name of one of our weights to theirs. A tied table may be stored under any of several.
+    stored_names: Callable[[str, Mapping[str, Any]], Sequence[str]]
+    defaults: Mapping[str, Any] = {}  # for its config.json, where they are not T5's or BART's
+
+
+_ACTIVATIONS = {
+    "relu": "relu",
+    "gelu": "gelu",
+    "gelu_new": "gelu-tanh",
+    "gelu_pytorch_tanh": "gelu-tanh",
+    "silu": "silu",
+    "swish": "silu",
+}
+
+
+def _activation(name: str) -> str:
+    if name not in _ACTIVATIONS:
+        raise UserError(f"the activation {name!r} is not supported; these are: {', '.join(_ACTIVATIONS)}")
+    return _ACTIVATIONS[name]
+
+
+# T5 (Raffel et al. 2020), whose layout its later forms share.
+
+_T5_NAMES = {
+    "embedding.table": ("shared.weight", "decoder.embed_tokens.weight", "encoder.embed_tokens.weight"),
+    "output.weight": ("lm_head.weight",),
+}
+
+
+def _t5_is_gated(config: Mapping[str, Any]) -> bool:
+    return config.get("is_gated_act", config.get("feed_forward_proj", "").startswith("gated-"))
+
+
+def _t5_shape(config: Mapping[str, Any]) -> dict[str, Any]:
+    dropout, feedforward = config.get("dropout_rate", 0.1), config.get("feed_forward_proj", "relu")
+    implied = "gelu_new" if feedforward == "gated-gelu" else feedforward.split("-")[-1]
+    stack = {
+        "heads": config["num_heads"],
+        "key_size": config["d_kv"],
+        "feedforward": config["d_ff"],
+        "activation": _activation(config.get("dense_act_fn", implied)),
+        "gated": _t5_is_gated(config),
+        "norm": "pre",
+        "rms_norm": True,
+        "norm_epsilon": config.get("layer_norm_epsilon", 1e-6),
+        "bias": False,
+        "scale_attention": False,
+        "positions": "relative",
+        "relative_buckets": config.get("relative_attention_num_buckets", 32),
+        "relative_reach": config.get("relative_attention_max_distance", 128),
+        "attention_dropout": dropout,
+        "activation_dropout": dropout,
+    }
+    return {
+        "width": config["d_model"],
+        "encoder": stack | {"layers": config["num_layers"]},
+        "decoder": stack | {"layers": config.get("num_decoder_layers") or config["num_layers"]},
+        "dropout": dropout,
+        "scale_embeddings": False,
+        # Before transformers 5, only the tying told 1.0 from 1.1.
+        "scale_output": config.get("scale_decoder_outputs", config.get("tie_word_embeddings", True)),
+    }
+
+
+def _t5_names(ours: str, config: Mapping[str, Any]) -> Sequence[str]:
+    if ours in _T5_NAMES:
+        return _T5_NAMES[ours]
+    half, part, *rest = ours.split(".")
+    if part == "final_norm":
+        return (f"{half}.final_layer_norm.weight",)
+    if part == "positions":
+        return (f"{half}.block.0.layer.0.SelfAttention.relative_attention_bias.weight",)
+    depth, sublayer, piece = rest[:3]
+    last, gated = 2 if half == "decoder" else 1, _t5_is_gated(config)
+    dense = {"up": "wi_0" if gated else "wi", "gate": "wi_1", "down": "wo"}.get(piece)
+    inner = {
+        "self_attention": f"0.SelfAttention.{piece[0]}",
+        "self_residual": "0.layer_norm",
+        "cross_attention": f"1.EncDecAttention.{piece[0]}",
+        "cross_residual": "1.layer_norm",
+        "feedforward": f"{last}.DenseReluDense.{dense}" if dense else f"{last}.layer_norm",
+    }[sublayer]
+    return (f"{half}.block.{depth}.layer.{inner}.weight",)
+
+
+# BART (Lewis et al. 2020), whose layout transformers gives to fairseq's and Marian's models too.
+
+_BART_TABLES = (
+    "model.shared.weight",
+    "model.decoder.embed_tokens.weight",
+    "model.encoder.embed_tokens.weight",
+)
+_BART_NAMES = {
+    "embedding.table": (*_BART_TABLES, "shared.weight", "lm_head.weight"),
+    "output.weight": ("lm_head.weight",),
+    "output_bias": ("final_logits_bias",),
+}
+
+
+def _bart_shape(config: Mapping[str, Any], output_bias: bool = True, **variant: Any) -> dict[str, Any]:
+    if not config.get("share_encoder_decoder_embeddings", True):
+        raise UserError("models with separate source and target vocabularies are not supported")
+
+    def stack(half: str) -> dict[str, Any]:
+        return {
+            "layers": config[f"{half}_layers"],
+            "heads": config[f"{half}_attention_heads"],
+            "feedforward": config[f"{half}_ffn_dim"],
+            "activation": _activation(config.get("activation_function", "gelu")),
+            "norm": "post",
+            "max_positions": config["max_position_embeddings"],
+            "attention_dropout": config.get("attention_dropout", 0.0),
+            "activation_dropout": config.get("activation_dropout", 0.0),
+            **variant,
+        }
+
+    return {
+        "width": config["d_model"],
+        "encoder": stack("encoder"),
+        "decoder": stack("decoder"),
+        "dropout": config.get("dropout", 0.1),
+        "scale_embeddings": config.get("scale_embedding", False),
+        "output_bias": output_bias,
+    }
+
+
+def _bart_names(ours: str, config: Mapping[str, Any]) -> Sequence[str]:
+    if ours in _BART_NAMES:
+        return _BART_NAMES[ours]
+    half, part, *rest = ours.split(".")
+    if part == "final_norm":
+        inner = "layer_norm"
+    elif part == "positions":
+        inner = "embed_positions" if rest[0] == "learned" else "layernorm_embedding"
+    else:
+        depth, sublayer, piece = rest[:3]
+        projection = "out_proj" if piece == "output" else f"{piece[0]}_proj"
+        module = {
+            "self_attention": f"self_attn.{projection}",
+            "self_residual": "self_attn_layer_norm",
+            "cross_attention": f"encoder_attn.{projection}",
+            "cross_residual": "encoder_attn_layer_norm",
+            "feedforward": {"up": "fc1", "down": "fc2"}.get(piece, "final_layer_norm"),
+        }[sublayer]
+        inner = f"layers.{depth}.{module}"
+    name = f"model.{half}.{inner}.{'bias' if rest[-1] == 'bias' else 'weight'}"
+    return name, name.removeprefix("model.")
+
+
+# By their `model_type`. ByT5 (Xue et al. 2022) calls itself t5, and NLLB (NLLB Team 2022) m2m_100.
+_FAMILIES = {
+    "t5": Family(_t5_shape, _t5_names),
+    "mt5": Family(  # Xue et al. 2021
+        lambda config: _t5_shape(config) | {"scale_output": False},
+        _t5_names,
+        {"feed_forward_proj": "gated-gelu"},
+    ),
+    "bart": Family(partial(_bart_shape, positions="learned", embedding_norm=True), _bart_names),
+    "mbart": Family(  # Liu et al. 2020
+        partial(_bart_shape, positions="learned", embedding_norm=True, norm="pre"), _bart_names
+    ),
+    "marian": Family(  # Junczys-Dowmunt et al. 2018
+        partial(_bart_shape, positions="sinusoidal"), _bart_names
+    ),
+    "m2m_100": Family(  # Fan et al. 2021
+        partial(_bart_shape, positions="fairseq", norm="pre", output_bias=False),
+        _bart_names,
+        {"activation_function": "relu", "scale_embedding": True, "attention_dropout": 0.1},
+    ),
+}
 
 
 def family_of(config: Mapping[str, Any], name: object) -> Family:
@@ -17,4 +188,6 @@ def family_of(config: Mapping[str, Any], name: object) -> Family:
         raise UserError(
             f"{name} has the architecture {kind!r}; the supported ones are {', '.join(_FAMILIES)}"
         )
+    if config.get("quantization_config"):
+        raise UserError(f"{name} holds quantised weights; name the original, and ask for --precision int8")
     return _FAMILIES[kind]

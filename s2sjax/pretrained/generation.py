@@ -1,6 +1,6 @@
 """A checkpoint's own generation settings, as keys of our `decode` section, and back."""
 
-import logging
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -13,6 +13,7 @@ OWN_OPTIONS = (
     "keep_special_tokens",
     "split_sentences",
     "source_language",
+    "target_language",
     "truncate",
 )
 
@@ -23,23 +24,66 @@ _SAME_MEANING = {
     "forced_eos_token_id": "forced_last_token",
     "renormalize_logits": "renormalize",
 }
-# Settings that we lack, each with the value at which it does nothing.
+# Settings that we lack. Each does nothing when it is empty, or has the value given here.
 _UNSUPPORTED = {
-    "begin_suppress_tokens": [],
-    "encoder_no_repeat_ngram_size": 0,
-    "encoder_repetition_penalty": 1,
-    "epsilon_cutoff": 0,
-    "eta_cutoff": 0,
-    "exponential_decay_length_penalty": None,
-    "min_p": None,
-    "num_beam_groups": 1,
-    "penalty_alpha": 0,
-    "sequence_bias": [],
-    "typical_p": 1,
+    **dict.fromkeys(("encoder_repetition_penalty", "guidance_scale", "num_beam_groups"), 1),
+    **dict.fromkeys(("num_return_sequences", "typical_p"), 1),
+    **dict.fromkeys(("diversity_penalty", "encoder_no_repeat_ngram_size", "epsilon_cutoff", "eta_cutoff")),
+    **dict.fromkeys(("begin_suppress_tokens", "constraints", "force_words_ids", "forced_decoder_ids")),
+    **dict.fromkeys(("exponential_decay_length_penalty", "max_time", "sequence_bias", "stop_strings")),
+    **dict.fromkeys(
+        ("dola_layers", "min_p", "penalty_alpha", "token_healing", "top_h", "watermarking_config")
+    ),
 }
+_SAMPLING = {"temperature": 1, "top_k": 50, "top_p": 1}  # likewise
+_FORCE_BOS = "force_bos_token_to_be_generated"
+_HONOURED = (
+    "do_sample|num_beams|early_stopping|length_penalty|suppress_tokens|bad_words_ids"
+    "|(min|max)_(length|new_tokens)"
+)
+# With those that change no output.
+_KNOWN = re.compile(
+    rf"{_HONOURED}|{_FORCE_BOS}|(bos|eos|pad|decoder_start)_token_id"
+    r"|_.*|.*(cache|compile).*|output_.*|return_dict_in_generate|remove_invalid_values|transformers_version"
+)
 _STOPS = {False: "heuristic", True: "full", "never": "never"}
 
-_log = logging.getLogger(__name__)
+
+def stated_settings(config: Mapping[str, Any], separate: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Those of generation_config.json, which older checkpoints lack: they keep theirs in config.json."""
+    settings = dict(config if separate is None else separate)
+    if (settings.get(_FORCE_BOS) or config.get(_FORCE_BOS)) and settings.get("forced_bos_token_id") is None:
+        settings["forced_bos_token_id"] = settings.get("bos_token_id", config.get("bos_token_id"))
+    return settings
+
+
+def ignored_settings(config: Mapping[str, Any], separate: Mapping[str, Any] | None) -> list[str]:
+    """Every generation setting that the checkpoint asks for, and `decode_options` leaves out."""
+    given = {key: value for key, value in stated_settings(config, separate).items() if value}
+    idle = _UNSUPPORTED | ({} if given.get("do_sample") else _SAMPLING)
+    ignored = [key for key in given if key in idle and given[key] != idle[key]]
+    ignored += [
+        key
+        for key in separate or ()
+        if key in given and key not in _UNSUPPORTED | _SAMPLING | _SAME_MEANING and not _KNOWN.fullmatch(key)
+    ]
+    if separate is not None:  # transformers reads no generation settings from config.json then
+        idle |= {"max_length": 20, "num_beams": 1, "length_penalty": 1, "repetition_penalty": 1}
+        ignored += [
+            f"{key} in config.json"
+            for key, value in config.items()
+            if (key in idle | _SAME_MEANING or re.fullmatch(_HONOURED, key))
+            and value
+            and value != idle.get(key)
+            and key not in separate
+        ]
+    if any(len(ids) > 1 for ids in given.get("bad_words_ids", ())):
+        ignored.append("bad_words_ids of several tokens")
+    if given.get("do_sample") and given.get("num_beams", 1) > 1:
+        ignored.append("num_beams when sampling")
+    if (config.get("prefix") or "").strip() and "prefix" not in config.get(OWN_KEY, {}):
+        ignored.append(f"prefix (--prefix {config['prefix']!r} applies it)")
+    return ignored
 
 
 def decode_options(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,12 +107,6 @@ def decode_options(settings: Mapping[str, Any]) -> dict[str, Any]:
     options["min_length"] = given.get("min_new_tokens", max(0, given.get("min_length", 0) - 1))
     if "max_new_tokens" in given or "max_length" in given:
         options["max_length"] = given.get("max_new_tokens") or given["max_length"] - 1
-
-    lacking = [key for key, idle in _UNSUPPORTED.items() if given.get(key, idle) != idle]
-    lacking += ["bad_words_ids of several tokens"] * any(len(ids) > 1 for ids in phrases)
-    lacking += ["sampling within a beam"] * (beams > 1 and bool(given.get("do_sample")))
-    if lacking:
-        _log.warning(f"These generation settings of the model are not supported: {', '.join(lacking)}")
     return options
 
 

@@ -2,7 +2,10 @@
 
 import contextlib
 import json
+import logging
 import re
+from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +13,8 @@ from s2sjax.data.files import read_bytes
 from s2sjax.errors import UserError
 from s2sjax.pretrained.families import family_of
 from s2sjax.waiting import waiting
+
+_log = logging.getLogger(__name__)
 
 # All but the weights. transformers needs some that we do not, so an export carries them along.
 DESCRIPTION_FILES = (
@@ -20,16 +25,23 @@ DESCRIPTION_FILES = (
     "special_tokens_map.json",
     "added_tokens.json",
     "spiece.model",
+    "sentencepiece.bpe.model",
     "vocab.json",
     "merges.txt",
     "source.spm",
     "target.spm",
 )
-_WEIGHT_FILES = ("model.safetensors", "model-*.safetensors", "model.safetensors.index.json")
+SAFETENSORS, PICKLE = "model.safetensors", "pytorch_model.bin"
+_BOT = "SFconvertbot"
+_ID = re.compile(r"(\w[\w.-]*)/\w[\w.-]*(@\S+)?")
+
+
+def is_hub_id(name: str) -> bool:
+    """Only a name that cannot be a mistyped folder is looked for on the Hub."""
+    return (parts := _ID.fullmatch(name)) is not None and not Path(parts[1]).is_dir()
 
 
 def find_folder(name: str, *, weights: bool = True) -> Path:
-    """Only a name that cannot be a mistyped folder is looked for on the Hub."""
     path = Path(name).expanduser()
     if path.is_dir():
         if not (path / "config.json").is_file():
@@ -39,35 +51,113 @@ def find_folder(name: str, *, weights: bool = True) -> Path:
         return path
     if path.exists():
         raise UserError(f"{name} is a file; name the folder of a run or of a Hugging Face model")
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or path.parent.is_dir():
+    if not is_hub_id(name):
         raise UserError(f"{name}: no such folder (a Hugging Face id has the form google-t5/t5-small)")
     with waiting(f"Fetching {name} from the Hugging Face Hub"):
         return _download(name, weights)
 
 
+def read_description(folder: Path) -> dict[str, bytes]:
+    return {name: read_bytes(str(folder / name)) for name in DESCRIPTION_FILES if (folder / name).exists()}
+
+
 def read_json(path: Path) -> dict[str, Any]:
+    return parse_json(read_bytes(str(path)), path)
+
+
+def parse_json(saved: bytes, name: object) -> dict[str, Any]:
     try:
-        content = json.loads(read_bytes(str(path)))
+        content = json.loads(saved)
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON: {error}") from None
+        raise UserError(f"{name} is not valid JSON: {error}") from None
     if not isinstance(content, dict):
-        raise UserError(f"{path} should hold a JSON object")
+        raise UserError(f"{name} should hold a JSON object")
     return content
+
+
+def weight_files(folder: Path, whole: str) -> list[Path]:
+    """The file called `whole`, or the shards that its index names, or none."""
+    if (folder / whole).is_file():
+        return [folder / whole]
+    index = folder / f"{whole}.index.json"
+    shards = read_json(index).get("weight_map", {}).values() if index.exists() else ()
+    return sorted({folder / name for name in shards})
+
+
+def has_torch() -> bool:
+    """Before 2.6, a pickle could run code in spite of `weights_only` (CVE-2025-32434)."""
+    try:
+        return tuple(map(int, metadata.version("torch").split(".")[:2])) >= (2, 6)
+    except metadata.PackageNotFoundError:
+        return False
+
+
+def needs_torch(name: object) -> UserError:
+    return UserError(
+        f"{name} has no safetensors, and only PyTorch reads {PICKLE} safely: pip install 'torch>=2.6'"
+    )
+
+
+def has_safetensors(name: str) -> bool:
+    """Whether a model on the Hub can be read without PyTorch. No weights are fetched."""
+    import huggingface_hub as hub
+
+    with _on_hub(name) as (repository, revision):
+        found = hub.model_info(repository, revision=revision)
+    names = {file.rfilename.removesuffix(".index.json") for file in found.siblings or ()}
+    return SAFETENSORS in names or bool(_conversion(repository, found.sha))
+
+
+@contextlib.contextmanager
+def _on_hub(name: str) -> Iterator[tuple[str, str | None]]:
+    """Gives the repository and the revision, and explains what goes wrong."""
+    import huggingface_hub as hub
+
+    hub.logging.set_verbosity_error()
+    repository, _, revision = name.partition("@")
+    try:
+        yield repository, revision or None
+    except hub.errors.RevisionNotFoundError:
+        raise UserError(f"{repository} has no branch, tag or commit {revision!r}") from None
+    except (OSError, ValueError, hub.errors.EntryNotFoundError, hub.utils.httpx.HTTPError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"{name} is no folder here, and the Hugging Face Hub did not supply it: {reason}"
+        ) from None
 
 
 def _download(name: str, weights: bool) -> Path:
     import huggingface_hub as hub
 
-    hub.logging.set_verbosity_error()
-    try:
-        # Before gigabytes of weights are fetched in vain.
-        family_of(read_json(Path(hub.hf_hub_download(name, "config.json"))), name)
-        cached = isinstance(hub.try_to_load_from_cache(name, "model.safetensors"), str)
-        wanted = [*DESCRIPTION_FILES, *(_WEIGHT_FILES if weights else ())]
+    def fetch(whole: str | None, revision: str | None) -> Path:
+        shards = [whole, whole.replace(".", "-*."), f"{whole}.index.json"] if whole else []
+        cached = whole and isinstance(hub.try_to_load_from_cache(repository, whole, revision=revision), str)
         with hub.utils.disable_progress_bars() if cached else contextlib.nullcontext():
-            return Path(hub.snapshot_download(name, allow_patterns=wanted))
-    except (OSError, ValueError, hub.errors.EntryNotFoundError) as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise UserError(
-            f"{name} is no folder here, and the Hugging Face Hub did not supply it: {reason}"
-        ) from None
+            wanted = [*DESCRIPTION_FILES, *shards]
+            return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=wanted))
+
+    with _on_hub(name) as (repository, revision):
+        # Before gigabytes of weights are fetched in vain.
+        family_of(read_json(Path(hub.hf_hub_download(repository, "config.json", revision=revision))), name)
+        folder = fetch(SAFETENSORS if weights else None, revision)
+        if not weights or weight_files(folder, SAFETENSORS):
+            return folder
+        if has_torch():
+            return fetch(PICKLE, revision)
+        if not (converted := _conversion(repository, commit=folder.name)):
+            raise needs_torch(name)
+        _log.info(f"{name} has no safetensors; the Hub's conversion is used: {repository}@{converted}")
+        return fetch(SAFETENSORS, converted)
+
+
+def _conversion(repository: str, commit: str | None) -> str | None:
+    """The pull request in which the Hub's own bot added safetensors to this very commit."""
+    import huggingface_hub as hub
+
+    with contextlib.suppress(OSError, hub.utils.httpx.HTTPError):
+        for request in hub.get_repo_discussions(repository, author=_BOT, discussion_type="pull_request"):
+            if request.author == _BOT and request.status == "open":
+                _, parent, *_ = hub.list_repo_commits(repository, revision=request.git_reference)
+                if parent.commit_id == commit:
+                    return request.git_reference
+    return None

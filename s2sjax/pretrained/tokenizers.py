@@ -1,54 +1,92 @@
-"""The tokenizers that come with checkpoints. Like transformers, they leave special tokens out of outputs."""
+"""Reads the tokenizer that comes with a checkpoint, and adds to its vocabulary."""
 
 import json
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import sentencepiece
 import tokenizers
+from tokenizers import AddedToken, decoders, normalizers, pre_tokenizers, processors
 
-from s2sjax.data.files import read_bytes
 from s2sjax.data.tokenizers.base import Source, Tokenizer
 from s2sjax.errors import UserError
-from s2sjax.interface import Specials
-from s2sjax.pretrained.generation import OWN_KEY
-from s2sjax.pretrained.hub import read_json
+from s2sjax.pretrained.hub import read_description
+from s2sjax.pretrained.languages import BUILT_IN, CODE, TAG, Coded
+from s2sjax.pretrained.pieces import CLOSED_UP as CLOSED_UP
+from s2sjax.pretrained.pieces import (
+    Added,
+    ByteTokenizer,
+    CheckpointTokenizer,
+    Files,
+    M2M100Tokenizer,
+    MarianTokenizer,
+    PieceTokenizer,
+    added_tokens,
+    stated_in,
+)
 
-# What `clean_up_tokenization_spaces` strips of its spaces, in transformers' order.
-CLOSED_UP = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
-_REMEDIES = {"unknown": "fine-tuning with model.add_characters: true adds them"}
-_MARIAN_MODELS = ("source.spm", "target.spm")
+# A kind is the name of transformers' class, less "Tokenizer". These are for checkpoints that name none.
+_USUAL_KINDS = {
+    "t5": "T5",
+    "mt5": "T5",
+    "bart": "Bart",
+    "mbart": "MBart",
+    "marian": "Marian",
+    "m2m_100": "M2M100",
+}
+_BY_PIECES: dict[str, type[PieceTokenizer]] = {
+    "Marian": MarianTokenizer,
+    "M2M100": M2M100Tokenizer,
+    "ByT5": ByteTokenizer,
+}
+_CODED = ("MBart", "MBart50", "M2M100", "Nllb")
+_OLDER_FORMS = ("spiece.model", "sentencepiece.bpe.model", "vocab.json", "merges.txt")  # of a tokenizer.json
+_FLAGS = ("special", "lstrip", "rstrip", "single_word", "normalized")
 
 
-class JsonTokenizer(Tokenizer):
-    """tokenizer.json, which T5 and BART have."""
+def read_tokenizer(folder: Path, settings: Mapping[str, Any]) -> Tokenizer:
+    """`settings` are the checkpoint's, from config.json and generation_config.json."""
+    files = read_description(folder)
+    kind = _kind(files)
+    try:
+        plain = _BY_PIECES[kind](files, settings) if kind in _BY_PIECES else JsonTokenizer(folder, settings)
+    except (RuntimeError, ValueError) as error:
+        raise UserError(f"the tokenizer in {folder} is damaged: {error}") from None
+    codes = {token: described["id"] for token, described in plain.added.items() if CODE.fullmatch(token)}
+    return Coded(plain, kind, codes, {**stated_in(files), **settings}) if kind in _CODED and codes else plain
 
-    remedies = _REMEDIES
+
+def _kind(files: Files) -> str:
+    config = stated_in(files, "config.json")
+    named = stated_in(files).get("tokenizer_class") or config.get("tokenizer_class")
+    usual = _USUAL_KINDS.get(config.get("model_type", ""), "")
+    return "Marian" if "source.spm" in files else re.sub("Tokenizer(Fast)?$", "", named or usual)
+
+
+class JsonTokenizer(CheckpointTokenizer):
+    """tokenizer.json, or the older files that it is made from."""
 
     def __init__(self, folder: Path, settings: Mapping[str, Any]) -> None:
-        self._inner = tokenizers.Tokenizer.from_buffer(read_bytes(str(folder / "tokenizer.json")))
-        self._inner.no_truncation()
-        self._inner.no_padding()
-        self.vocab_size = self._inner.get_vocab_size()
-        self.specials = _specials(settings, self._inner.token_to_id("<unk>") or 0)
+        self._inner = inner = as_json(files := read_description(folder))
+        inner.no_truncation()
+        inner.no_padding()
+        ids = inner.get_vocab()
+        added: Added = {
+            code: {"id": ids[code], "special": True} for code in BUILT_IN.get(_kind(files), ()) if code in ids
+        }
+        for i, token in inner.get_added_tokens_decoder().items():
+            added[token.content] = {"id": i, "special": token.special}
+        super().__init__(files, settings, ids, added)
         # transformers ignores the setting for BPE, whose spaces are the text's own.
-        self.closes_up = _asks_to_close_up(folder) and not isinstance(
-            self._inner.model, tokenizers.models.BPE
-        )
-        pad, unknown, start, end = self.specials
-        self._frame = {pad, start, end, *self._inner.encode("").ids}
-        added = self._inner.get_added_tokens_decoder()
-        special = {i: token.content for i, token in added.items() if token.special and i not in self._frame}
-        written = settings.get(OWN_KEY, {}).get("written_tokens", ())
-        self._hidden = self._frame | {i for i, token in special.items() if token not in written}
-        self.hidden_tokens = [token for token in special.values() if token not in written]
+        self.closes_up &= not isinstance(inner.model, tokenizers.models.BPE)
         # These swallow the space before them, as T5's sentinels do, and get it back when written.
         self._spaced = {
             i: token
-            for i, token in special.items()
-            if i != unknown and self.encode_phrase(f"a {token}") == self.encode_phrase(f"a{token}")
+            for i, token in self._special.items()
+            if i != self.specials.unknown
+            and self.encode_phrase(f"a {token}") == self.encode_phrase(f"a{token}")
         }
 
     def encode_sources(self, texts: Sequence[str]) -> list[Source]:
@@ -64,10 +102,6 @@ class JsonTokenizer(Tokenizer):
 
     def pieces(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> list[str]:
         return [self._inner.id_to_token(i) or "" for i in ids]  # T5 has more rows than tokens
-
-    def decode(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> str:
-        text = self.spell([i for i in ids if i not in self._hidden])
-        return (_closed_up(text) if self.closes_up else text).strip()
 
     def spell(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> str:
         text = self._inner.decode([i for i in ids if i not in self._frame], skip_special_tokens=False)
@@ -85,119 +119,166 @@ class JsonTokenizer(Tokenizer):
         return [char for char in characters if char != " " and self._inner.token_to_id(char) is None]
 
 
-class MarianTokenizer(Tokenizer):
-    """A SentencePiece model for each language, and one numbering for the pieces of both."""
-
-    remedies = _REMEDIES
-
-    def __init__(self, folder: Path, settings: Mapping[str, Any]) -> None:
-        self._source, self._target = (
-            sentencepiece.SentencePieceProcessor(model_proto=read_bytes(str(folder / name)))
-            for name in _MARIAN_MODELS
+def as_json(files: Files) -> tokenizers.Tokenizer:
+    """Where there is no tokenizer.json, what transformers would build in its place."""
+    if "tokenizer.json" in files:
+        return tokenizers.Tokenizer.from_buffer(files["tokenizer.json"])
+    kind = _kind(files)
+    if kind in ("T5", "MT5") and "spiece.model" in files:
+        model = _parsed(files["spiece.model"])
+        own = [(piece.piece, piece.score) for piece in model.pieces]
+        last = [f"<extra_id_{i}>" for i in reversed(range(stated_in(files).get("extra_ids", 100)))]
+        inner = _unigram(model, own, last)
+        inner.post_processor = processors.TemplateProcessing(
+            "$A </s>", special_tokens=[("</s>", inner.token_to_id("</s>"))]
         )
-        self._ids = read_json(folder / "vocab.json")
-        self._pieces = {i: piece for piece, i in self._ids.items()}
-        self.vocab_size, self.specials = len(self._ids), _specials(settings, self._ids["<unk>"])
-        self.closes_up = _asks_to_close_up(folder)
-
-    def encode_sources(self, texts: Sequence[str]) -> list[Source]:
-        return [Source(self._encode(self._source, text)) for text in texts]
-
-    def encode_targets(
-        self, texts: Sequence[str], copied_from: Sequence[Source] | None = None
-    ) -> list[list[int]]:
-        return [self._encode(self._target, text) for text in texts]
-
-    def pieces(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> list[str]:
-        return [self._pieces.get(i, "") for i in ids]
-
-    def decode(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> str:
-        text = self.spell([i for i in ids if i != self.specials.unknown])
-        return _closed_up(text) if self.closes_up else text
-
-    def spell(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> str:
-        kept = [i for i in ids if i == self.specials.unknown or i not in self.specials]
-        return "".join(self.pieces(kept)).replace("▁", " ").strip()
-
-    def lacking(self, text: str, *, target: bool) -> list[str]:
-        processor = self._target if target else self._source
-        unknown = [piece for piece in _split(processor, text) if piece not in self._ids]
-        # SentencePiece makes one piece of a run of characters that it lacks.
-        return [
-            part
-            for piece in unknown
-            for part in (piece if processor[piece] == processor.unk_id() and piece[:2] != ">>" else [piece])
-        ]
-
-    def _encode(self, processor: sentencepiece.SentencePieceProcessor, text: str) -> list[int]:
-        return [
-            *(self._ids.get(piece, self.specials.unknown) for piece in _split(processor, text)),
-            self.specials.end,
-        ]
+    elif kind in ("MBart", "MBart50") and "sentencepiece.bpe.model" in files:
+        model = _parsed(files["sentencepiece.bpe.model"])
+        own = [(token, 0.0) for token in ("<s>", "<pad>", "</s>", "<unk>")]  # in fairseq's order
+        own += [(piece.piece, piece.score) for piece in model.pieces[3:]]
+        inner = _unigram(model, own, [*BUILT_IN[kind], "<mask>"])
+    elif kind in ("Bart", "Roberta") and files.keys() >= {"vocab.json", "merges.txt"}:
+        lines = files["merges.txt"].decode().splitlines()
+        merges = [tuple(line.split()) for line in lines if line and not line.startswith("#version")]
+        inner = tokenizers.Tokenizer(tokenizers.models.BPE(ids := stated_in(files, "vocab.json"), merges))
+        spaced = bool(stated_in(files).get("add_prefix_space"))
+        inner.pre_tokenizer, inner.decoder = pre_tokenizers.ByteLevel(spaced), decoders.ByteLevel()
+        inner.post_processor = processors.RobertaProcessing(("</s>", ids["</s>"]), ("<s>", ids["<s>"]))
+    else:
+        raise UserError("the model has no tokenizer.json; transformers' tokenizer.save_pretrained writes one")
+    special = [
+        token for token in ("<s>", "<pad>", "</s>", "<unk>", "<mask>") if inner.token_to_id(token) is not None
+    ]
+    inner.add_special_tokens([AddedToken(token, lstrip=token == "<mask>") for token in special])
+    for token, described in sorted(added_tokens(files).items(), key=lambda item: item[1]["id"]):
+        inner.add_tokens([AddedToken(token, **{key: described[key] for key in _FLAGS if key in described})])
+    return inner
 
 
-def _split(processor: sentencepiece.SentencePieceProcessor, text: str) -> list[str]:
-    language = re.findall(r"^>>.*?<<", text)  # as in ">>fr<<", which picks a multilingual model's target
-    return language + processor.encode(text.removeprefix("".join(language)), out_type=str)
+def _unigram(model: Any, own: list[tuple[str, float]], last: list[str]) -> tokenizers.Tokenizer:
+    """With the scored pieces `own`, and then the special tokens `last`."""
+    unknown = [piece for piece, _ in own].index("<unk>")
+    inner = tokenizers.Tokenizer(
+        tokenizers.models.Unigram([*own, *((token, 0.0) for token in last)], unknown)
+    )
+    if rules := model.normalizer_spec.precompiled_charsmap:
+        inner.normalizer = normalizers.Precompiled(rules)
+    inner.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+    )
+    inner.decoder = decoders.Metaspace()
+    inner.add_special_tokens(last)
+    return inner
 
 
-def with_pieces(files: Mapping[str, bytes], pieces: Sequence[str]) -> tuple[dict[str, bytes], int]:
+def _parsed(saved: bytes) -> Any:
+    import sentencepiece
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+
+    sentencepiece.SentencePieceProcessor(model_proto=saved)  # which refuses a damaged one
+    return ModelProto.FromString(saved)
+
+
+def with_pieces(files: Files, pieces: Sequence[str]) -> tuple[dict[str, bytes], int]:
     """A tokenizer's files with these pieces after all its others, and how many ids that adds."""
-    if "source.spm" in files:
-        ids = json.loads(files["vocab.json"])
-        new = {piece: i for i, piece in enumerate((piece for piece in pieces if piece not in ids), len(ids))}
-        models = {name: _model_with(files[name], pieces) for name in _MARIAN_MODELS}
-        return {**files, **models, "vocab.json": json.dumps(ids | new).encode()}, len(new)
-    # Into the model itself, since an added token would get a space put after it.
-    described = json.loads(files["tokenizer.json"])
+    if _kind(files) == "M2M100":
+        raise UserError("M2M100's vocabulary cannot take new characters, since its language codes follow it")
+    if _kind(files) == "Marian":
+        return _marian_with(files, pieces, [piece for piece in pieces if len(piece) == 1], whole=False)
+    return _with_json(files, _in_model(as_json(files), pieces, whole=False)), len(pieces)
+
+
+def with_tokens(files: Files, tokens: Sequence[str]) -> tuple[dict[str, bytes], int]:
+    """A tokenizer's files with these whole tokens after all its others, and how many ids that adds.
+
+    Each goes into the subword model where that is possible, since an added token gets a space put after it.
+    In a model that has language codes, a token of their form is one more.
+    """
+    kind = _kind(files)
+    inner = None if kind in _BY_PIECES else as_json(files)
+    ids, added = (inner.get_vocab(), added_tokens(files)) if inner else _BY_PIECES[kind].numbering(files)
+    whole = {token.content for token in inner.get_added_tokens_decoder().values()} if inner else added
+    if inner and inner.normalizer:
+        tokens = [inner.normalizer.normalize_str(token).strip(" ▁") for token in tokens]
+    elif kind in ("Marian", "M2M100"):
+        tokens = [unicodedata.normalize("NFKC", token) for token in tokens]
+    codes = [token for token in tokens if kind in _CODED and CODE.fullmatch(token)]
+    unigram = bool(inner and isinstance(inner.model, tokenizers.models.Unigram))
+
+    def forms(token: str) -> list[str]:
+        """SentencePiece has one piece for a word after a space, and another for it after a letter or mark."""
+        if token in codes or token in whole or not (unigram or kind in ("Marian", "M2M100")):
+            return [token]
+        if kind == "Marian" and token.startswith(">>"):
+            return [token]
+        # M2M100's vocab.json cannot grow, so a piece is numbered as an added token, which no text may spell.
+        return [f"▁{token}"] if TAG.fullmatch(token) or kind == "M2M100" else [f"▁{token}", token]
+
+    lacking = [token for token in tokens if not ids.keys() & {forms(token)[0], f"Ġ{token}"}]
+    if not (
+        new := list(dict.fromkeys(form for token in lacking for form in forms(token) if form not in ids))
+    ):
+        return dict(files), 0
+    if kind == "Marian":
+        return _marian_with(files, new, [piece for piece in new if not piece.startswith(">>")], whole=True)
+
+    changed, numbered = dict(files), {token: i for i, token in enumerate(new, max(ids.values()) + 1)}
+    if kind == "M2M100":
+        [name] = M2M100Tokenizer.models
+        changed[name] = _model_with(files[name], [piece for piece in new if piece not in codes], whole=True)
+    elif inner:
+        if unigram:
+            inner = _in_model(inner, new, whole=True)
+            numbered = {token: i for token, i in numbered.items() if token in codes}
+        inner.add_tokens([AddedToken(token, special=token in codes, normalized=False) for token in numbered])
+        changed = _with_json(files, inner)
+    config = stated_in(files)
+    if not inner or "added_tokens_decoder" in config:  # which transformers then trusts alone
+        added |= {
+            token: {"id": i, "special": token in codes, "normalized": False} for token, i in numbered.items()
+        }
+        config["added_tokens_decoder"] = {
+            described["id"]: {"content": token} | {key: described[key] for key in _FLAGS if key in described}
+            for token, described in added.items()
+        }
+        changed["tokenizer_config.json"] = json.dumps(config, indent=2).encode()
+    return changed, len(new)
+
+
+def _in_model(inner: tokenizers.Tokenizer, pieces: Sequence[str], *, whole: bool) -> tokenizers.Tokenizer:
+    """A piece that is to stay `whole` is as likely as can be, and any other as rare as the rarest."""
+    described = json.loads(inner.to_str())
     vocabulary = described["model"]["vocab"]
     added = sorted((token["id"], token["content"]) for token in described["added_tokens"])
     following = [*(token for i, token in added if i >= len(vocabulary)), *pieces]
     if isinstance(vocabulary, dict):
         vocabulary |= {piece: i for i, piece in enumerate(following, len(vocabulary))}
     else:
-        rarest = min(score for _, score in vocabulary)
-        vocabulary += [[piece, rarest] for piece in following]
-    # The same vocabulary in other forms would now be out of date.
-    kept = {name: files[name] for name in files if name not in ("spiece.model", "vocab.json", "merges.txt")}
-    return kept | {"tokenizer.json": json.dumps(described, ensure_ascii=False).encode()}, len(pieces)
+        score = 0.0 if whole else min(score for _, score in vocabulary)
+        vocabulary += [[piece, score] for piece in following]
+    return tokenizers.Tokenizer.from_str(json.dumps(described))
 
 
-def _model_with(saved: bytes, pieces: Sequence[str]) -> bytes:
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+def _with_json(files: Files, inner: tokenizers.Tokenizer) -> dict[str, bytes]:
+    """The same vocabulary in other forms would now be out of date."""
+    kept = {name: content for name, content in files.items() if name not in _OLDER_FORMS}
+    return kept | {"tokenizer.json": inner.to_str().encode()}
 
-    model = ModelProto.FromString(saved)
+
+def _marian_with(
+    files: Files, tokens: Sequence[str], pieces: Sequence[str], *, whole: bool
+) -> tuple[dict[str, bytes], int]:
+    """`tokens` are numbered, and SentencePiece is taught the `pieces` among them."""
+    ids, _ = MarianTokenizer.numbering(files)
+    new = {token: i for i, token in enumerate((token for token in tokens if token not in ids), len(ids))}
+    models = {name: _model_with(files[name], pieces, whole=whole) for name in MarianTokenizer.models}
+    return {**files, **models, "vocab.json": json.dumps(ids | new).encode()}, len(new)
+
+
+def _model_with(saved: bytes, pieces: Sequence[str], *, whole: bool) -> bytes:
+    model = _parsed(saved)
     known, rarest = {piece.piece for piece in model.pieces}, min(piece.score for piece in model.pieces)
     for piece in pieces:
-        if len(piece) == 1 and piece not in known:
-            model.pieces.add(piece=piece, score=rarest)
+        if piece not in known:
+            model.pieces.add(piece=piece, **{"type": "USER_DEFINED"} if whole else {"score": rarest})
     return model.SerializeToString()
-
-
-def read_tokenizer(folder: Path, settings: Mapping[str, Any]) -> Tokenizer:
-    kind = MarianTokenizer if settings["model_type"] == "marian" else JsonTokenizer
-    if kind is JsonTokenizer and not (folder / "tokenizer.json").exists():
-        raise UserError(f"{folder} has no tokenizer.json; transformers' tokenizer.save_pretrained writes one")
-    try:
-        return kind(folder, settings)
-    except (RuntimeError, ValueError) as error:
-        raise UserError(f"the tokenizer in {folder} is damaged: {error}") from None
-
-
-def _specials(settings: Mapping[str, Any], unknown: int) -> Specials:
-    ends, pad = settings["eos_token_id"], settings["pad_token_id"]
-    end, *others = ends if isinstance(ends, list) else [ends]
-    if others:
-        raise UserError(f"models with several end tokens are not supported, and this one has {ends}")
-    return Specials(pad, unknown, settings.get("decoder_start_token_id", pad), end)
-
-
-def _asks_to_close_up(folder: Path) -> bool:
-    path = folder / "tokenizer_config.json"
-    return path.exists() and bool(read_json(path).get("clean_up_tokenization_spaces"))
-
-
-def _closed_up(text: str) -> str:
-    for spaced in CLOSED_UP:
-        text = text.replace(spaced, spaced.strip())
-    return text

@@ -1,5 +1,8 @@
-"""Weights from and to safetensors files. Matrices are stored as we hold them, outputs by inputs."""
+"""Weights from and to a checkpoint's files. Matrices are stored as we hold them, outputs by inputs."""
 
+import zipfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -11,40 +14,67 @@ from s2sjax.errors import UserError
 from s2sjax.models.build import abstract_model
 from s2sjax.models.weights import Weights, named_weights
 from s2sjax.pretrained.description import Description
-from s2sjax.pretrained.hub import read_json
+from s2sjax.pretrained.hub import PICKLE, SAFETENSORS, has_torch, needs_torch, weight_files
 from s2sjax.waiting import waiting
 
 _UNUSED_POSITIONS = 2  # the first rows of BART's table
 
+Readers = dict[str, Callable[[], np.ndarray]]  # for each tensor of a file, what gives it in float32
+
+
+def _open_safetensors(path: Path) -> Readers:
+    def read(name: str) -> np.ndarray:
+        # Opened for each tensor, so that the file's pages do not pile up in our memory.
+        with safetensors.safe_open(path, "numpy") as file:
+            return np.asarray(file.get_tensor(name), np.float32)
+
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return {name: partial(read, name) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, OSError) as error:
+        raise UserError(f"{path} is cut off or damaged: {error}") from None
+
+
+def _open_pickle(path: Path) -> Readers:
+    """PyTorch's weights-only loader builds tensors and plain containers, and refuses all else."""
+    if not has_torch():
+        raise needs_torch(path.parent)
+    import torch
+
+    def read(tensor: torch.Tensor) -> np.ndarray:
+        return tensor.detach().to(torch.float32, copy=True).numpy()  # a copy, since the file is mapped
+
+    try:
+        stored = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        return {name: partial(read, value) for name, value in stored.items() if torch.is_tensor(value)}
+    except Exception:  # of many kinds, and their advice is to load it unsafely
+        raise UserError(
+            f"{path} is damaged or holds more than weights; it is refused, since no code from a model is run"
+        ) from None
+
 
 class _Stored:
-    """The tensors of one file or of several shards, read one at a time."""
+    """The tensors of one file or of several shards, read one at a time. Safetensors are preferred."""
 
     def __init__(self, description: Description) -> None:
         self._description, folder = description, description.folder
-        index = folder / "model.safetensors.index.json"
-        names = (
-            set(read_json(index).get("weight_map", {}).values()) if index.exists() else {"model.safetensors"}
-        )
-        self._files: dict[str, Path] = {}
-        for path in sorted(folder / name for name in names):
+        safe = weight_files(folder, SAFETENSORS)
+        if not (paths := safe or weight_files(folder, PICKLE)):
+            raise UserError(f"{folder} has no weights: neither {SAFETENSORS} nor {PICKLE}")
+        self._readers: Readers = {}
+        for path in paths:
             if not path.is_file():
-                raise UserError(
-                    f"{path} is missing; weights are read only from safetensors, never from a pickle"
-                )
-            try:
-                with safetensors.safe_open(path, "numpy") as file:
-                    self._files |= dict.fromkeys(file.keys(), path)
-            except (safetensors.SafetensorError, OSError) as error:
-                raise UserError(f"{path} is cut off or damaged: {error}") from None
+                raise UserError(f"{path} is missing")
+            self._readers |= _open_safetensors(path) if safe else _open_pickle(path)
 
     def get(self, ours: str) -> np.ndarray | None:
-        for name in self._description.stored_names(ours):
-            if name in self._files:
-                # Opened for each tensor, so that the file's pages do not pile up in our memory.
-                with safetensors.safe_open(self._files[name], "numpy") as file:
-                    return np.asarray(file.get_tensor(name), np.float32)
-        return None
+        names = self._description.stored_names(ours)
+        return next((self._readers[name]() for name in names if name in self._readers), None)
+
+    def check_shared_table(self) -> None:
+        names = [name for name in self._readers if name.endswith("coder.embed_tokens.weight")]
+        if len(names) == 2 and not np.array_equal(*(self._readers[name]() for name in names)):
+            raise UserError("models with separate source and target embeddings are not supported")
 
     def has_own_output(self) -> bool:
         output = self.get("output.weight")
@@ -58,6 +88,7 @@ def read_weights(description: Description) -> Weights:
 
 def _read_weights(description: Description) -> Weights:
     stored, weights = _Stored(description), {}
+    stored.check_shared_table()
     config = description.model_config(own_output=stored.has_own_output())
     outline = abstract_model(config, description.vocab_size, description.tokenizer.specials.unknown)
     for name, wanted in named_weights(outline).items():

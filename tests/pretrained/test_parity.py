@@ -161,7 +161,7 @@ def changed(**keys):
         (
             "config.json",
             changed(model_type="gpt2"),
-            "architecture 'gpt2'; the supported ones are t5, bart, marian",
+            "architecture 'gpt2'; the supported ones are t5, mt5, bart",
         ),
         ("config.json", changed(encoder_layers=3), "lack model.encoder.layers.2"),
         ("config.json", changed(encoder_ffn_dim=25), "has a shape that config.json does not describe"),
@@ -170,7 +170,7 @@ def changed(**keys):
         (
             "model.safetensors",
             lambda path: path.rename(path.with_name("pytorch_model.bin")),
-            "never from a pickle",
+            "is damaged or holds more than weights",
         ),
         ("tokenizer.json", cut, "tokenizer .* is damaged"),
     ],

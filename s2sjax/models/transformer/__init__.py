@@ -1,1 +1,1 @@
-"""The Transformer (Vaswani et al. 2017), with the variations that T5, BART and Marian need."""
+"""The Transformer (Vaswani et al. 2017), with the variations that pretrained models need."""

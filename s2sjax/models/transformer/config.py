@@ -16,7 +16,7 @@ class TransformerConfig(Settings):
     key_size: PositiveInt | None = None  # of one head; width / heads by default
     value_size: PositiveInt | None = None
     norm: Literal["pre", "post"] = "pre"
-    positions: Literal["sinusoidal", "learned", "relative", "rotary"] = "sinusoidal"
+    positions: Literal["sinusoidal", "fairseq", "learned", "relative", "rotary"] = "sinusoidal"
     max_positions: PositiveInt | None = None  # the most tokens that it takes
     attention_dropout: float = Field(0.0, ge=0, lt=1)
     activation_dropout: float = Field(0.0, ge=0, lt=1)

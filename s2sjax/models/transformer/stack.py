@@ -1,20 +1,37 @@
-"""Ways to run a stack of like layers. They change memory and time, and results only by rounding."""
+"""The Transformer's encoder and decoder stacks (Vaswani et al. 2017, section 3.1)."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
 
+from s2sjax.interface import IMPOSSIBLE, Tokens, take_beams
+from s2sjax.layers.multihead import KeysValues
+from s2sjax.models.protocols import Decoded, Encoded
+from s2sjax.models.transformer.config import TransformerConfig
+from s2sjax.models.transformer.sublayers import (
+    FeedForward,
+    Positions,
+    Residual,
+    Stream,
+    build_attention,
+    build_norm,
+)
 from s2sjax.models.weights import named_weights, with_weights
+from s2sjax.noise import NO_NOISE, Noise
 from s2sjax.parallel.axes import divides_weights, gathered
 
+AttentionWeights = Float[Array, "batch query source"]
 Carry = TypeVar("Carry")
 Part = TypeVar("Part")
 
 
 class Stack(nnx.Module):
+    """Ways to run like layers. They change memory and time, and results only by rounding."""
+
     remat = False  # keep only each layer's input, and compute the rest again in the backward pass
     scan = False  # compile one layer and loop over it
 
@@ -46,3 +63,192 @@ class Stack(nnx.Module):
 def _all_but_gathered_weights(primitive: Any, *_: Any, **__: Any) -> bool:
     """What to keep for the backward pass, which gathers each layer again."""
     return primitive.name != "sharding_constraint"
+
+
+class EncoderLayer(nnx.Module):
+    def __init__(self, config: TransformerConfig, width: int, dropout: float, *, rngs: nnx.Rngs) -> None:
+        self.self_attention = build_attention(config, width, width, rngs)
+        self.self_residual = Residual(config, width, dropout)
+        self.feedforward = FeedForward(config, width, dropout, rngs=rngs)
+
+    @jax.jit  # so that a stack of like layers is traced once
+    def __call__(
+        self,
+        x: Stream,
+        visible: Bool[Array, "batch source source"],
+        bias: Float[Array, "heads source source"] | None,
+        noise: Noise,
+    ) -> Stream:
+        y = self.self_residual.enter(x)
+        y, _ = self.self_attention(y, self.self_attention.project(y), visible, bias, noise.fork(0))
+        return self.feedforward(self.self_residual.leave(x, y, noise.fork(1)), noise.fork(2))
+
+
+class TransformerEncoder(Stack):
+    def __init__(self, config: TransformerConfig, width: int, dropout: float, *, rngs: nnx.Rngs) -> None:
+        self.output_width, self.dropout = width, dropout
+        self.positions = Positions(config, width, causal=False, rngs=rngs)
+        self.layers = nnx.List(
+            [EncoderLayer(config, width, dropout, rngs=rngs) for _ in range(config.layers)]
+        )
+        self.final_norm = build_norm(config, width) if config.norm == "pre" else None
+
+    def __call__(self, x: Stream, source: Tokens, noise: Noise) -> Encoded:
+        batch, length = source.ids.shape
+        first, *noises = noise.split(1 + len(self.layers))
+        x = first.dropout(self.positions.add(x, source.positions, length), self.dropout)
+        visible = source.segments[:, :, None] == source.segments[:, None]
+        bias = self.positions.bias(jnp.arange(length), length)
+
+        def apply(x: Stream, parts: tuple[EncoderLayer, Noise]) -> Stream:
+            layer, layer_noise = parts
+            return layer(x, visible, bias, layer_noise)
+
+        x = self.through(apply, x, list(zip(self.layers, noises, strict=True)))
+        if self.final_norm is not None:
+            x = self.final_norm(x)
+        return Encoded(x, x[jnp.arange(batch), source.mask.sum(-1) - 1], source)
+
+
+class TransformerMemory(NamedTuple):
+    layers: tuple[KeysValues, ...]
+    segments: Int[Array, "batch source"]
+
+
+class TransformerState(NamedTuple):
+    caches: tuple[KeysValues, ...]
+    step: Int[Array, ""]
+    ancestry: Bool[Array, "batch beam slots"]  # the slots of the caches that hold each beam's history
+    coverage: Float[Array, "batch beam source"] | None
+
+
+class DecoderLayer(nnx.Module):
+    """`jit` here has a stack of like layers traced once, which shortens every start."""
+
+    def __init__(
+        self, config: TransformerConfig, width: int, memory_width: int, dropout: float, *, rngs: nnx.Rngs
+    ) -> None:
+        self.self_attention = build_attention(config, width, width, rngs)
+        self.self_residual = Residual(config, width, dropout)
+        self.cross_attention = build_attention(config, width, memory_width, rngs, cross=True)
+        self.cross_residual = Residual(config, width, dropout)
+        self.feedforward = FeedForward(config, width, dropout, rngs=rngs)
+
+    @jax.jit
+    def read_target(
+        self,
+        x: Stream,
+        visible: Bool[Array, "batch target target"],
+        bias: Float[Array, "heads target target"] | None,
+        noise: Noise,
+    ) -> Stream:
+        y = self.self_residual.enter(x)
+        y, _ = self.self_attention(y, self.self_attention.project(y), visible, bias, noise.fork(0))
+        return self.self_residual.leave(x, y, noise.fork(1))
+
+    @jax.jit
+    def read_cache(
+        self,
+        x: Stream,
+        cache: KeysValues,
+        step: Int[Array, ""],
+        ancestry: Bool[Array, "batch beam slots"],
+        bias: Float[Array, "heads 1 slots"] | None,
+    ) -> tuple[Stream, KeysValues]:
+        y, cache = self.self_attention.step(self.self_residual.enter(x), cache, step, ancestry, bias)
+        return self.self_residual.leave(x, y, NO_NOISE), cache
+
+    @jax.jit
+    def read_source(
+        self, x: Stream, source: KeysValues, visible: Bool[Array, "batch #query source"], noise: Noise
+    ) -> tuple[Stream, AttentionWeights]:
+        """Cross-attention, then the feed-forward layer. The weights are the mean over heads."""
+        y, weights = self.cross_attention(self.cross_residual.enter(x), source, visible, None, noise.fork(2))
+        x = self.cross_residual.leave(x, y, noise.fork(3))
+        return self.feedforward(x, noise.fork(4)), weights.mean(1)
+
+
+class TransformerDecoder(Stack):
+    """The attention that it exposes, and that a pointer copies by, is its last layer's."""
+
+    def __init__(
+        self,
+        config: TransformerConfig,
+        width: int,
+        memory_width: int,
+        dropout: float,
+        coverage: bool,
+        *,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.output_width, self.dropout = width, dropout
+        self.positions = Positions(config, width, causal=True, rngs=rngs)
+        self.layers = nnx.List(
+            [DecoderLayer(config, width, memory_width, dropout, rngs=rngs) for _ in range(config.layers)]
+        )
+        self.final_norm = build_norm(config, width) if config.norm == "pre" else None
+        self.coverage_weight = nnx.Param(jnp.zeros(1)) if coverage else None
+
+    def prepare(self, encoded: Encoded) -> TransformerMemory:
+        layers = tuple(self.in_use(layer.cross_attention).project(encoded.states) for layer in self.layers)
+        return TransformerMemory(layers, encoded.source.segments)
+
+    def __call__(self, memory: TransformerMemory, x: Stream, inputs: Tokens, noise: Noise) -> Decoded:
+        length = x.shape[1]
+        first, *noises = noise.split(1 + len(self.layers))
+        x = first.dropout(self.positions.add(x, inputs.positions, length), self.dropout)
+        earlier = (inputs.segments[:, :, None] == inputs.segments[:, None]) & jnp.tri(length, dtype=bool)
+        own_source = inputs.segments[:, :, None] == memory.segments[:, None]
+        bias = self.positions.bias(jnp.arange(length), length)
+
+        def apply(
+            below: tuple[Stream, AttentionWeights], parts: tuple[DecoderLayer, KeysValues, Noise]
+        ) -> tuple[Stream, AttentionWeights]:
+            layer, source, layer_noise = parts
+            x = layer.read_target(below[0], earlier, bias, layer_noise)
+            return layer.read_source(x, source, own_source, layer_noise)
+
+        layers = list(zip(self.layers, memory.layers, noises, strict=True))
+        x, weights = self.through(apply, (x, jnp.zeros(own_source.shape)), layers)
+        if self.coverage_weight is not None:
+            _, by_step = jax.lax.scan(self._cover, jnp.zeros_like(weights[:, 0]), weights.swapaxes(0, 1))
+            weights = by_step.swapaxes(0, 1)
+        return self._finish(x, weights)
+
+    def init_state(self, memory: TransformerMemory, beams: int, max_length: int) -> TransformerState:
+        batch, source = memory.segments.shape
+        slots, dtype = max_length * beams, memory.layers[0].keys.dtype
+        caches = tuple(layer.self_attention.empty_cache(batch, slots, dtype) for layer in self.layers)
+        coverage = None if self.coverage_weight is None else jnp.zeros((batch, beams, source))
+        return TransformerState(caches, jnp.int32(0), jnp.zeros((batch, beams, slots), bool), coverage)
+
+    def step(
+        self, memory: TransformerMemory, state: TransformerState, x: Stream
+    ) -> tuple[Decoded, TransformerState]:
+        (_, beams, slots), step, coverage = state.ancestry.shape, state.step, state.coverage
+        ancestry = state.ancestry | (jnp.arange(slots) == step * beams + jnp.arange(beams)[:, None])
+        x = self.positions.add(x, step, slots // beams)
+        bias = self.positions.bias(step[None], slots // beams)
+        bias = None if bias is None else bias.repeat(beams, axis=-1)
+        caches = []
+        for layer, source, cache in zip(self.layers, memory.layers, state.caches, strict=True):
+            x, cache = layer.read_cache(x, cache, step, ancestry, bias)
+            x, weights = layer.read_source(x, source, memory.segments[:, None] > 0, NO_NOISE)
+            caches.append(cache)
+        if coverage is not None:
+            coverage, weights = self._cover(coverage, weights)
+        return self._finish(x, weights), TransformerState(tuple(caches), step + 1, ancestry, coverage)
+
+    def reorder(self, state: TransformerState, parents: Int[Array, "batch beam"]) -> TransformerState:
+        ancestry, coverage = take_beams((state.ancestry, state.coverage), parents)
+        return state._replace(ancestry=ancestry, coverage=coverage)
+
+    def _cover(self, coverage: Array, weights: Array) -> tuple[Array, Array]:
+        """See et al.'s equation 11, with log a as the score: a' = softmax(log a + w_c coverage)."""
+        assert self.coverage_weight is not None
+        energies = jnp.where(weights > 0, jnp.log(weights + 1e-20), IMPOSSIBLE)
+        weights = jax.nn.softmax(energies + self.coverage_weight[...] * coverage)
+        return coverage + weights, weights
+
+    def _finish(self, x: Stream, weights: AttentionWeights) -> Decoded:
+        return Decoded(x if self.final_norm is None else self.final_norm(x), weights)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from s2sjax.layers.linear import Embedding, Linear
 from s2sjax.layers.multihead import MultiHeadAttention
 from s2sjax.layers.norm import Norm
-from s2sjax.layers.positions import RelativeBias, sinusoids
+from s2sjax.layers.positions import RelativeBias, fairseq_sinusoids, sinusoids
 from s2sjax.models.transformer.config import TransformerConfig
 from s2sjax.noise import Noise
 
@@ -22,6 +22,7 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu-tanh": partial(jax.nn.gelu, approximate=True),
     "silu": jax.nn.silu,
 }
+_SINUSOIDS = {"sinusoidal": sinusoids, "fairseq": fairseq_sinusoids}
 
 
 def build_norm(config: TransformerConfig, width: int) -> Norm:
@@ -104,8 +105,8 @@ class Positions(nnx.Module):
         """`length` is an upper bound on the positions."""
         if self.learned is not None:
             x += self.learned(positions)
-        elif self.kind == "sinusoidal":
-            x += sinusoids(length, x.shape[-1])[positions].astype(x.dtype)
+        elif self.kind in _SINUSOIDS:
+            x += _SINUSOIDS[self.kind](length, x.shape[-1])[positions].astype(x.dtype)
         return x if self.norm is None else self.norm(x)
 
     def bias(self, queries: Int[Array, " query"], length: int) -> Float[Array, "heads query length"] | None:
