@@ -1,16 +1,20 @@
 """Keeps what is slow to make and quick to read: compiled searches, packed weights and the built kernels.
 
 Anything here can be made again, so an entry that is damaged is missing, and a failure to write is no error.
+`drafting` is how these, and all other files, come to be written whole or not at all.
 """
 
 import contextlib
+import fcntl
+import glob
 import hashlib
 import os
-import tempfile
-import time
+import secrets
+import shutil
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -18,7 +22,6 @@ from s2sjax import machine
 
 MOST_BYTES = 4 * 10**9
 _ALIGNMENT = 64  # at which XLA uses an array where it lies
-_DRAFT_SECONDS = 3600
 # Read on import, since the files may change under a process that runs for long.
 _CODE = [zlib.crc32(path.read_bytes()) for path in sorted(Path(__file__).parent.rglob("*.py"))]
 
@@ -52,22 +55,13 @@ def write(key: str, content: Any) -> None:
         return
     with contextlib.suppress(OSError):
         _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        handle, draft = tempfile.mkstemp(".draft", dir=_folder())
-        try:
-            with os.fdopen(handle, "wb") as file:
-                file.writelines((_checksum(content), content))
-            os.replace(draft, _folder() / key)
-        finally:
-            Path(draft).unlink(missing_ok=True)
-        _evict()
-
-
-def _evict() -> None:
-    total = 0
-    for stat, path in sorted(((p.stat(), p) for p in _folder().iterdir()), key=lambda e: -e[0].st_mtime):
-        total += stat.st_size
-        if total > MOST_BYTES or (path.suffix == ".draft" and time.time() - stat.st_mtime > _DRAFT_SECONDS):
-            path.unlink(missing_ok=True)
+        remove_abandoned_drafts(_folder())
+        with drafting(_folder() / key, sync=False) as file:  # the checksum tells if it has reached the disk
+            file.writelines((_checksum(content), content))
+        total = 0
+        for stat, path in sorted(((p.stat(), p) for p in _folder().iterdir()), key=lambda e: -e[0].st_mtime):
+            if (total := total + stat.st_size) > MOST_BYTES:
+                path.unlink(missing_ok=True)
 
 
 def _checksum(content: Any) -> bytes:
@@ -76,3 +70,34 @@ def _checksum(content: Any) -> bytes:
 
 def _folder() -> Path:
     return machine.cache_folder() / "decoding"
+
+
+@contextlib.contextmanager
+def drafting(final: Path, *, sync: bool = True) -> Iterator[IO[bytes]]:
+    """A hidden draft beside `final`. It is locked while in use, which tells it from a killed process's."""
+    remove_abandoned_drafts(final.parent, glob.escape(final.name))
+    while True:
+        draft = final.with_name(f".{final.name}.{secrets.randbelow(10**9)}.part")
+        try:
+            with draft.open("xb") as stream:
+                with contextlib.suppress(OSError):  # a file system without locks
+                    fcntl.flock(stream, fcntl.LOCK_EX)
+                if not draft.exists():  # it was taken for abandoned just before the lock
+                    continue
+                yield stream
+                stream.flush()
+                if sync:
+                    os.fsync(stream.fileno())
+                if final.exists():
+                    shutil.copymode(final, draft)
+                draft.replace(final)
+                return
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def remove_abandoned_drafts(folder: Path, pattern: str = "*") -> None:
+    for draft in folder.glob(f".{pattern}.[0-9]*.part"):
+        with contextlib.suppress(OSError), draft.open("r+b") as stream:
+            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            draft.unlink()

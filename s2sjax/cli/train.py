@@ -12,10 +12,10 @@ from typing import Annotated, Any
 import typer
 
 from s2sjax import machine
-from s2sjax.cli.data_options import Columns, Delimiter, Header, Sheet, corpus_section
+from s2sjax.cli.data import Columns, Delimiter, Header, Sheet, corpus_section
 from s2sjax.errors import UserError
 
-_DATA = "A table of pairs, or given twice, parallel files. With no config, the model is sized to it."
+_DATA = "A file with columns, or given twice, parallel files. With no config, the model is sized to it."
 _DISTRIBUTED = "Use several hosts, which all run this command. JAX finds a TPU slice, GKE or Slurm."
 
 Changes = Annotated[

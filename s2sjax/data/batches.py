@@ -88,8 +88,8 @@ class Batches:
         source = self._corpus.sources.lay_out(rows, self._lengths[index][0], self._pad)
         target = self._corpus.targets.lay_out(rows, self._lengths[index][1], self._pad)
         if self._dropout:
-            self._dropout(source, seeds, group.source_length, target=False)
-            self._dropout(target, seeds, group.target_length, target=True)
+            self._dropout(source, seeds, group.source_length, side=0)
+            self._dropout(target, seeds, group.target_length, side=1)
         return Batch(source, target, seeds)  # type: ignore[arg-type]
 
     def _plan_epoch(self, epoch: int) -> list[tuple[int, Rows]]:

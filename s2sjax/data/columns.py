@@ -1,11 +1,11 @@
-"""Takes the source and target columns out of a table."""
+"""Takes the source and target columns out of a grid."""
 
 import logging
 import re
 from collections.abc import Iterator, Sequence
 
 from s2sjax.data.column_names import SOURCE_AND_TARGET, is_number, language_of, matches
-from s2sjax.data.formats.table import Row, Table
+from s2sjax.data.formats.grid import Grid, Row
 from s2sjax.errors import UserError
 
 _log = logging.getLogger(__name__)
@@ -17,59 +17,59 @@ Column = int | str
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
-def select_columns(table: Table, columns: Sequence[Column] | None) -> Iterator[tuple[str, str]]:
+def select_columns(grid: Grid, columns: Sequence[Column] | None) -> Iterator[tuple[str, str]]:
     """The source and target of every row. A row of the wrong width is an error: its cells have shifted."""
-    heading = table.first()[0].cells if table.names is None else table.names
+    heading = grid.first()[0].cells if grid.names is None else grid.names
     width = len(heading)
     if width < 2:
         remedy = "; give a second file for the targets, or the character between the columns with --delimiter"
         raise UserError(
-            f"{table.place(table.first()[0])} has only one column{remedy if table.unit == 'line' else ''}"
+            f"{grid.place(grid.first()[0])} has only one column{remedy if grid.unit == 'line' else ''}"
         )
-    source, target = [_index(table, width, column) for column in columns or _obvious_columns(table, width)]
+    source, target = [_index(grid, width, column) for column in columns or _obvious_columns(grid, width)]
     if source == target:
-        raise UserError(f"{table.path}: --columns names column {source + 1} as both source and target")
+        raise UserError(f"{grid.path}: --columns names column {source + 1} as both source and target")
     # Delimiters that trail a line make empty cells, which other lines need not have.
     needed = 1 + max(source, target, *(index for index, cell in enumerate(heading) if cell))
-    for row in table.rows:
+    for row in grid.rows:
         if len(row.cells) < needed or (len(row.cells) > width and Row(row.number, row.cells[width:]).filled):
             raise UserError(
-                f"{table.place(row)} has {len(row.cells)} cell(s) where the table has {width}; "
+                f"{grid.place(row)} has {len(row.cells)} cell(s) where the file has {width}; "
                 "look for a stray or missing delimiter, quote or line break"
             )
-        yield _text(table, row, source), _text(table, row, target)
+        yield _text(grid, row, source), _text(grid, row, target)
 
 
-def _index(table: Table, width: int, column: Column) -> int:
+def _index(grid: Grid, width: int, column: Column) -> int:
     if isinstance(column, int):
         found = [column - 1] if column <= width else []
     else:
-        found = matches(column, table.names or ())
+        found = matches(column, grid.names or ())
     if len(found) != 1:
         raise UserError(
-            f"{table.path} has {'more than one' if found else 'no'} column {column!r}; "
-            f"choose with --columns from {_describe(table, range(width))}"
+            f"{grid.path} has {'more than one' if found else 'no'} column {column!r}; "
+            f"choose with --columns from {_describe(grid, range(width))}"
         )
     return found[0]
 
 
-def _obvious_columns(table: Table, width: int) -> list[int]:
+def _obvious_columns(grid: Grid, width: int) -> list[int]:
     """The positions of the source and target, where the file leaves no doubt about them."""
-    named = _named_columns(table.names or ())
-    chosen = named or _text_columns(table, width)
-    if len(chosen) > 2 and not named and (names := table.names):
+    named = _named_columns(grid.names or ())
+    chosen = named or _text_columns(grid, width)
+    if len(chosen) > 2 and not named and (names := grid.names):
         # "id" is also the code of Indonesian.
         chosen = [
             i for i in chosen if (name := names[i].rpartition(".")[2]).lower() != "id" and language_of(name)
         ]
     if len(chosen) != 2:
         raise UserError(
-            f"{table.path}: choose the source and target with --columns SOURCE,TARGET "
-            f"from {_describe(table, range(width))}"
+            f"{grid.path}: choose the source and target with --columns SOURCE,TARGET "
+            f"from {_describe(grid, range(width))}"
         )
     # The order of a record's keys is seldom chosen, yet here it decides the direction.
-    if width > 2 or chosen != [0, 1] or (table.names and not table.headed and not named):
-        _log.warning(f"{table.path}: reading columns {_describe(table, chosen)} (--columns chooses others)")
+    if width > 2 or chosen != [0, 1] or (grid.names and not grid.headed and not named):
+        _log.warning(f"{grid.path}: reading columns {_describe(grid, chosen)} (--columns chooses others)")
     return [index + 1 for index in chosen]
 
 
@@ -79,13 +79,13 @@ def _named_columns(names: Sequence[str]) -> list[int]:
     return list(pairs.pop()) if len(pairs) == 1 else []
 
 
-def _text_columns(table: Table, width: int) -> list[int]:
+def _text_columns(grid: Grid, width: int) -> list[int]:
     """Of more than two columns, those that are not blank, numbers, or Tatoeba's attribution."""
     if width == 2:
         return [0, 1]
     filled: set[int] = set()
     texts: set[int] = set()
-    for row in table.rows:
+    for row in grid.rows:
         for index, cell in enumerate(row.cells[:width]):
             if cell and index not in texts:
                 filled.add(index)
@@ -94,13 +94,13 @@ def _text_columns(table: Table, width: int) -> list[int]:
     return sorted(filled if len(filled) == 2 else texts)
 
 
-def _describe(table: Table, indices: Sequence[int]) -> str:
-    labels = table.names or [(cell or "")[:30] for cell in table.first()[0].cells]
+def _describe(grid: Grid, indices: Sequence[int]) -> str:
+    labels = grid.names or [(cell or "")[:30] for cell in grid.first()[0].cells]
     return ", ".join(f"{index + 1} {labels[index]!r}" for index in indices)
 
 
-def _text(table: Table, row: Row, index: int) -> str:
+def _text(grid: Grid, row: Row, index: int) -> str:
     cell = row.cells[index]
     if cell is None or (not cell.isascii() and _HALF_CHARACTER.search(cell)):
-        raise UserError(f"{table.place(row)}: column {_describe(table, [index])} is missing or is not text")
+        raise UserError(f"{grid.place(row)}: column {_describe(grid, [index])} is missing or is not text")
     return cell

@@ -1,4 +1,4 @@
-"""Reads a corpus of sentence pairs from two parallel files, from one table or from TensorFlow Datasets."""
+"""Reads a corpus of sentence pairs from parallel files, a file with columns or TensorFlow Datasets."""
 
 import itertools
 import logging
@@ -13,9 +13,8 @@ import pydantic
 from s2sjax.data import prepared
 from s2sjax.data.columns import Column, select_columns
 from s2sjax.data.files import STANDARD_INPUT, check_file, display_name, zip_members
-from s2sjax.data.formats.by_suffix import read_table
-from s2sjax.data.formats.moses import parallel_members
-from s2sjax.data.formats.table import Row, Rows, Table
+from s2sjax.data.formats.by_suffix import parallel_members, read_grid
+from s2sjax.data.formats.grid import Grid, Row, Rows
 from s2sjax.data.header import split_header
 from s2sjax.data.text import read_lines
 from s2sjax.data.tokenizers.base import tidy
@@ -52,7 +51,7 @@ class Direction(NamedTuple):
 
 
 class CorpusConfig(Settings):
-    """Where a corpus is: `source` and `target`, which match line by line, the table at `path`, or `tfds`."""
+    """Where a corpus is: `source` and `target`, which match line by line, the file at `path`, or `tfds`."""
 
     source: str | None = None
     target: str | None = None
@@ -61,7 +60,7 @@ class CorpusConfig(Settings):
     split: str | None = None  # of `tfds`
     data_dir: str | None = None  # TFDS's folder
     encoding: str = "utf-8"
-    # The rest apply to a table, and are needed only where the file leaves them in doubt.
+    # The rest apply to `path`, and are needed only where the file leaves them in doubt.
     columns: tuple[Column, Column] | None = None
     header: bool | None = None
     delimiter: str | None = None
@@ -134,7 +133,9 @@ class CorpusConfig(Settings):
     def _check_layout(self) -> Self:
         given = {key for key in ("source", "target", "path", "tfds") if getattr(self, key) is not None}
         if given not in ({"source", "target"}, {"path"}, {"tfds"}):
-            raise ValueError("give either source and target (parallel files), path (one table) or tfds")
+            raise ValueError(
+                "give either source and target (parallel files), path (one file with columns) or tfds"
+            )
         if (self.tfds is None) != (self.split is None):
             raise ValueError("tfds and split go together, as in {tfds: cnn_dailymail, split: train}")
         if self.data_dir is not None and self.tfds is None:
@@ -142,10 +143,10 @@ class CorpusConfig(Settings):
         if self.source == self.target == STANDARD_INPUT:
             raise ValueError("standard input cannot be both source and target")
         if self.source is not None and self.columns:
-            raise ValueError("columns applies to one table or to tfds, not to parallel files")
+            raise ValueError("columns applies to path or to tfds, not to parallel files")
         for key in ("header", "delimiter", "sheet"):
             if self.path is None and getattr(self, key) is not None:
-                raise ValueError(f"{key} applies to one table, not to parallel files or tfds")
+                raise ValueError(f"{key} applies to path, not to parallel files or tfds")
         if self.references and self.source is None and not self.columns:
             raise ValueError(
                 "references names further columns, so columns must name the source and the first"
@@ -183,14 +184,13 @@ def read_pairs(corpus: CorpusConfig) -> Iterator[Pair]:
     """
     pairs: Iterable[tuple[str, str]]
     if corpus.path is not None:
-        pairs = _table_pairs(corpus.path, corpus)
+        pairs = _grid_pairs(corpus.path, corpus)
     elif corpus.tfds is not None:
         from s2sjax.data.tfds import tfds_pairs
 
         assert corpus.split is not None
         read = partial(tfds_pairs, corpus.tfds, corpus.split, corpus.columns, corpus.data_dir)
-        made_from, what = [corpus.tfds, corpus.split, corpus.columns], f"{corpus.split} of {corpus.tfds}"
-        pairs = folder.pairs(made_from, what, read) if (folder := prepared.in_use()) else read()
+        pairs = prepared.kept_pairs([corpus.tfds, corpus.split, corpus.columns], corpus.name, read)
     else:
         assert corpus.source is not None and corpus.target is not None
         pairs = _parallel_pairs(corpus.source, corpus.target, corpus.encoding)
@@ -218,19 +218,19 @@ def _parallel_pairs(source_path: str, target_path: str, encoding: str) -> Iterat
         raise UserError(f"{source_name} and {target_name} are empty")
 
 
-def _table_pairs(path: str, corpus: CorpusConfig) -> Iterator[tuple[str, str]]:
+def _grid_pairs(path: str, corpus: CorpusConfig) -> Iterator[tuple[str, str]]:
     check_file(path)
     if path.lower().endswith(".zip"):
         if len(members := zip_members(path)) != 1:
             return _zipped_pairs(path, parallel_members(path, members), corpus)
         path = f"{path}/{members[0]}"
-    table = read_table(path, corpus.encoding, corpus.delimiter, corpus.sheet)
-    if table.names is None:
+    grid = read_grid(path, corpus.encoding, corpus.delimiter, corpus.sheet)
+    if grid.names is None:
         wanted = [column for column in corpus.columns or () if isinstance(column, str)]
-        table = split_header(table, wanted, corpus.header)
-    if not table.first():
-        raise UserError(f"{table.path} holds no pairs")
-    return select_columns(table, corpus.columns)
+        grid = split_header(grid, wanted, corpus.header)
+    if not grid.first():
+        raise UserError(f"{grid.path} holds no pairs")
+    return select_columns(grid, corpus.columns)
 
 
 def _zipped_pairs(path: str, files: dict[str, str], corpus: CorpusConfig) -> Iterator[tuple[str, str]]:
@@ -243,4 +243,4 @@ def _zipped_pairs(path: str, files: dict[str, str], corpus: CorpusConfig) -> Ite
     rows = Rows(
         lambda: map(Row, itertools.count(1), _parallel_pairs(first_file, second_file, corpus.encoding))
     )
-    return select_columns(Table(path, "line", rows, [first, second]), corpus.columns or (1, 2))
+    return select_columns(Grid(path, "line", rows, [first, second]), corpus.columns or (1, 2))

@@ -1,6 +1,7 @@
 """Finds pairs that a model is better off without. Each function takes a stream and marks such pairs."""
 
 import hashlib
+import itertools
 import re
 from collections.abc import Iterable
 
@@ -31,7 +32,7 @@ def copies(pairs: Texts) -> Marks:
 
 def odd_ratios(pairs: Texts, times: float) -> Marks:
     """Measured in characters against the corpus's own median, since summaries are meant to be short."""
-    lengths = np.fromiter(((len(source), len(target)) for source, target in pairs), np.dtype((np.int32, 2)))
+    lengths = np.fromiter(map(len, itertools.chain.from_iterable(pairs)), np.int32).reshape(-1, 2)
     whole = lengths.all(1)
     ratios = (lengths[:, 1] + _SLACK_CHARACTERS) / (lengths[:, 0] + _SLACK_CHARACTERS)
     ratios /= np.median(ratios[whole]) if whole.any() else 1

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 
 from s2sjax.data.column_names import could_be_name, is_number, is_usual_name, matches
-from s2sjax.data.formats.table import Row, Rows, Table
+from s2sjax.data.formats.grid import Grid, Row, Rows
 from s2sjax.errors import UserError
 
 _log = logging.getLogger(__name__)
@@ -14,35 +14,35 @@ _MOST_TITLE_ROWS = 10
 _SAMPLE_ROWS = 100
 
 
-def split_header(table: Table, wanted: Sequence[str], header: bool | None) -> Table:
+def split_header(grid: Grid, wanted: Sequence[str], header: bool | None) -> Grid:
     """Moves the header, if there is one, from the rows to the names, and drops blank rows and titles.
 
     `wanted` holds the column names that the user asked for, and `header` whether they said there is one.
     """
-    grid = table.rows
-    table = table._replace(rows=Rows(lambda: (row for row in grid if not row.is_blank)))
-    rows = table.first(_MOST_TITLE_ROWS + 1 + _SAMPLE_ROWS)
+    every = grid.rows
+    grid = grid._replace(rows=Rows(lambda: (row for row in every if not row.is_blank)))
+    rows = grid.first(_MOST_TITLE_ROWS + 1 + _SAMPLE_ROWS)
     if not rows or header is False:
-        return table
+        return grid
     index = _find_by_names(rows, wanted) if wanted else _find_by_looks(rows)
     if index is None and (header or wanted):
-        index = next((index for index, row in enumerate(table.rows) if row.filled > 1), 0)
+        index = next((index for index, row in enumerate(grid.rows) if row.filled > 1), 0)
     if index is None:
-        table = _without_titles(table, rows)
-        _refuse_doubtful_header(table)
-        return table
+        grid = _without_titles(grid, rows)
+        _refuse_doubtful_header(grid)
+        return grid
 
-    heading = next(itertools.islice(table.rows, index, None))
+    heading = next(itertools.islice(grid.rows, index, None))
     names = _texts(heading)
     if index:
-        _log.warning(f"{table.place(heading)}: skipping the {index} title row(s) above this header")
+        _log.warning(f"{grid.place(heading)}: skipping the {index} title row(s) above this header")
     if not header and not wanted:
         _log.warning(
-            f"{table.place(heading)}: taking {', '.join(map(repr, names))} as the header "
+            f"{grid.place(heading)}: taking {', '.join(map(repr, names))} as the header "
             "(--no-header reads it as a pair)"
         )
-    return table._replace(
-        rows=Rows(lambda: itertools.islice(table.rows, index + 1, None)), names=names, headed=True
+    return grid._replace(
+        rows=Rows(lambda: itertools.islice(grid.rows, index + 1, None)), names=names, headed=True
     )
 
 
@@ -62,7 +62,7 @@ def _find_by_looks(rows: Sequence[Row]) -> int | None:
 
 
 def _could_be_titles(above: Sequence[Row], header: Row) -> bool:
-    """Titles are narrower than the table, or a blank row parts them from it."""
+    """Titles are narrower than the grid, or a blank row parts them from it."""
     return all(row.filled < header.filled for row in above) or above[-1].number < header.number - 1
 
 
@@ -81,34 +81,34 @@ def _looks_like_header(row: Row, below: Sequence[Row]) -> bool:
     return len(usual) >= 2 or heads_numbers
 
 
-def _without_titles(table: Table, rows: Sequence[Row]) -> Table:
+def _without_titles(grid: Grid, rows: Sequence[Row]) -> Grid:
     """With no header, a title shows only by the blank row under it. One of two cells may be a pair."""
     ends = [row.number + "".join(_texts(row)).count("\n") for row in rows]
     gaps = [index for index in range(1, len(rows)) if rows[index].number > ends[index - 1] + 1]
     if len(gaps) != 1 or (count := gaps[0]) > _MOST_TITLE_ROWS:
-        return table
+        return grid
     if all(row.filled == 1 for row in rows[:count]) and rows[count].filled > 1:
         _log.warning(
-            f"{table.place(rows[count])}: skipping the {count} title row(s) above (--no-header keeps them)"
+            f"{grid.place(rows[count])}: skipping the {count} title row(s) above (--no-header keeps them)"
         )
-        return table._replace(rows=Rows(lambda: itertools.islice(table.rows, count, None)))
+        return grid._replace(rows=Rows(lambda: itertools.islice(grid.rows, count, None)))
     if count == 1:
         _log.warning(
-            f"{table.place(rows[0])} stands apart like a title, but is read as a pair (--header skips it)"
+            f"{grid.place(rows[0])} stands apart like a title, but is read as a pair (--header skips it)"
         )
-    return table
+    return grid
 
 
-def _refuse_doubtful_header(table: Table) -> None:
+def _refuse_doubtful_header(grid: Grid) -> None:
     """Bare words above rows of sentences may be names that we do not know, or a very short pair."""
 
     def is_bare(row: Row) -> bool:
         return all(could_be_name(cell) and len(cell.split()) <= 2 for cell in _texts(row))
 
-    first, *below = table.first(_SAMPLE_ROWS)
+    first, *below = grid.first(_SAMPLE_ROWS)
     if first.filled > 1 and is_bare(first) and len(below) >= 5 and not any(map(is_bare, below)):
         raise UserError(
-            f"{table.place(first)}: {', '.join(map(repr, _texts(first)))} could be a header or a pair; "
+            f"{grid.place(first)}: {', '.join(map(repr, _texts(first)))} could be a header or a pair; "
             "say which with --header or --no-header"
         )
 

@@ -1,21 +1,5 @@
-"""Text and records as lines that stay one line for any reader."""
+"""Texts as lines."""
 
-import json
-from collections.abc import Iterable
-from typing import Any
+from s2sjax.data.text import as_lines, json_line, one_line
 
-# JSON allows these raw, but a reader that splits at them would cut a record in two.
-_ESCAPES = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
-
-
-def one_line(text: str) -> str:
-    """With a space for each line break and tab."""
-    return " ".join(text.replace("\t", " ").splitlines())
-
-
-def as_lines(texts: Iterable[str]) -> bytes:
-    return "".join(one_line(text) + "\n" for text in texts).encode()
-
-
-def json_line(record: Any) -> str:
-    return json.dumps(record, ensure_ascii=False).translate(_ESCAPES)
+__all__ = ["as_lines", "json_line", "one_line"]

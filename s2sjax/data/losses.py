@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from s2sjax.data.lines import one_line
+from s2sjax.data.text import one_line
 from s2sjax.data.tokenizers.base import Source, Tokenizer, tidy
 
 _log = logging.getLogger(__name__)

@@ -1,13 +1,9 @@
 """Writes a file whole or not at all."""
 
 import contextlib
-import fcntl
-import glob
 import itertools
 import os
 import re
-import secrets
-import shutil
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -15,6 +11,8 @@ from pathlib import Path
 from typing import IO
 
 from s2sjax.data.files import as_path, is_remote, split_zip, storage_faults
+from s2sjax.disk_cache import drafting
+from s2sjax.disk_cache import remove_abandoned_drafts as remove_abandoned_drafts
 from s2sjax.errors import UserError
 
 _MOST_BYTES_AT_ONCE = 2**26  # more are uploaded in parts
@@ -71,36 +69,6 @@ def _upload(spool: IO[bytes], target: Path) -> None:
     import fsspec
 
     fsspec.filesystem("gcs").put_file(spool.name, str(target))
-
-
-@contextlib.contextmanager
-def drafting(final: Path) -> Iterator[IO[bytes]]:
-    """A hidden draft beside `final`. It is locked while in use, which tells it from a killed process's."""
-    remove_abandoned_drafts(final.parent, glob.escape(final.name))
-    while True:
-        draft = final.with_name(f".{final.name}.{secrets.randbelow(10**9)}.part")
-        try:
-            with draft.open("xb") as stream:
-                with contextlib.suppress(OSError):  # a file system without locks
-                    fcntl.flock(stream, fcntl.LOCK_EX)
-                if not draft.exists():  # it was taken for abandoned just before the lock
-                    continue
-                yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
-                if final.exists():
-                    shutil.copymode(final, draft)
-                draft.replace(final)
-                return
-        finally:
-            draft.unlink(missing_ok=True)
-
-
-def remove_abandoned_drafts(folder: Path, pattern: str = "*") -> None:
-    for draft in folder.glob(f".{pattern}.[0-9]*.part"):
-        with contextlib.suppress(OSError), draft.open("r+b") as stream:
-            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            draft.unlink()
 
 
 def check_apart(output: str | None, inputs: Iterable[str | None]) -> None:

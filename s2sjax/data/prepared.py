@@ -9,11 +9,14 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from s2sjax.data.files import as_path, explain_read_faults, is_remote, open_bytes
 from s2sjax.data.output import explain_write_faults, replacing
 from s2sjax.errors import UserError
+
+Made = TypeVar("Made")
+Texts = Iterable[tuple[str, str]]
 
 
 class Prepared:
@@ -38,22 +41,36 @@ class Prepared:
         self.used.add(name)
         return str(path)
 
-    def pairs(
-        self, made_from: Any, what: str, read: Callable[[], Iterable[tuple[str, str]]]
-    ) -> Iterator[tuple[str, str]]:
-        def write(stream: IO[bytes]) -> None:
-            with gzip.open(stream, "wt", compresslevel=1, encoding="utf-8", newline="\n") as lines:
-                lines.writelines(json.dumps(pair, ensure_ascii=False) + "\n" for pair in read())
-
-        with open_bytes(self.file(f"corpora/{key_of(made_from)}.jsonl.gz", what, write)) as stream:
-            yield from map(json.loads, stream)
-
 
 _in_use: list[Prepared | None] = [None]
 
 
 def in_use() -> Prepared | None:
     return _in_use[-1]
+
+
+def kept(
+    name: str,
+    what: str,
+    *,
+    make: Callable[[], Made],
+    write: Callable[[IO[bytes]], object],
+    read: Callable[[str], Made],
+) -> Made:
+    """What `make` gives. While a prepared folder is in use, it is instead read from the file `name` there."""
+    return read(folder.file(name, what, write)) if (folder := _in_use[-1]) else make()
+
+
+def kept_pairs(made_from: Any, what: str, make: Callable[[], Texts]) -> Texts:
+    def write(stream: IO[bytes]) -> None:
+        with gzip.open(stream, "wt", compresslevel=1, encoding="utf-8", newline="\n") as lines:
+            lines.writelines(json.dumps(pair, ensure_ascii=False) + "\n" for pair in make())
+
+    def read(path: str) -> Texts:
+        with open_bytes(path) as stream:
+            yield from map(json.loads, stream)
+
+    return kept(f"corpora/{key_of(made_from)}.jsonl.gz", what, make=make, write=write, read=read)
 
 
 @contextlib.contextmanager

@@ -5,17 +5,18 @@ this one undoes merges in a finished batch, which also serves any vocabulary of 
 """
 
 import functools
+import itertools
 import math
 
 import numpy as np
-from jaxtyping import Int, UInt32
+from jaxtyping import Float, Int, UInt32
 
 from s2sjax.data.layouts import LengthGroup
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.errors import UserError
 from s2sjax.interface import Tokens
 
-Row = Int[np.ndarray, " length"]
+Flat = Int[np.ndarray, " tokens"]
 
 
 class SubwordDropout:
@@ -53,39 +54,48 @@ class SubwordDropout:
         source, target = map(wider, group[:2], self._limits)
         return LengthGroup(source, target, group.rows)
 
-    def __call__(
-        self, tokens: Tokens, seeds: UInt32[np.ndarray, " batch"], room: int, *, target: bool
-    ) -> None:
-        """In place. A row's result depends on its own seed alone, and takes at most `room` tokens."""
-        for ids, segments, seed in zip(
-            np.asarray(tokens.ids), np.asarray(tokens.segments), seeds, strict=True
-        ):
-            self._split_row(ids[:room], segments[:room], np.random.default_rng([seed, target]), target)
+    def __call__(self, tokens: Tokens, seeds: UInt32[np.ndarray, " batch"], room: int, side: int) -> None:
+        """In place. A row's result depends on its own seed alone, and takes at most `room` tokens.
 
-    def _split_row(self, ids: Row, segments: Row, random: np.random.Generator, target: bool) -> None:
-        lengths, used = np.bincount(segments), np.count_nonzero(segments)
-        positions = np.arange(used) - segments[:used].searchsorted(segments[:used])
-        chosen = (random.random(used) < self._rate) & (positions >= (0 if target else self._spared))
-        spelt, free = [[token] for token in ids[:used].tolist()], len(ids) - used
-        for place in random.permutation(np.flatnonzero(chosen)):  # so that a full row favours no sentence
-            more = len(parts := self._split(spelt[place][0], random)) - 1
-            if more <= min(free, self._limits[target] - lengths[segments[place]]):
-                spelt[place], free = parts, free - more
-                lengths[segments[place]] += more
-        segments[: len(ids) - free] = segments[:used].repeat([len(parts) for parts in spelt])
-        ids[: len(ids) - free] = [token for parts in spelt for token in parts]
-
-    def _split(self, token: int, random: np.random.Generator) -> list[int]:
-        if not (splits := self._splits(token)):
-            return [token]
-        return [
-            part
-            for half in splits[random.integers(len(splits))]
-            for part in (self._split(half, random) if random.random() < self._rate else [half])
-        ]
+        `side` is 0 for sources and 1 for targets. Each round splits the tokens that the one before has made.
+        """
+        all_ids, all_segments = map(np.asarray, tokens[:2])
+        row, place = np.nonzero(all_segments)
+        ids, sentence = all_ids[row, place], row * room + all_segments[row, place] - 1
+        fresh = _ranks(sentence) >= (self._spared, 0)[side]
+        for draw in itertools.count(side, 2):
+            luck = _uniform(seeds[row], draw, _ranks(row)) / self._rate
+            chosen = np.flatnonzero(fresh & (luck < 1))
+            chosen = chosen[[bool(self._splits(token)) for token in ids[chosen].tolist()]]
+            for group, limit in ((sentence, self._limits[side]), (row, room)):
+                chosen = chosen[np.lexsort((luck[chosen], group[chosen]))]  # a full row favours no sentence
+                chosen = chosen[_ranks(group[chosen]) + np.bincount(group)[group[chosen]] < limit]
+            if not len(chosen := np.sort(chosen)):
+                break
+            ways = zip(map(self._splits, ids[chosen].tolist()), luck[chosen], strict=True)
+            halves = [half for splits, own in ways for half in splits[int(own * 2**20) % len(splits)]]
+            counts = 1 + np.bincount(chosen, minlength=len(ids))
+            row, sentence, ids = row.repeat(counts), sentence.repeat(counts), ids.repeat(counts)
+            fresh = (counts > 1).repeat(counts)
+            ids[fresh] = halves
+        all_ids[row, _ranks(row)], all_segments[row, _ranks(row)] = ids, sentence % room + 1
 
     def _find_splits(self, token: int) -> list[tuple[int, int]]:
         piece, ids, spell = self._pieces.get(token, ""), self._ids, self._tokenizer.spell
         cuts = (cut for cut in range(1, len(piece)) if piece[:cut] in ids and piece[cut:] in ids)
         splits = ((ids[piece[:cut]], ids[piece[cut:]]) for cut in cuts)
         return [split for split in splits if spell(split) == spell([token])]  # two words are not one
+
+
+def _ranks(groups: Flat) -> Flat:
+    """The place of each among its equals, which lie together."""
+    places = np.arange(len(groups))
+    return places - np.maximum.accumulate(places * (np.diff(groups, prepend=-1) != 0))
+
+
+def _uniform(seeds: Flat, draw: int, places: Flat) -> Float[np.ndarray, " tokens"]:
+    """SplitMix64 (Steele et al. 2014), since making a generator for each row would keep a GPU waiting."""
+    bits = (seeds.astype(np.uint64) << 32 | draw << 24 | places.astype(np.uint64)) * 0x9E3779B97F4A7C15
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ bits >> shift) * factor
+    return (bits ^ bits >> 31) / 2.0**64

@@ -1,10 +1,12 @@
-"""Reads a text file line by line."""
+"""Reads a text file line by line, and writes texts as lines that stay one line for any reader."""
 
 import io
+import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from s2sjax.data.files import check_file, display_name, open_bytes
 from s2sjax.errors import UserError
@@ -12,6 +14,8 @@ from s2sjax.errors import UserError
 # `surrogateescape` leaves a surrogate for each bad byte, which tells us the line; a strict decoder fails
 # on a whole buffer. NUL is valid UTF-8, but it means UTF-16 or a binary file.
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+# JSON allows these raw, but a reader that splits at them would cut a record in two.
+_ESCAPES = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 def read_lines(
@@ -74,3 +78,16 @@ class TextFile:
 
     def __iter__(self) -> Iterator[str]:
         return read_lines(self.path, self.encoding)
+
+
+def one_line(text: str) -> str:
+    """With a space for each line break and tab."""
+    return " ".join(text.replace("\t", " ").splitlines())
+
+
+def as_lines(texts: Iterable[str]) -> bytes:
+    return "".join(one_line(text) + "\n" for text in texts).encode()
+
+
+def json_line(record: Any) -> str:
+    return json.dumps(record, ensure_ascii=False).translate(_ESCAPES)

@@ -6,17 +6,19 @@ import importlib.util
 import io
 import itertools
 import logging
+import shutil
+import struct
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from s2sjax.data.cache import one_at_a_time
 from s2sjax.data.column_names import matches
 from s2sjax.data.columns import Column
-from s2sjax.data.files import as_path, is_remote
-from s2sjax.data.formats.tf_examples import stored_texts
+from s2sjax.data.files import as_path, is_remote, open_bytes
+from s2sjax.data.spool import one_at_a_time
 from s2sjax.errors import UserError
 
 _log = logging.getLogger(__name__)
@@ -42,7 +44,7 @@ def tfds_pairs(
         if not builder.is_prepared():
             builder = _prepared(name, folder)
         _check_split(name, builder.info.splits, split)
-    unread = stored_texts(builder, split, *features)
+    unread = _stored_texts(builder, split, *features)
     while True:
         # Nothing is yielded inside the block, or it would swallow what the caller prints.
         with _explain_faults(name):
@@ -158,3 +160,52 @@ def _missing_module(error: BaseException | None) -> str | None:
     while error and not (isinstance(error, ModuleNotFoundError) and error.name):
         error = error.__cause__ or error.__context__
     return error.name if isinstance(error, ModuleNotFoundError) else None
+
+
+def _stored_texts(builder: Any, split: str, source: str, target: str) -> Iterator[tuple[str, str]]:
+    """Two text features of each example. TFDS's own decoder would make an array of every feature."""
+    from tensorflow_datasets.proto import tf_example_pb2
+
+    if builder.info.file_format is None or builder.info.file_format.value == "tfrecord":
+        records = itertools.chain.from_iterable(map(_tfrecords, builder.info.splits[split].file_instructions))
+    elif is_remote(builder.data_dir):
+        records = itertools.chain.from_iterable(map(_fetched, builder.info.splits[split].file_instructions))
+    else:
+        records = itertools.chain.from_iterable(_batches(builder.as_data_source(split).data_source))
+    for record in records:
+        features = tf_example_pb2.Example.FromString(record).features.feature
+        yield _text(features[source]), _text(features[target])
+
+
+def _batches(source: Any) -> Iterator[list[bytes]]:
+    for start in range(0, len(source), _PAIRS_AT_ONCE):
+        yield source.__getitems__(range(start, min(start + _PAIRS_AT_ONCE, len(source))))
+
+
+def _fetched(shard: Any) -> Iterator[bytes]:
+    """ArrayRecord reads only from a disk."""
+    from array_record.python.array_record_data_source import ArrayRecordDataSource
+
+    with tempfile.NamedTemporaryFile() as copy:
+        with open_bytes(shard.filename) as stream:
+            shutil.copyfileobj(stream, copy)
+        copy.flush()
+        records = itertools.chain.from_iterable(_batches(ArrayRecordDataSource(copy.name)))
+        yield from itertools.islice(records, shard.skip, None if shard.take < 0 else shard.skip + shard.take)
+
+
+def _tfrecords(shard: Any) -> Iterator[bytes]:
+    """TFDS writes this format by default, and reads it only through TensorFlow. Checksums are skipped."""
+    with open_bytes(shard.filename) as stream:
+        for number in range(shard.examples_in_shard if shard.take < 0 else shard.skip + shard.take):
+            try:
+                (length,) = struct.unpack("<Q4x", stream.read(12))
+                (record,) = struct.unpack(f"{length}s4x", stream.read(length + 4))
+            except struct.error:
+                raise UserError(f"{shard.filename} is cut off or damaged") from None
+            if number >= shard.skip:
+                yield record
+
+
+def _text(feature: Any) -> str:
+    return b"".join(feature.bytes_list.value).decode()

@@ -22,14 +22,14 @@ from typing import IO, Any
 import numpy as np
 
 from s2sjax.data import prepared
-from s2sjax.data.cache import cache_folder, explain_cache_faults, one_at_a_time
 from s2sjax.data.encoded import EncodedCorpus, Ragged, encode_pairs
 from s2sjax.data.files import open_bytes
 from s2sjax.data.losses import Losses
-from s2sjax.data.output import drafting, remove_abandoned_drafts
 from s2sjax.data.pairs import Pairs
+from s2sjax.data.spool import cache_folder, explain_cache_faults, one_at_a_time
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.data.workers import map_in_workers
+from s2sjax.disk_cache import drafting, remove_abandoned_drafts
 from s2sjax.errors import UserError
 from s2sjax.waiting import waiting
 
@@ -40,26 +40,31 @@ _BLOCK_BYTES = 2**22
 _CRC_BYTES = 4
 _LENGTH_BYTES = 8
 
-Part = tuple[EncodedCorpus, Losses]
+Tokenized = tuple[EncodedCorpus, Losses]
 
 
 def tokenized(pairs: Pairs, tokenizer: Tokenizer, *, copying: bool, prefix: str = "") -> EncodedCorpus:
     """Reports what is lost of the text. A corpus that is small enough to be in memory is not cached."""
     encode = functools.partial(encode_pairs, tokenizer=tokenizer, copying=copying, prefix=prefix)
-    if folder := prepared.in_use():
-        corpus, losses = _from_prepared(folder, pairs, encode, _key(pairs, tokenizer, copying, prefix))
-    elif pairs.spool.on_disk:
-        corpus, losses = _cached(pairs, encode, _key(pairs, tokenizer, copying, prefix))
-    else:
-        losses = Losses()
-        with waiting("Tokenising the corpus"):
-            parts = _tallied(map(encode, pairs.spool.chunks()), losses)
-            corpus = EncodedCorpus(*map(Ragged.concatenate, zip(*parts, strict=True)))
+    key = _key(pairs, tokenizer, copying, prefix)
+    corpus, losses = prepared.kept(
+        f"tokens/{key}.tokens",
+        "the tokens of this corpus",
+        make=lambda: _cached(pairs, encode, key) if pairs.spool.on_disk else _in_memory(pairs, encode),
+        write=functools.partial(_copy_out, pairs, encode, key),
+        read=functools.partial(_copy_in, len(pairs), key),
+    )
     losses.report("Training texts", tokenizer.remedies)
     return corpus
 
 
-def _cached(pairs: Pairs, encode: Callable[[Any], Part], key: str) -> Part:
+def _in_memory(pairs: Pairs, encode: Callable[[Any], Tokenized]) -> Tokenized:
+    with waiting("Tokenising the corpus"):
+        parts = _tallied(map(encode, pairs.spool.chunks()), losses := Losses())
+        return EncodedCorpus(*map(Ragged.concatenate, zip(*parts, strict=True))), losses
+
+
+def _cached(pairs: Pairs, encode: Callable[[Any], Tokenized], key: str) -> Tokenized:
     path = cache_folder() / f"{key}.tokens"
     with explain_cache_faults(), one_at_a_time(key):
         remove_abandoned_drafts(path.parent)
@@ -74,26 +79,25 @@ def _cached(pairs: Pairs, encode: Callable[[Any], Part], key: str) -> Part:
         return _mapped(path, len(pairs))
 
 
-def _from_prepared(folder: prepared.Prepared, pairs: Pairs, encode: Callable[[Any], Part], key: str) -> Part:
-    """By way of the cache, since a file on a bucket cannot be mapped."""
+def _copy_out(pairs: Pairs, encode: Callable[[Any], Tokenized], key: str, stream: IO[bytes]) -> None:
+    _cached(pairs, encode, key)
+    with (cache_folder() / f"{key}.tokens").open("rb") as file:
+        shutil.copyfileobj(file, stream, _BLOCK_BYTES)
+
+
+def _copy_in(count: int, key: str, kept: str) -> Tokenized:
+    """Into the cache, since a file on a bucket cannot be mapped."""
     path = cache_folder() / f"{key}.tokens"
-
-    def write(stream: IO[bytes]) -> None:
-        _cached(pairs, encode, key)
-        with path.open("rb") as file:
-            shutil.copyfileobj(file, stream, _BLOCK_BYTES)
-
-    kept = folder.file(f"tokens/{path.name}", "the tokens of this corpus", write)
     with explain_cache_faults(), one_at_a_time(key), waiting(f"Reading {kept}"):
         if not _is_whole(path):
             with drafting(path) as file, open_bytes(kept) as stream:
                 shutil.copyfileobj(stream, file, _BLOCK_BYTES)
             if not _is_whole(path):
                 raise UserError(f"{kept} is damaged; remove it, and run s2sjax prepare again")
-        return _mapped(path, len(pairs))
+        return _mapped(path, count)
 
 
-def _tallied(parts: Iterable[Part], losses: Losses) -> Iterator[EncodedCorpus]:
+def _tallied(parts: Iterable[Tokenized], losses: Losses) -> Iterator[EncodedCorpus]:
     for corpus, lost in parts:
         losses.update(lost)
         yield corpus
@@ -101,11 +105,12 @@ def _tallied(parts: Iterable[Part], losses: Losses) -> Iterator[EncodedCorpus]:
 
 def _key(pairs: Pairs, tokenizer: Tokenizer, copying: bool, prefix: str) -> str:
     files = {name: hashlib.sha256(content).hexdigest() for name, content in tokenizer.files.items()}
-    parts = [_FORMAT, metadata.version("s2sjax"), pairs.digest, files, copying, prefix]
+    frames = tokenizer.encode_sources([""]), tokenizer.encode_targets([""])  # which may name the languages
+    parts = [_FORMAT, metadata.version("s2sjax"), pairs.digest, files, frames, copying, prefix]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _contents(parts: Iterable[Part], count: int) -> Iterator[np.ndarray]:
+def _contents(parts: Iterable[Tokenized], count: int) -> Iterator[np.ndarray]:
     """The ids wait in scratch files until the largest is known: two bytes each halve what is resident."""
     offsets, done, largest = np.zeros((2, count + 1), np.int64), 1, 0
     losses = Losses()
@@ -147,7 +152,7 @@ def _is_whole(path: Path) -> bool:
         return size > 0 and file.read() == crc.to_bytes(_CRC_BYTES)
 
 
-def _mapped(path: Path, count: int) -> Part:
+def _mapped(path: Path, count: int) -> Tokenized:
     content = np.asarray(np.memmap(path, np.uint8, "r"))[:-_CRC_BYTES]
     end = len(content) - _LENGTH_BYTES
     start = end - int.from_bytes(content[end:].tobytes())

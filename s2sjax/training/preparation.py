@@ -50,12 +50,15 @@ def new_tokenizer(config: RunConfig, pairs: Pairs) -> Tokenizer:
         machine.release_freed_memory()
         return tokenizer
 
-    if not (folder := prepared.in_use()):
-        return train()
     kind = WordTokenizer if config.tokenizer.kind == "word" else SubwordTokenizer
     key = prepared.key_of([config.tokenizer.model_dump(mode="json"), pairs.digest])
-    name, what = f"tokenizers/{key}-{kind.file_name}", "the tokenizer of this corpus"
-    return kind(read_bytes(folder.file(name, what, lambda file: file.write(train().files[kind.file_name]))))
+    return prepared.kept(
+        f"tokenizers/{key}-{kind.file_name}",
+        "the tokenizer of this corpus",
+        make=train,
+        write=lambda stream: stream.write(train().files[kind.file_name]),
+        read=lambda path: kind(read_bytes(path)),
+    )
 
 
 def training_batches(config: RunConfig, pairs: Iterable[Pair], bundle: Bundle, shards: int) -> Batches:
@@ -71,7 +74,7 @@ def training_batches(config: RunConfig, pairs: Iterable[Pair], bundle: Bundle, s
     ends = np.cumsum([part.size for part in pairs.parts])
     sizes = np.diff(kept.searchsorted(ends), prepend=0)
     if not sizes.all():
-        which = f" of {pairs.parts[sizes.argmin()].direction.name}" * (len(sizes) > 1)
+        which = f" of {pairs.parts[int(sizes.argmin())].direction.name}" * (len(sizes) > 1)
         raise UserError(f"every training pair{which} is {too_long}")
     if len(kept) < len(lengths):
         source, _ = next(itertools.islice(pairs, int((lengths > limits).any(1).argmax()), None))

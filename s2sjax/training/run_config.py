@@ -78,10 +78,10 @@ class RunConfig(Settings):
         return self
 
     def _check_tags(self, from_scratch: bool) -> None:
-        for tag in self.data.tags:
-            if tag in self.decode.get("prefix", ""):
+        for own in self.data.tags:
+            if own in self.decode.get("prefix", ""):
                 raise ValueError(
-                    f"decode.prefix opens every training source too, so it cannot hold the tag {tag}"
+                    f"decode.prefix opens every training source too, so it cannot hold the tag {own}"
                 )
         trained = dict.fromkeys(direction.tag for direction in self.data.directions("train"))
         for split in ("valid", "test") if from_scratch else ():

@@ -74,7 +74,8 @@ def sized_config(given: Mapping[str, Any], folder: RunFolder | None = None) -> d
 
 
 def fine_tuning_rate(model: Mapping[str, Any]) -> float:
-    return 3e-3 if model.get("lora") else 3e-4
+    """Low-rank factors start from nothing, and need larger steps than weights that are nearly right."""
+    return 3e-4 if model.get("lora") is None else 3e-3
 
 
 def _distinct_characters(pairs: Pool) -> int:

@@ -13,8 +13,8 @@ def make_batches(corpus_seed, pack, **keys):
     random = np.random.default_rng(corpus_seed)
     lengths = random.poisson(9, (PAIRS, 1)) + random.integers(1, 5, (PAIRS, 2))
     corpus = EncodedCorpus(*(Ragged.of([[i + 1] * n for i, n in enumerate(side)]) for side in lengths.T))
-    buckets = [packed(lengths, np.arange(PAIRS))] if pack else by_length(lengths, np.arange(PAIRS), 4)
-    return Batches(corpus, buckets, batch_tokens=300, pad=0, **keys), lengths
+    groups = [packed(lengths, np.arange(PAIRS))] if pack else by_length(lengths, np.arange(PAIRS), 4)
+    return Batches(corpus, groups, batch_tokens=300, pad=0, **keys), lengths
 
 
 @pytest.mark.parametrize("pack", [False, True])
@@ -56,5 +56,5 @@ def test_a_share_is_the_rows_of_its_shards():
 
 
 def test_one_long_target_does_not_stretch_the_sources_of_every_row():
-    bucket = packed(np.array([[200, 10]] * 99 + [[200, 250]]), np.arange(100))
-    assert (bucket.source_length, bucket.target_length) == (500, 250)
+    group = packed(np.array([[200, 10]] * 99 + [[200, 250]]), np.arange(100))
+    assert (group.source_length, group.target_length) == (500, 250)

@@ -297,7 +297,7 @@ def test_blank_lines_at_the_end_of_one_parallel_file_pass_unless_they_could_hide
     [
         ({"source": "a"}, "either"),
         ({"source": "a", "target": "b", "path": "c"}, "either"),
-        ({"source": "a", "target": "b", "columns": "1,2"}, "one table"),
+        ({"source": "a", "target": "b", "columns": "1,2"}, "applies to path"),
         ({"path": "a", "columns": "en"}, "two names"),
         ({"path": "a", "columns": "0,1"}, "from 1"),
         ({"path": "a", "columns": ["en", False]}, "in quotes"),

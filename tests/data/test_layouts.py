@@ -14,10 +14,11 @@ def test_looking_at_nearby_lengths_first_packs_as_a_search_of_all_would(monkeypa
     np.testing.assert_array_equal(quick.rows, layouts.packed(lengths, np.arange(800)).rows)
 
 
-def test_a_large_corpus_is_packed_whole_tightly_and_in_few_bytes():
-    lengths = np.random.default_rng(0).poisson(12, (300_000, 2)) + 1
-    bucket = layouts.packed(lengths, np.arange(300_000, dtype=np.int32))
-    np.testing.assert_array_equal(np.sort(bucket.rows[bucket.rows >= 0]), np.arange(300_000))
-    used = np.where(bucket.rows[..., None] >= 0, lengths[bucket.rows], 0).sum(1)
-    assert (used <= bucket[:2]).all() and (used.mean(0) / bucket[:2]).min() > 0.9
-    assert bucket.rows.nbytes < 16 * len(lengths)
+def test_a_large_corpus_is_packed_whole_tightly_and_in_few_bytes(monkeypatch):
+    monkeypatch.setattr(layouts, "_LARGE_CORPUS", 50_000)
+    lengths = np.random.default_rng(0).poisson(8, (75_000, 2)) + 1
+    group = layouts.packed(lengths, np.arange(75_000, dtype=np.int32))
+    np.testing.assert_array_equal(np.sort(group.rows[group.rows >= 0]), np.arange(75_000))
+    used = np.where(group.rows[..., None] >= 0, lengths[group.rows], 0).sum(1)
+    assert (used <= group[:2]).all() and (used.mean(0) / group[:2]).min() > 0.9
+    assert group.rows.nbytes < 16 * len(lengths)

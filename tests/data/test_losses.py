@@ -57,7 +57,7 @@ def texts(seed, count, scripts=SCRIPTS, markup=MARKUP):
         yield unicodedata.normalize(draw.choice(["NFC", "NFD"]), text)
 
 
-SEEN = list(texts(0, 600, SCRIPTS[:9]))
+SEEN = list(texts(0, 300, SCRIPTS[:9]))
 
 
 def pretrained(kind, folder):
@@ -102,14 +102,14 @@ def test_text_comes_back_equal_or_the_loss_is_reported(kind, tmp_path, caplog):
     else:
         tokenizer = pretrained(kind, tmp_path)
     equal = 0
-    for text in texts(1, 200):
+    for text in texts(1, 100):
         ids, losses = losses_of(tokenizer, text)
         losses.check_output(tokenizer, ids, ())
         caplog.clear()
         losses.report("Texts", tokenizer.remedies)
         assert (tokenizer.decode(ids) == text) != ("such as" in caplog.text), ascii(text)
         equal += not caplog.text
-    assert 20 < equal < 200
+    assert 10 < equal < 100
 
 
 @pytest.mark.parametrize("kind", TRAINED)

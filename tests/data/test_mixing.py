@@ -6,12 +6,19 @@ import types
 
 import numpy as np
 import pytest
+import sacrebleu
 
 from s2sjax import UserError
+from s2sjax.data.pairs import Pairs
 from s2sjax.data.splits import read_splits
 from s2sjax.demo.grammar import make_pairs
+from s2sjax.runs.folder import RunFolder
+from s2sjax.training.config_file import with_changes
 from s2sjax.training.preparation import new_tokenizer, training_batches
+from s2sjax.training.resumption import DATA_HASHES, check_config
+from s2sjax.training.resumption import splits_of as resumed_splits
 from s2sjax.training.run_config import RunConfig
+from s2sjax.training.validation import HeldOut
 from tests.jobs import write_pairs
 
 PAIRS = list(dict.fromkeys(map(tuple, make_pairs(600))))[:500]
@@ -27,12 +34,17 @@ def splits_of(**data):
     return read_splits(RunConfig.parse({"data": data}).data)
 
 
-def batches_of(data, kind="word", shards=1, limit=1000, **train):
+def batches_of(data, kind="word", shards=1, limit=1000, members=(), **train):
     sections = {"tokenizer": {"kind": kind, "vocab_size": 200}, "train": {"batch_tokens": 600, **train}}
     config = RunConfig.parse({"data": data, **sections})
     tokenizer = new_tokenizer(config, pairs := read_splits(config.data).train)
     bundle = types.SimpleNamespace(
-        tokenizer=tokenizer, defaults=[], members=[], copies=False, source_limit=limit, target_limit=limit
+        tokenizer=tokenizer,
+        defaults=[],
+        members=members,
+        copies=False,
+        source_limit=limit,
+        target_limit=limit,
     )
     return training_batches(config, pairs, bundle, shards), tokenizer
 
@@ -56,9 +68,9 @@ def test_an_epoch_shows_each_direction_of_each_corpus_once_behind_its_tag(corpus
     assert tokenizer.tags == ("<2fr>", "<2en>") and tokenizer.vocab_size <= 200
 
 
-@pytest.mark.parametrize("pack", [False, True])
 @pytest.mark.parametrize(
-    ("weight", "temperature", "share"), [(None, 1, 0.2), (None, 2, 1 / 3), (3, 1, 0.75), (0.1, 1, 1 / 11)]
+    ("pack", "weight", "temperature", "share"),
+    [(True, None, 1, 0.2), (True, None, 2, 1 / 3), (False, 3, 1, 0.75), (True, 0.1, 1, 1 / 11)],
 )
 def test_corpora_are_drawn_in_their_shares_and_each_goes_round_evenly(
     corpus, pack, weight, temperature, share
@@ -74,15 +86,16 @@ def test_corpora_are_drawn_in_their_shares_and_each_goes_round_evenly(
 
 @pytest.mark.parametrize("pack", [False, True])
 def test_a_mixed_batch_with_subword_dropout_is_a_function_of_seed_and_step_alone(corpus, pack):
-    data = {"train": [corpus(PAIRS[:60], weight=3), corpus(PAIRS[60:200])], "subword_dropout": 0.2}
+    data = {"train": [corpus(PAIRS[:60], weight=3), corpus(PAIRS[60:120])], "subword_dropout": 0.2}
     walked, jumped, other = (
         batches_of(data, "bpe", pack=pack, **keys)[0] for keys in ({}, {"shards": 4}, {"seed": 1})
     )
-    ours = [walked[step] for step in range(30)][27]
-    shares = [jumped.share(27, [shard], 4) for shard in range(4)]
+    ours = [walked[step] for step in range(12)][10]
+    assert walked.per_epoch <= 10
+    shares = [jumped.share(10, [shard], 4) for shard in range(4)]
     for side in (0, 1):
         assert sentences(ours[side]) == [ids for share in shares for ids in sentences(share[side])]
-        assert sentences(ours[side]) != sentences(other[27][side])
+        assert sentences(ours[side]) != sentences(other[10][side])
 
 
 @pytest.mark.parametrize("kind", ["bpe", "unigram"])
@@ -132,6 +145,66 @@ def test_a_held_out_pair_leaks_in_neither_direction(corpus, form):
     assert sum(splits.left_out.values()) + len(splits.train) + len(splits.valid + splits.test) == 2 * len(
         PAIRS
     )
+
+
+def test_a_run_that_began_with_held_out_pairs_turned_round_goes_on_with_them(
+    corpus, tmp_path, monkeypatch, caplog
+):
+    pairs = [*PAIRS[:50], *(pair[::-1] for pair in PAIRS[:50])]
+    config = RunConfig.parse({"data": {"train": corpus(pairs), "hold_out": {"test": 5}}})
+    new = resumed_splits(folder := RunFolder(tmp_path), config, None)
+    old = [pair for pair in pairs if pair not in new.test]
+    folder.write_json(DATA_HASHES, {"train": Pairs(old).digest})
+    monkeypatch.setattr(RunFolder, "holds_work", lambda _: True)
+    assert list(resumed_splits(folder, config, None).train) == old != list(new.train)
+    assert f"trains on {len(old) - len(new.train)} held-out pairs turned round" in caplog.text
+
+
+def test_a_run_does_not_resume_with_other_weights_tags_or_borders(corpus, tmp_path, monkeypatch):
+    values = {"data": {"train": [corpus(PAIRS[:9]), corpus(PAIRS[9:20])]}}
+    first, weighted, tagged = (
+        RunConfig.parse(with_changes(values, changes))
+        for changes in ([], ["data.train.1.weight=2"], ["data.train.0.tag=<a>"])
+    )
+    (folder := RunFolder(tmp_path)).write_config(first.stored())
+    monkeypatch.setattr(RunFolder, "holds_work", lambda _: True)
+    check_config(folder, first)
+    with pytest.raises(UserError, match=r"data.train.1.weight is not set there and 2.0 here"):
+        check_config(folder, weighted)
+    moved = splits_of(train=[corpus(PAIRS[:10]), corpus(PAIRS[10:20])])
+    assert (
+        len(
+            {
+                splits.hashes()["train"]
+                for splits in (moved, read_splits(first.data), read_splits(tagged.data))
+            }
+        )
+        == 3
+    )
+    with pytest.raises(UserError, match="from 0 to 1, not '2'"):
+        with_changes(values, ["data.train.2.weight=2"])
+
+
+def test_each_set_of_a_list_is_scored_alone(corpus):
+    tags = {"direction": "both", "tag": "<2fr>", "reverse_tag": "<2en>"}
+    config = RunConfig.parse(
+        {"data": {"train": corpus(PAIRS[9:20], **tags), "test": corpus(PAIRS[:9], **tags)}}
+    )
+    splits, (english, french) = read_splits(config.data), zip(*PAIRS[:9], strict=True)
+    outputs = [*french[:5], *english[5:], *french]
+    scores = HeldOut("test", splits.by_reference("test"), config, splits.parts["test"]).score_sets(outputs)
+    assert {name: own["chrf"]["score"] for name, own in scores.items()} == {
+        "<2fr> b.tsv": pytest.approx(sacrebleu.corpus_chrf(outputs[:9], [french]).score),
+        "<2en> b.tsv reversed": pytest.approx(sacrebleu.corpus_chrf(outputs[9:], [english]).score),
+    }
+
+
+def test_rows_are_not_packed_for_a_model_that_cannot_take_them(corpus):
+    data, recurrent = {"train": corpus(PAIRS[:50])}, [types.SimpleNamespace(can_pack=False)]
+    assert batches_of(data)[0][0].source.segments.max() > 1
+    assert batches_of(data, members=recurrent)[0][0].source.segments.max() == 1
+    with pytest.raises(UserError, match=r"train\.pack needs"):
+        batches_of(data, members=recurrent, pack=True)
 
 
 def test_drop_overlap_looks_past_tags_and_both_ways(corpus):

@@ -6,8 +6,9 @@ import tracemalloc
 import pytest
 
 from s2sjax import UserError
-from s2sjax.data import spool
+from s2sjax.data import header, spool
 from s2sjax.data.config import DataConfig
+from s2sjax.data.formats import delimited
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.splits import read_splits
 from tests.jobs import write_pairs
@@ -81,15 +82,20 @@ def test_a_pipe_is_read_once_however_often_its_pairs_are_wanted():
 )
 def test_memory_holds_only_a_small_part_of_a_large_corpus(tmp_path, as_if_large, monkeypatch, name, line):
     monkeypatch.setattr(spool, "_CHUNK_ITEMS", 10)
-    (path := tmp_path / name).write_text("".join(line.format(f"{n} {'word ' * 200}.") for n in range(4000)))
+    monkeypatch.setattr(delimited, "_SAMPLE_LINES", 10)
+    monkeypatch.setattr(header, "_SAMPLE_ROWS", 10)
+    path = tmp_path / name
     corpus = {"source": path, "target": path} if name == "a.en" else {"path": path}
+    config = DataConfig.parse({"train": corpus, "hold_out": {"valid": 5}, "drop_overlap": True})
+    lines = [line.format(f"{n} {'word ' * 100}.") for n in range(1200)]
+    path.write_text("".join(lines[:9]))
+    read_splits(config).hashes()  # what is loaded only once does not count
+    path.write_text("".join(lines))
     tracemalloc.start()
     try:
-        splits = read_splits(
-            DataConfig.parse({"train": corpus, "hold_out": {"valid": 5}, "drop_overlap": True})
-        )
-        assert len(splits.train) == 3995 and splits.hashes()
-        assert tracemalloc.get_traced_memory()[1] < 2_000_000  # of 8 MB of text
+        splits = read_splits(config)
+        assert len(splits.train) == 1195 and splits.hashes()
+        assert tracemalloc.get_traced_memory()[1] < 400_000  # of 1.2 MB of text
     finally:
         tracemalloc.stop()
 

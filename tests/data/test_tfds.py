@@ -118,7 +118,7 @@ def test_any_two_text_features_can_be_chosen():
         ("toy_translate", {"split": "valid"}, "no split 'valid'; its splits are train, test"),
         ("toy_translate", {"split": None}, "go together"),
         ("toy_translate", {"columns": "en,en"}, "both source and target"),
-        ("toy_translate", {"header": True}, "one table"),
+        ("toy_translate", {"header": True}, "applies to path"),
         ("toy_nested", {}, "does not say which.*from answer/text, ask$"),
         ("toy_nested", {"columns": "ask,tags"}, "no text feature 'tags'"),
         ("toy_manual", {}, "Ask the publisher for toy.zip"),

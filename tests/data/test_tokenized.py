@@ -1,8 +1,14 @@
 import contextlib
+import copy
 import errno
+import json
+import operator
 import os
+import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -35,16 +41,20 @@ def plain(pairs=PAIRS, tokenizer=WORDS, copying=True, prefix=""):
     return [[source.ids for source in sources], targets]
 
 
-def test_several_processes_tokenise_in_order_and_only_once(monkeypatch):
+def test_a_corpus_is_tokenised_only_once_by_what_can_be_sent_to_a_worker(monkeypatch):
     tokenizer = TokenizerConfig(vocab_size=100).train(TEXTS)
-    monkeypatch.setattr(machine, "cores", lambda: 2)
+    monkeypatch.setattr(
+        cache, "map_in_workers", lambda work, items: map(pickle.loads(pickle.dumps(work)), items)
+    )
     assert cached(tokenizer=tokenizer) == plain(tokenizer=tokenizer)
     monkeypatch.delattr(cache, "map_in_workers")
     assert cached(tokenizer=type(tokenizer)(*tokenizer.files.values())) == plain(tokenizer=tokenizer)
 
 
-def test_a_worker_that_dies_is_reported(monkeypatch):
+def test_workers_answer_in_order_and_one_that_dies_is_reported(monkeypatch):
     monkeypatch.setattr(machine, "cores", lambda: 2)
+    tasks = [partial(time.sleep, 0.05), *(partial(abs, -n) for n in range(20))]
+    assert list(map_in_workers(operator.call, tasks)) == [None, *range(20)]
     with pytest.raises(UserError, match="died"):
         list(map_in_workers(os._exit, [1]))
 
@@ -63,6 +73,12 @@ def test_whatever_changes_the_ids_gets_a_cache_of_its_own(change):
     assert cached() == plain() != plain(**change) == cached(**change)
 
 
+def test_a_tokenizer_that_frames_its_texts_otherwise_gets_a_cache_of_its_own():
+    coded = copy.copy(WORDS)
+    coded.encode_targets = lambda *given: [[5, *ids] for ids in WORDS.encode_targets(*given)]
+    assert cached() != cached(tokenizer=coded) == plain(tokenizer=coded)
+
+
 def test_what_was_lost_is_reported_from_the_cache_too(caplog):
     for _ in range(2):
         caplog.clear()
@@ -71,9 +87,9 @@ def test_what_was_lost_is_reported_from_the_cache_too(caplog):
 
 
 def test_ids_past_two_bytes_are_kept():
-    tokenizer = TokenizerConfig(kind="word", vocab_size=70_000).train(map(str, range(66_000)))
-    pairs = [("1 2", "3"), ("9999 0", "9998")]
-    assert cached(pairs, tokenizer) == plain(pairs, tokenizer) and plain(pairs, tokenizer)[0][1][0] > 2**16
+    tokenizer = type(WORDS)(json.dumps([*map(str, range(66_000))]).encode())
+    pairs = [("7 8", "9"), ("65999 5", "65998")]
+    assert cached(pairs, tokenizer) == [[[7, 8, 3], [65999, 5, 3]], [[9, 3], [65998, 3]]]
 
 
 @pytest.mark.parametrize(

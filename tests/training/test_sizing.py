@@ -38,6 +38,9 @@ def test_what_the_user_chooses_stays(tmp_path):
     config = sized(tmp_path, make_pairs(300), model={"encoder": {"layers": 6}}, train={"steps": 70})
     assert (config.model.encoder.layers, config.model.decoder.layers, config.train.warmup_steps) == (6, 2, 7)
     assert sized(tmp_path, make_pairs(300), model={"pretrained": "a/b"}).train.learning_rate < 0.001
+    given = {"data": {"train": write_pairs(tmp_path / "p.tsv", make_pairs(300))}}
+    lora = sized_config(given | {"model": {"pretrained": "a/b", "lora": {}}})
+    assert lora["train"]["learning_rate"] == 0.003
 
 
 def test_a_fine_tune_is_short_but_one_that_has_begun_keeps_its_length(tmp_path, trained):

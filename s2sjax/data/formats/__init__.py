@@ -1,1 +1,1 @@
-"""Readers of table files, one for each format. Each gives a `Table`."""
+"""Readers of files with columns, one for each format. Each gives a `Grid`."""

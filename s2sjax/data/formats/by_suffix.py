@@ -1,13 +1,17 @@
-"""Chooses a table's reader by the file's name."""
+"""Chooses a reader by the file's name, and in a zip, the files to read."""
 
-from s2sjax.data.files import format_suffix
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from s2sjax.data.column_names import language_of
+from s2sjax.data.files import format_suffix, read_bytes
 from s2sjax.data.formats.delimited import read_delimited
+from s2sjax.data.formats.grid import Grid, grid_of_records
 from s2sjax.data.formats.json_records import read_json
-from s2sjax.data.formats.table import Table
 from s2sjax.errors import UserError
 
 
-def read_table(path: str, encoding: str, delimiter: str | None, sheet: str | None) -> Table:
+def read_grid(path: str, encoding: str, delimiter: str | None, sheet: str | None) -> Grid:
     # Readers with a library of their own are imported only when such a file comes.
     match format_suffix(path):
         case ".json" | ".jsonl" | ".ndjson":
@@ -17,9 +21,7 @@ def read_table(path: str, encoding: str, delimiter: str | None, sheet: str | Non
 
             return read_xlsx(path, sheet)
         case ".parquet" | ".pq":
-            from s2sjax.data.formats.parquet import read_parquet
-
-            return read_parquet(path)
+            return _read_parquet(path)
         case ".tmx":
             from s2sjax.data.formats.tmx import read_tmx
 
@@ -30,3 +32,28 @@ def read_table(path: str, encoding: str, delimiter: str | None, sheet: str | Non
             raise UserError(f"{path} is an archive; unpack it and name the file inside")
         case _:
             return read_delimited(path, encoding, delimiter)
+
+
+def _read_parquet(path: str) -> Grid:
+    import pyarrow.parquet
+
+    try:
+        batches = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(read_bytes(path))).iter_batches(2000)
+        return grid_of_records(path, "row", (record for batch in batches for record in batch.to_pylist()))
+    except (pyarrow.ArrowException, OSError) as error:
+        raise UserError(f"{path} is not a readable Parquet file: {error}") from None
+
+
+def parallel_members(path: str, members: Sequence[str]) -> dict[str, str]:
+    """Each language's file: `Books.de-en.de` and `Books.de-en.en`, in the order that their name gives."""
+    files = [PurePosixPath(name) for name in members]
+    texts = [file for file in files if language_of(file.suffix[1:])]
+    if len(texts) != 2 or texts[0].with_suffix("") != texts[1].with_suffix(""):
+        shown = ", ".join(members[:6]) + ", ..." * (len(members) > 6)
+        raise UserError(
+            f"{path} holds neither one file nor a pair such as a.de and a.en, but {shown or 'nothing'}; "
+            f"name a file inside it, as {path}/FILE"
+        )
+    if texts[0].stem.endswith(f"{texts[1].suffix[1:]}-{texts[0].suffix[1:]}"):
+        texts.reverse()
+    return {file.suffix[1:]: f"{path}/{file}" for file in texts}

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from s2sjax.data.files import display_name, format_suffix
-from s2sjax.data.formats.table import Row, Rows, Table
+from s2sjax.data.formats.grid import Grid, Row, Rows
 from s2sjax.data.spool import Spool
 from s2sjax.data.text import read_lines
 from s2sjax.errors import UserError
@@ -20,7 +20,7 @@ _EXCEL_DELIMITER_LINE = re.compile(r"sep=(.)")
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
 
-def read_delimited(path: str, encoding: str, delimiter: str | None) -> Table:
+def read_delimited(path: str, encoding: str, delimiter: str | None) -> Grid:
     name = display_name(path)
     unread = read_lines(path, encoding)
     first = list(itertools.islice(unread, 1))
@@ -34,7 +34,7 @@ def read_delimited(path: str, encoding: str, delimiter: str | None) -> Table:
     rows = (
         _tab_rows(name, lines) if delimiter == "\t" else Rows(partial(_quoted_rows, name, lines, delimiter))
     )
-    return Table(name, "line", rows)
+    return Grid(name, "line", rows)
 
 
 def _find_delimiter(name: str, lines: Iterable[str]) -> str:

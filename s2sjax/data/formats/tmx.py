@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 from defusedxml import ElementTree
 
 from s2sjax.data.files import read_bytes
-from s2sjax.data.formats.table import Row, Table
+from s2sjax.data.formats.grid import Grid, Row
 from s2sjax.errors import UserError
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
@@ -13,7 +13,7 @@ _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _CODES = {"bpt", "ept", "it", "ph", "ut"}
 
 
-def read_tmx(path: str) -> Table:
+def read_tmx(path: str) -> Grid:
     try:
         root = ElementTree.fromstring(read_bytes(path))
     except (ElementTree.ParseError, ValueError, LookupError) as error:
@@ -30,7 +30,7 @@ def read_tmx(path: str) -> Table:
         Row(number, [unit.get(language, "") for language in languages])
         for number, unit in enumerate(units, start=1)
     ]
-    return Table(path, "unit", rows, languages)
+    return Grid(path, "unit", rows, languages)
 
 
 def _segments(unit: Element, place: str) -> dict[str, str]:

@@ -13,7 +13,7 @@ import openpyxl
 from openpyxl.utils.escape import unescape
 
 from s2sjax.data.files import read_bytes
-from s2sjax.data.formats.table import Row, Rows, Table, as_cell
+from s2sjax.data.formats.grid import Grid, Row, Rows, as_cell
 from s2sjax.data.spool import Spool
 from s2sjax.errors import UserError
 
@@ -22,7 +22,7 @@ _FAULTS = (zipfile.BadZipFile, zlib.error, LookupError, TypeError, ValueError, S
 _PLAIN_FORMAT = re.compile(r"(0+)(?:\.(0+))?(%?)")
 
 
-def read_xlsx(path: str, sheet: str | None) -> Table:
+def read_xlsx(path: str, sheet: str | None) -> Grid:
     try:
         # openpyxl warns about styles and extensions that it would lose on saving; we never save.
         with warnings.catch_warnings(action="ignore"):
@@ -33,10 +33,12 @@ def read_xlsx(path: str, sheet: str | None) -> Table:
             sheets = {title: _rows(page) for title, page in pages.items() if sheet in (None, title)}
     except _FAULTS as error:
         raise UserError(f"{path} is not a readable xlsx workbook: {error}") from None
-    tables = [title for title, rows in sheets.items() if any(row.filled > 1 for row in rows)]
-    if len(tables) > 1:
-        raise UserError(f"{path} has several tables ({', '.join(tables)}); choose one with --sheet")
-    return Table(path, "row", sheets[tables[0]] if tables else next(iter(sheets.values()), []))
+    titles = [title for title, rows in sheets.items() if any(row.filled > 1 for row in rows)]
+    if len(titles) > 1:
+        raise UserError(
+            f"{path} has several sheets with columns ({', '.join(titles)}); choose one with --sheet"
+        )
+    return Grid(path, "row", sheets[titles[0]] if titles else next(iter(sheets.values()), []))
 
 
 def _rows(page: Any) -> Rows:

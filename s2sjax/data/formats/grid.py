@@ -26,7 +26,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows that are made anew for each pass, so that a large table is never in memory."""
+    """Rows that are made anew for each pass, so that a large grid is never in memory."""
 
     make: Callable[[], Iterator[Row]]
 
@@ -34,14 +34,14 @@ class Rows:
         return self.make()
 
 
-class Table(NamedTuple):
+class Grid(NamedTuple):
     path: str
     unit: str
     """What `Row.number` counts, for messages: "line", "row" or "record"."""
     rows: Iterable[Row]
     """They can be gone through many times."""
     names: Sequence[str] | None = None
-    """The columns' names. `None` in a grid of cells, where a header is just another row."""
+    """The columns' names. `None` where a header is just another row."""
     headed: bool = False
     """Whether the names came from such a row, where the user can see their order."""
 
@@ -52,14 +52,14 @@ class Table(NamedTuple):
         return f"{self.path}, {self.unit} {row.number}"
 
 
-def table_of_records(path: str, unit: str, records: Iterable[Mapping[str, Any]]) -> Table:
+def grid_of_records(path: str, unit: str, records: Iterable[Mapping[str, Any]]) -> Grid:
     """A column for each key, in order of appearance. Nested keys are joined: `translation.en`."""
     flat = Spool(map(_flatten, records))
     names = list(dict.fromkeys(itertools.chain.from_iterable(flat)))
     rows = Rows(
         lambda: (Row(number, [*map(record.get, names)]) for number, record in enumerate(flat, start=1))
     )
-    return Table(path, unit, rows, names)
+    return Grid(path, unit, rows, names)
 
 
 def as_cell(value: Any) -> str | None:
