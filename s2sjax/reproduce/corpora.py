@@ -44,6 +44,7 @@ def rewritten(
     if preparation == Preparation():
         return data
     changes: dict[str, CorpusConfig | tuple[CorpusConfig, ...]] = {}
+    own = prepared.Prepared(str(work), filling=True)
     for split in SPLITS:
         # Pairs that are held out become references, and those stay whole.
         cut = split != "test" and not (split == "train" and data.hold_out.test)
@@ -57,11 +58,9 @@ def rewritten(
                 cut,
             ]
             name = f"corpora/{prepared.key_of(made_from)}{'-reversed' * direction.reverse}.jsonl"
-            if folder := prepared.in_use():
-                path = folder.file(name, f"the text of data.{split} as this table wants it", write)
-            else:
-                own = prepared.Prepared(str(work), filling=True)
-                path = hosts.on_first(partial(own.file, name, "a corpus", write))
+            make = partial(hosts.on_first, partial(own.file, name, "a corpus", write))
+            what = f"the text of data.{split} as this table wants it"
+            path = prepared.kept(name, what, make=make, write=write, read=str)
             columns = {"columns": keys[:2], "references": keys[2:]}
             corpora.append(
                 CorpusConfig.parse(columns | {"path": path, "tag": direction.tag, "weight": corpus.weight})
