@@ -194,16 +194,18 @@ def rehearse(work):
 
             (run,) = {name.split("/")[3] for name in bucket.names() if name.startswith("wmt/work/runs/wmt-")}
             beam = min(home.glob("wmt-results/work/outputs/wmt-*"), key=lambda at: b"forced" in recorded(at))
-            texts = [f"--source={beam}/source.txt", f"--reference={beam}/reference.txt"]
-            evaluate = [
-                "evaluate",
-                f"gs://bucket/wmt/work/runs/{run}",
-                *texts,
-                "--beam-size=2",
-                "--max-length=20",
-            ]
-            finish(start("launch", *TPU, "--out=gs://bucket/scores", "--delete", "--", *evaluate))
-            assert (home / "scores-results/output.txt").read_text() == (beam / "output.txt").read_text()
+            model = [f"gs://bucket/wmt/work/runs/{run}", "--beam-size=2", "--max-length=20"]
+            source, reference = beam / "source.txt", beam / "reference.txt"
+            commands = {
+                "scores": ["evaluate", *model, f"--source={source}", f"--reference={reference}"],
+                "outputs": ["generate", *model, f"--input={source}"],
+            }
+            for name, command in commands.items():
+                finish(start("launch", *TPU, f"--out=gs://bucket/{name}", "--", *command))
+                assert (home / f"{name}-results/output.txt").read_text() == (beam / "output.txt").read_text()
+            suite = ["bench", "suite", "--minutes=2"]
+            finish(start("launch", *TPU, "--out=gs://bucket/suite", "--delete", "--", *suite))
+            assert json.loads((home / "suite-results/suite.json").read_text())["finished"]
         finally:
             launcher.terminate()
             gcloud.switch_off(cloud)
