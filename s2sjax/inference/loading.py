@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from s2sjax.data.files import is_remote
+from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.models.build import abstract_model
@@ -36,8 +37,11 @@ def open_models(names: Sequence[str], checkpoint: str = "best", build: Builder |
 
 def open_run(folder: RunFolder, checkpoint: str = "best", build: Builder | None = None) -> Bundle:
     stored, weights = folder.read_config(), folder.read_weights(checkpoint)
-    if "pretrained" in stored["model"]:
-        bundle = pretrained_bundle(Description(folder.pretrained), weights)
+    origin = folder.read_origin()
+    if folder.is_described():
+        description = Description(folder.pretrained)
+        bundle = pretrained_bundle(description, weights)
+        bundle.tokenizer.files = description.files()
     elif not (tokenizer := folder.read_tokenizer()):
         raise UserError(f"{folder} has lost its tokenizer")
     elif "model" in stored.get("custom", ()):
@@ -49,25 +53,33 @@ def open_run(folder: RunFolder, checkpoint: str = "best", build: Builder | None 
         model, member = custom_model(build, tokenizer.vocab_size, stored["train"]["seed"])
         bundle = Bundle(with_weights(model, weights), tokenizer, [member])
     else:
-        config = ModelConfig.parse(stored["model"])
-        abstract = abstract_model(config, tokenizer.vocab_size, tokenizer.specials.unknown)
-        bundle = Bundle(with_weights(abstract, weights), tokenizer, [config])
-    return bundle._replace(defaults=[*bundle.defaults, stored["decode"]])
+        bundle = built_in_bundle(ModelConfig.parse(origin.model or stored["model"]), tokenizer, weights)
+    return bundle._replace(defaults=[*bundle.defaults, *origin.decode, stored["decode"]])
 
 
-def pretrained_bundle(description: Description, weights: Weights, dropout: float | None = None) -> Bundle:
-    config = description.model_config(own_output="output.weight" in weights, dropout=dropout)
+def built_in_bundle(config: ModelConfig, tokenizer: Tokenizer, weights: Weights) -> Bundle:
+    abstract = abstract_model(config, tokenizer.vocab_size, tokenizer.specials.unknown)
+    return Bundle(with_weights(abstract, weights), tokenizer, [config])
+
+
+def pretrained_bundle(description: Description, weights: Weights) -> Bundle:
+    config = description.model_config(own_output="output.weight" in weights)
     abstract = abstract_model(config, description.vocab_size, description.tokenizer.specials.unknown)
     return Bundle(
         with_weights(abstract, weights), description.tokenizer, [config], [description.decode_options]
     )
 
 
-def _open(name: str, checkpoint: str, build: Builder | None) -> Bundle:
-    if (folder := RunFolder(name)).holds_run():
-        return open_run(folder, checkpoint, build)
-    if is_remote(name):
+def is_run(name: str) -> bool:
+    """If not, the name is for a model in the Hugging Face format, which cannot be in a bucket."""
+    if not (found := RunFolder(name).holds_run()) and is_remote(name):
         raise UserError(f"{name} is not a run folder: it has no config.yaml")
+    return found
+
+
+def _open(name: str, checkpoint: str, build: Builder | None) -> Bundle:
+    if is_run(name):
+        return open_run(RunFolder(name), checkpoint, build)
     description = Description(find_folder(name))
     if checkpoint != "best":
         raise UserError(f"{name} is not a run folder, so it has no checkpoint {checkpoint!r}")

@@ -1,5 +1,6 @@
 """The `model` section of a config."""
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -79,6 +80,16 @@ class ModelConfig(Settings):
     def target_limit(self) -> int | None:
         return self.decoder.length_limit if isinstance(self.decoder, TransformerConfig) else None
 
+    def with_dropout(self, rate: float | None) -> Self:
+        """At this rate wherever the model has dropout at all. None keeps the model's own."""
+        if rate is None:
+            return self
+        halves = {
+            name: half.model_copy(update={key: rate for key, old in half if key.endswith("_dropout") and old})
+            for name, half in (("encoder", self.encoder), ("decoder", self.decoder))
+        }
+        return self.model_copy(update=halves | {"dropout": rate})
+
     @pydantic.model_validator(mode="before")
     @classmethod
     def _expand_preset(cls, values: Any) -> Any:
@@ -86,6 +97,8 @@ class ModelConfig(Settings):
         if not isinstance(values, Mapping):
             return values
         given = dict(values)
+        for key in given.keys() & PretrainedConfig.model_fields.keys() - cls.model_fields.keys():
+            raise ValueError(f"{key} adapts a trained model, so it needs model.pretrained")
         name = given.pop("preset", "transformer-tiny")
         if not isinstance(name, str) or name not in PRESETS:
             raise ValueError(f"unknown preset {name!r}; the presets are {', '.join(PRESETS)}")
@@ -132,12 +145,26 @@ class ModelConfig(Settings):
             raise ValueError(f"a tied output layer needs decoder.readout to equal width, {self.width}")
 
 
+class LoraConfig(Settings):
+    rank: PositiveInt = 8
+
+
 class PretrainedConfig(Settings):
     """The other form of the section: a model to fine-tune, which brings its own shape and tokenizer."""
 
-    pretrained: str  # a Hugging Face model id, or a folder in that format
+    pretrained: str  # a run folder, a Hugging Face model id, or a folder in that format
     dropout: float | None = Field(None, ge=0, lt=1)  # the model's own by default
     add_characters: bool = False  # those of the training pairs that its vocabulary lacks
+    add_tokens: tuple[str, ...] = ()  # words that become single tokens
+    lora: LoraConfig | None = None  # train low-rank factors, and leave the weights frozen
+
+    @pydantic.field_validator("add_tokens")
+    @classmethod
+    def _check_tokens(cls, tokens: tuple[str, ...]) -> tuple[str, ...]:
+        for token in tokens:
+            if token.split() != [token]:
+                raise ValueError(f"a token is a word with no white space in it, and {token!r} is not")
+        return tuple(dict.fromkeys(unicodedata.normalize("NFC", token) for token in tokens))
 
 
 def _is_transformer(half: Mapping[str, Any]) -> bool:

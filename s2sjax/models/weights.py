@@ -16,6 +16,8 @@ from s2sjax.layers.linear import Linear
 
 Weights = dict[str, Array]
 Model = TypeVar("Model")
+# The weights of a built-in model that have a row for each token.
+VOCABULARY_WEIGHTS = frozenset({"embedding.table", "source_embedding.table", "output.weight", "output_bias"})
 
 
 def named(tree: Any, kind: Any = ()) -> dict[str, Any]:
@@ -70,6 +72,11 @@ def hidden_matrices(model: Any) -> set[str]:
         if weight.ndim == 2 and model.vocab_size not in weight.shape
         if name not in own and not name.endswith((".table", ".embedding"))
     }
+
+
+def frozen_weights(model: Any) -> frozenset[str]:
+    """Those that training leaves as they are."""
+    return getattr(model, "frozen_weights", frozenset())
 
 
 def coverage_weights(model: Any) -> set[str]:

@@ -16,10 +16,11 @@ import numpy as np
 
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.tokenizers.base import Tokenizer
-from s2sjax.models.weights import Weights
+from s2sjax.data.tokenizers.trained import TrainedTokenizer
+from s2sjax.models.weights import VOCABULARY_WEIGHTS, Weights
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.generation import OWN_KEY
-from s2sjax.pretrained.tokenizers import CLOSED_UP, with_pieces
+from s2sjax.pretrained.tokenizers import CLOSED_UP, with_pieces, with_tokens
 
 _log = logging.getLogger(__name__)
 
@@ -31,16 +32,26 @@ Files = dict[str, bytes]
 
 
 def adapted(
-    description: Description, weights: Weights, pairs: Pairs, *, chosen: Collection[str], add_characters: bool
+    description: Description,
+    weights: Weights,
+    pairs: Pairs,
+    *,
+    chosen: Collection[str],
+    tokens: Sequence[str],
+    add_characters: bool,
 ) -> tuple[Description, Files, Weights]:
     """`chosen` holds the keys of the `decode` section that the user has set, which need no second thought."""
     files, tokenizer = description.files(), description.tokenizer
-    if add_characters and (lacking := _lacking(tokenizer, pairs)):
-        files, count = with_pieces(files, lacking)
-        rows = max(description.vocab_size, tokenizer.vocab_size + count)
+    characters, added = _lacking(tokenizer, pairs) if add_characters else [], 0
+    for add, new in ((with_pieces, characters), (with_tokens, tokens)):
+        if new:
+            files, count = add(files, new)
+            added += count
+    if added:
+        rows = max(description.vocab_size, tokenizer.vocab_size + added)
         _edit(files, "config.json", lambda config: _resized(config, rows))
-        weights = _with_new_rows(weights, tokenizer.vocab_size, count, rows)
-        _log.info(f"Characters added to the vocabulary: {len(lacking):,} ({_listed(lacking)})")
+        weights = _with_new_rows(weights, tokenizer.vocab_size, added, rows)
+        _announce(added, [*tokens, *characters])
     _keep_special_tokens(files, description, pairs)
     texts = [pair.target for pair in pairs.sample(_SAMPLE_CHARACTERS)]
     _keep_spaces(files, description, texts)
@@ -51,6 +62,23 @@ def adapted(
         for name, content in files.items():
             (Path(folder) / name).write_bytes(content)
         return Description(Path(folder)), files, weights
+
+
+def extended(
+    tokenizer: Tokenizer, weights: Weights, pairs: Pairs, *, tokens: Sequence[str], add_characters: bool
+) -> tuple[Tokenizer, Weights]:
+    """The same for the vocabulary of a model that was trained here."""
+    assert isinstance(tokenizer, TrainedTokenizer)
+    new = [*tokens, *(_lacking(tokenizer, pairs) if add_characters else ())]
+    grown = tokenizer.with_tokens(new) if new else tokenizer
+    if added := grown.vocab_size - tokenizer.vocab_size:
+        weights = _with_new_rows(weights, tokenizer.vocab_size, added, grown.vocab_size)
+        _announce(added, new)
+    return grown, weights
+
+
+def _announce(added: int, wanted: Sequence[str]) -> None:
+    _log.info(f"Tokens added to the vocabulary: {added:,}, for {_listed(wanted)}")
 
 
 def _lacking(tokenizer: Tokenizer, pairs: Pairs) -> list[str]:
@@ -67,7 +95,7 @@ def _resized(config: dict[str, Any], rows: int) -> dict[str, Any]:
 def _with_new_rows(weights: Weights, first: int, count: int, rows: int) -> Weights:
     """Drawn as the known rows are spread. Rows near their mean would be too alike to tell apart."""
     grown, random = dict(weights), np.random.default_rng(0)
-    for name in sorted(weights.keys() & {"embedding.table", "output.weight", "output_bias"}):
+    for name in sorted(weights.keys() & VOCABULARY_WEIGHTS):
         old = np.asarray(weights[name])
         table = np.concatenate([old, np.zeros((rows - len(old), *old.shape[1:]), old.dtype)])
         known = old[:first]

@@ -6,9 +6,9 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 import yaml
@@ -23,16 +23,18 @@ from s2sjax.errors import UserError
 from s2sjax.runs.checkpoint_folders import CheckpointFolders
 
 FORMAT_VERSION = 1
+PRETRAINED = "pretrained"
 
 _CONFIG = "config.yaml"
 _RESULTS = "results.json"
+_ORIGIN = f"{PRETRAINED}/origin.json"
 _LOCK = ".lock"
 _SECTIONS = ("data", "model", "train", "decode", "score")  # which a config of format 1 always has
 _TOKENIZER_FILES = tuple(kind.file_name for kind in TOKENIZERS)
-_PRETRAINED_FILES = ("config.json", "tokenizer.json", "vocab.json", "source.spm", "target.spm")
+_PRETRAINED_FILES = ("config.json", "tokenizer.json", "vocab.json", "source.spm", "target.spm", "origin.json")
 _WRITTEN_AT_THE_START = (
     *_TOKENIZER_FILES,
-    "pretrained",
+    PRETRAINED,
     "valid/source.txt",
     "valid/reference.txt",
     "metrics.jsonl",
@@ -40,6 +42,16 @@ _WRITTEN_AT_THE_START = (
 )
 # Keys of the `model` section that do not bear on what trained weights compute.
 _HARMLESS_KEY = re.compile(r".*dropout|model\.(init_range|pretrained)")
+
+
+class Origin(NamedTuple):
+    """What a run took over from the run that it began with, so that it never needs that folder again."""
+
+    decode: Sequence[Mapping[str, Any]] = ()  # the `decode` sections of its ancestors, the oldest first
+    model: Mapping[str, Any] | None = None  # the `model` section, unless a Hugging Face description has it
+
+    def files(self) -> dict[str, bytes]:
+        return {_ORIGIN: json.dumps(self._asdict(), indent=2).encode()}
 
 
 class RunFolder:
@@ -51,8 +63,19 @@ class RunFolder:
 
     @property
     def pretrained(self) -> Path:
-        """Where a fine-tuning run keeps its hub model's description and tokenizer."""
-        return self.path / "pretrained"
+        """Where a fine-tuning run describes the model that it began with."""
+        return self.path / PRETRAINED
+
+    def is_described(self) -> bool:
+        """Whether `pretrained` describes its model and tokenizer in the Hugging Face format."""
+        return "pretrained" in self.read_config()["model"] and self.read_origin().model is None
+
+    def read_origin(self) -> Origin:
+        """Empty unless the run began with another run's model."""
+        try:
+            return Origin(**(self.read_json(_ORIGIN) or {}))
+        except TypeError:
+            raise UserError(f"{self.path / _ORIGIN} is damaged") from None
 
     def holds_run(self) -> bool:
         with explain_read_faults(self.path):
@@ -138,7 +161,7 @@ class RunFolder:
         if not self.holds_run():
             return {"keys": {}, "files": {}}
         with explain_read_faults(self.path):
-            names = [*_TOKENIZER_FILES, *(f"{self.pretrained.name}/{name}" for name in _PRETRAINED_FILES)]
+            names = [*_TOKENIZER_FILES, *(f"{PRETRAINED}/{name}" for name in _PRETRAINED_FILES)]
             files = {name: _hash(self.path / name) for name in names if (self.path / name).is_file()}
         keys = _flat(self.read_config()["model"], "model")
         return {"keys": {key: keys[key] for key in keys if not _HARMLESS_KEY.fullmatch(key)}, "files": files}
@@ -159,9 +182,11 @@ class RunFolder:
                 raise UserError(f"{self.path / name} is not the file that the checkpoint was trained with")
 
     def read_weights(self, checkpoint: str = "best") -> dict[str, Any]:
+        from s2sjax.models.lora import merged
         from s2sjax.runs.checkpoints import Checkpoints  # Orbax takes a second to import
 
-        return Checkpoints(self.path).weights(checkpoint, self.read_config()["train"]["keep_checkpoints"])
+        kept = self.read_config()["train"]["keep_checkpoints"]
+        return merged(Checkpoints(self.path).weights(checkpoint, kept))
 
     def read_json(self, name: str) -> Any:
         """None if there is no such file."""

@@ -16,10 +16,19 @@ from s2sjax.data.splits import Splits, read_splits
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.generator import Generator
+from s2sjax.interface import Seq2Seq
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.models.contract import Builder
+from s2sjax.models.lora import merged
 from s2sjax.models.modes import has_layer_stacks
-from s2sjax.models.weights import hidden_matrices, named_weights, with_weights, without_weights
+from s2sjax.models.weights import (
+    Weights,
+    frozen_weights,
+    hidden_matrices,
+    named_weights,
+    with_weights,
+    without_weights,
+)
 from s2sjax.parallel import hosts
 from s2sjax.parallel.strategy import Strategy, build_strategy
 from s2sjax.runs.folder import RunFolder
@@ -29,7 +38,7 @@ from s2sjax.training.preparation import training_batches
 from s2sjax.training.progress import Progress
 from s2sjax.training.resumption import DATA_HASHES, check_config, check_data, check_hosts
 from s2sjax.training.run_config import RunConfig
-from s2sjax.training.start import first_model
+from s2sjax.training.start import first_model, to_train
 from s2sjax.training.step import Learner, Loss
 from s2sjax.training.validation import HeldOut, evaluate, validate
 
@@ -83,7 +92,7 @@ def train(
     with contextlib.ExitStack() as lock:
         # The first host trains the tokenizer, and the others read it from the folder.
         if hosts.is_first():
-            bundle, files, batches = _prepare(config, splits, held_out, folder, devices.shards, custom)
+            bundle, model, files, batches = _prepare(config, splits, held_out, folder, devices.shards, custom)
             lock.enter_context(folder.locked())
             _open(config, folder, hashes, files)
             if valid:  # now, so that a report of an unfinished run has sentences to show
@@ -94,15 +103,16 @@ def train(
                 raise UserError(
                     f"{folder} is not shared with the first host; use gs:// or a shared file system"
                 )
-            bundle, _, batches = _prepare(config, splits, held_out, folder, devices.shards, custom)
+            bundle, model, _, batches = _prepare(config, splits, held_out, folder, devices.shards, custom)
         parameters = sum(weight.size for weight in named_weights(bundle.model).values())
-        _announce(splits, parameters, config.train.steps / batches.per_epoch)
+        _announce(splits, model, config.train.steps / batches.per_epoch)
         _tell_what_is_unused(config, bundle, devices)
 
-        weights, bundle = named_weights(bundle.model), bundle._replace(model=without_weights(bundle.model))
+        weights, model = named_weights(model), without_weights(model)
+        bundle = bundle._replace(model=without_weights(bundle.model))
         settings = valid.selecting(config.train) if valid else config.train
-        learner = _learner(settings, bundle, custom)
-        on_valid = partial(validate, settings, bundle, valid) if valid else None
+        learner = _learner(settings, model, bundle, custom)
+        on_valid = partial(_validate, settings, bundle, valid) if valid else None
         loop = Loop(learner, weights, devices, folder, on_valid)
         del weights
         loop.run(batches, validate_first=isinstance(config.model, PretrainedConfig))
@@ -132,23 +142,29 @@ def _prepare(
     folder: RunFolder,
     shards: int,
     custom: Custom,
-) -> tuple[Bundle, Mapping[str, bytes], Batches]:
+) -> tuple[Bundle, Seq2Seq, Mapping[str, bytes], Batches]:
+    """The bundle has the model that decodes, and beside it comes the one that trains."""
     with _in_host_memory():
         bundle, files = first_model(config, splits.train, folder, custom.model)
+        model = to_train(config, bundle.model)
     for each in held_out.values():
         each.check(bundle)
     batches = training_batches(config, splits.train, bundle, shards)
     if custom.given:  # so that a fault in the caller's code shows before anything is written
-        learner = _learner(config.train, bundle, custom)
+        learner = _learner(config.train, model, bundle, custom)
         state, _ = jax.eval_shape(lambda: learner.step(learner.init(), jax.device_put(batches[0])))
         if any(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(state)):
             raise UserError("the optimiser keeps a PRNG key in its state, which a run folder cannot store")
-    return bundle, files, batches
+    return bundle, model, files, batches
 
 
-def _learner(config: TrainConfig, bundle: Bundle, custom: Custom) -> Learner:
+def _learner(config: TrainConfig, model: Seq2Seq, bundle: Bundle, custom: Custom) -> Learner:
     start = bundle.tokenizer.specials.start
-    return Learner(bundle.model, config, start=start, optimizer=custom.optimizer, loss=custom.loss)
+    return Learner(model, config, start=start, optimizer=custom.optimizer, loss=custom.loss)
+
+
+def _validate(config: TrainConfig, bundle: Bundle, valid: HeldOut, weights: Weights) -> dict[str, float]:
+    return validate(config, bundle, valid, merged(weights))
 
 
 def _in_host_memory() -> contextlib.AbstractContextManager[None]:
@@ -170,15 +186,16 @@ def _open(
         folder.write(name, content)
 
 
-def _announce(splits: Splits, parameters: int, epochs: float) -> None:
+def _announce(splits: Splits, model: Seq2Seq, epochs: float) -> None:
     for reason, count in splits.left_out.items():
         if count:
             _log.warning(f"Training pairs left out, those {reason}: {count:,}")
     devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
     devices += f" of {hosts.count()} hosts" if hosts.count() > 1 else ""
-    _log.info(
-        f"Training {parameters:,} weights on {len(splits.train):,} pairs, {epochs:.1f} epochs, on {devices}"
-    )
+    sizes = {name: weight.size for name, weight in named_weights(model).items()}
+    frozen = sum(sizes[name] for name in frozen_weights(model))
+    weights = f"{sum(sizes.values()) - frozen:,} weights" + (f", beside {frozen:,} frozen," if frozen else "")
+    _log.info(f"Training {weights} on {len(splits.train):,} pairs, {epochs:.1f} epochs, on {devices}")
 
 
 def _tell_what_is_unused(config: RunConfig, bundle: Bundle, devices: Strategy) -> None:

@@ -1,29 +1,30 @@
 """The model that a run starts from. Nothing here writes to the run folder."""
 
 import logging
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from s2sjax.data.corpus import Pair
 from s2sjax.data.pairs import Pairs
+from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
-from s2sjax.inference.loading import pretrained_bundle
+from s2sjax.inference.loading import built_in_bundle, is_run, open_run, pretrained_bundle
+from s2sjax.interface import Seq2Seq
 from s2sjax.models.build import build_model
-from s2sjax.models.config import PretrainedConfig
+from s2sjax.models.config import ModelConfig, PretrainedConfig
 from s2sjax.models.contract import Builder, check_packing, custom_model
+from s2sjax.models.lora import with_lora
+from s2sjax.models.weights import Weights, named_weights
 from s2sjax.parallel import hosts
-from s2sjax.pretrained.adaptation import adapted
+from s2sjax.pretrained.adaptation import adapted, extended
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.hub import find_folder
 from s2sjax.pretrained.weights import read_weights
-from s2sjax.runs.folder import RunFolder
+from s2sjax.runs.folder import PRETRAINED, RunFolder
 from s2sjax.training.capacity import check_capacity
 from s2sjax.training.preparation import new_tokenizer
 from s2sjax.training.run_config import RunConfig
 from s2sjax.waiting import waiting
-
-_log = logging.getLogger(__name__)
-
 
 _log = logging.getLogger(__name__)
 
@@ -52,30 +53,95 @@ def first_model(
     return Start(Bundle(model, tokenizer, [config.model], [config.decode]), tokenizer.files)
 
 
+def to_train(config: RunConfig, model: Seq2Seq) -> Seq2Seq:
+    """The model as the step sees it. `lora.merged` turns its weights back into those of `model`."""
+    section = config.model
+    if not isinstance(section, PretrainedConfig) or not section.lora:
+        return model
+    grows = bool(section.add_characters or _new_tokens(config, section))
+    return with_lora(model, section.lora.rank, config.train.seed, train_vocabulary=grows)
+
+
+def _new_tokens(config: RunConfig, model: PretrainedConfig) -> list[str]:
+    return list(dict.fromkeys([*model.add_tokens, *config.data.tags]))
+
+
 def _pretrained_start(config: RunConfig, model: PretrainedConfig, pairs: Pairs, folder: RunFolder) -> Start:
     """A run that has begun keeps what it began with, whatever has since become of the model that it names."""
     if folder.holds_work():
-        weights, description = folder.read_weights("last"), Description(folder.pretrained)
-        described, files = description.files(), {}
+        bundle, files = open_run(folder, "last"), {}
+        bundle = bundle._replace(defaults=bundle.defaults[:-1])  # all but the run's own, which may change
+    elif is_run(model.pretrained):
+        bundle, files = _continued(config, model, pairs, RunFolder(model.pretrained))
     else:
         description = Description(find_folder(model.pretrained))
-        _suggest_prefix(config, description, pairs)
-        weights = read_weights(description)
-        with waiting("Comparing the corpus with the model's vocabulary and settings"):
-            description, described, weights = adapted(
-                description, weights, pairs, chosen=config.decode, add_characters=model.add_characters
-            )
-        files = {f"{folder.pretrained.name}/{name}": content for name, content in described.items()}
-    bundle = pretrained_bundle(description, weights, model.dropout)
+        bundle, files = _fitted(config, model, pairs, description, read_weights(description))
+    (shape,) = bundle.members
+    assert isinstance(shape, ModelConfig)
+    if config.train.pack and not shape.can_pack:
+        raise UserError(f"train.pack needs a Transformer with no coverage, which {model.pretrained} is not")
+    tokenizer, defaults = bundle.tokenizer, [*bundle.defaults, config.decode]
+    bundle = built_in_bundle(shape.with_dropout(model.dropout), tokenizer, named_weights(bundle.model))
+    bundle = bundle._replace(defaults=defaults)
+    # Our own models learn their languages from the corpora's tags.
+    return Start(bundle if isinstance(tokenizer, TrainedTokenizer) else bundle.for_fine_tuning(), files)
+
+
+def _continued(config: RunConfig, model: PretrainedConfig, pairs: Pairs, run: RunFolder) -> Start:
+    """From the best checkpoint of an earlier run, whose decoding options carry over."""
+    stored, origin = run.read_config(), run.read_origin()
+    if "model" in stored.get("custom", ()):
+        raise UserError(f"model.pretrained needs a built-in model, and that of {run} was built in Python")
+    origin = origin._replace(decode=[*origin.decode, stored["decode"]])
+    if run.is_described():
+        description, weights = Description(run.pretrained), run.read_weights()
+        bundle, files = _fitted(config, model, pairs, description, weights, origin.decode)
+    else:
+        earlier, origin = open_run(run), origin._replace(model=origin.model or stored["model"])
+        tokenizer, weights = extended(
+            earlier.tokenizer,
+            named_weights(earlier.model),
+            pairs,
+            tokens=_new_tokens(config, model),
+            add_characters=model.add_characters,
+        )
+        bundle, files = (
+            built_in_bundle(ModelConfig.parse(origin.model or {}), tokenizer, weights),
+            tokenizer.files,
+        )
+    return Start(bundle._replace(defaults=[*bundle.defaults, *origin.decode]), {**files, **origin.files()})
+
+
+def _fitted(
+    config: RunConfig,
+    model: PretrainedConfig,
+    pairs: Pairs,
+    description: Description,
+    weights: Weights,
+    inherited: Sequence[Mapping[str, Any]] = (),
+) -> Start:
+    """From a model in the Hugging Face format."""
+    chosen = {key for options in (*inherited, config.decode) for key in options}
+    _suggest_prefix(chosen, description, pairs)
+    with waiting("Comparing the corpus with the model's vocabulary and settings"):
+        description, described, weights = adapted(
+            description,
+            weights,
+            pairs,
+            chosen=chosen,
+            tokens=_new_tokens(config, model),
+            add_characters=model.add_characters,
+        )
+    bundle = pretrained_bundle(description, weights)
     bundle.tokenizer.files = described  # by which the cache of tokens knows it
-    return Start(bundle._replace(defaults=[*bundle.defaults, config.decode]), files)
+    return Start(bundle, {f"{PRETRAINED}/{name}": content for name, content in described.items()})
 
 
-def _suggest_prefix(config: RunConfig, description: Description, pairs: Pairs) -> None:
+def _suggest_prefix(chosen: set[str], description: Description, pairs: Pairs) -> None:
     known, (source, _) = description.task_prefixes, next(iter(pairs))
     if (
         known
-        and "prefix" not in config.decode | description.decode_options
+        and "prefix" not in chosen | description.decode_options.keys()
         and not source.startswith(tuple(known))
     ):
         _log.warning(

@@ -16,6 +16,7 @@ from s2sjax.models.modes import for_decoding, for_training
 from s2sjax.models.weights import (
     Weights,
     coverage_weights,
+    frozen_weights,
     hidden_matrices,
     named_weights,
     with_weights,
@@ -69,7 +70,8 @@ class Learner:
         if start is None:
             raise UserError("give start=, the token that the decoder is fed first")
         self.config = config if isinstance(config, TrainConfig) else TrainConfig.parse(config or {})
-        self._model, self._start, self._loss, self._coverage = model, start, loss, coverage_weights(model)
+        self._model, self._start, self._loss = model, start, loss
+        self._coverage, self._frozen = coverage_weights(model), frozen_weights(model)
         self.learning_rate = partial(learning_rate, self.config) if optimizer is None else None
         if optimizer is None:
             optimizer = build_optimizer(self.config, hidden_matrices(model))
@@ -85,7 +87,7 @@ class Learner:
         """
         weights = named_weights(self._model) if weights is None else weights
         average = weights if self.config.average_decay else None
-        return TrainState(jnp.int32(0), weights, self._optimizer.init(weights), average)
+        return TrainState(jnp.int32(0), weights, self._optimizer.init(self._trained(weights)), average)
 
     def step(
         self, state: TrainState, batch: Batch, axis_name: str | None = None
@@ -104,10 +106,12 @@ class Learner:
         loss, grads, tokens = sums if axis_name is None else jax.lax.psum(sums, axis_name)
         loss, grads = jax.tree.map(lambda summed: summed / tokens, (loss, grads))
         # Until its step comes, coverage stays at zero.
-        grads |= {name: grads[name] * (state.step >= self.config.coverage_from) for name in self._coverage}
-        updates, optimizer = self._optimizer.update(grads, state.optimizer, state.weights, value=loss)
-        weights: Any = optax.apply_updates(state.weights, updates)
-        after = TrainState(state.step + 1, weights, optimizer, self._averaged(state, weights))
+        covering = state.step >= self.config.coverage_from
+        grads |= {name: grads[name] * covering for name in self._coverage - self._frozen}
+        before = self._trained(state.weights)
+        updates, optimizer = self._optimizer.update(grads, state.optimizer, before, value=loss)
+        trained: Any = optax.apply_updates(before, updates)
+        after = TrainState(state.step + 1, state.weights | trained, optimizer, self._averaged(state, trained))
         return after, StepReport(loss, tokens, optax.tree.norm(grads))
 
     def model(self, state: TrainState) -> Seq2Seq:
@@ -160,9 +164,11 @@ class Learner:
         return losses
 
     def _summed_gradients(self, state: TrainState, batch: Batch) -> tuple[Scalar, Weights]:
-        def of(rows: Batch) -> tuple[Scalar, Weights]:
-            return jax.value_and_grad(self.summed_loss)(state.weights, rows, state.step)
+        def loss(trained: Weights, rows: Batch) -> Scalar:
+            return self.summed_loss(state.weights | trained, rows, state.step)
 
+        trained = self._trained(state.weights)
+        of = partial(jax.value_and_grad(loss), trained)
         parts = self.config.accumulate
         if parts == 1:
             return of(batch)
@@ -170,18 +176,23 @@ class Learner:
             raise UserError(f"accumulate: {parts} does not divide a batch of {len(batch.seeds)} rows")
         # Dealt out in turn, so that on a mesh every micro-batch has rows on every device.
         micro_batches = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
-        zeros = optax.tree.zeros_like((jnp.float32(0), state.weights))
+        zeros = optax.tree.zeros_like((jnp.float32(0), trained))
         sums, _ = jax.lax.scan(
             lambda sums, rows: (optax.tree.add(sums, of(rows)), None), zeros, micro_batches
         )
         return sums
 
-    def _averaged(self, state: TrainState, weights: Weights) -> Any:
+    def _trained(self, weights: Weights) -> Weights:
+        """The others get no gradient and no place in the optimiser's state."""
+        return {name: weight for name, weight in weights.items() if name not in self._frozen}
+
+    def _averaged(self, state: TrainState, trained: Weights) -> Any:
         if state.average is None:
             return None
         # The decay starts low, so that the random first weights fade out quickly.
         decay = jnp.minimum(self.config.average_decay, (1 + state.step) / (10 + state.step))
-        return optax.incremental_update(weights, state.average, 1 - decay)
+        moved: Any = optax.incremental_update(trained, self._trained(state.average), 1 - decay)
+        return state.average | moved
 
 
 def _seeded(batch: Batch) -> Batch:

@@ -1,0 +1,151 @@
+"""Runs that begin with another run's model, with LoRA or new tokens."""
+
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+import s2sjax
+from s2sjax import UserError
+from s2sjax.data.batches import Batch
+from s2sjax.demo.grammar import make_pairs
+from s2sjax.interface import Tokens
+from s2sjax.models.build import build_model
+from s2sjax.models.config import ModelConfig
+from s2sjax.models.lora import merged, with_lora
+from s2sjax.models.weights import named_weights, with_weights
+from s2sjax.runs.folder import RunFolder
+from s2sjax.training.run_config import RunConfig
+from s2sjax.training.start import first_model
+from tests.jobs import STACK, last_checkpoint, records, small_config, train, write_pairs
+
+PAIRS = make_pairs(200, seed=9)
+TOKENS = Tokens(np.array([[4, 5, 6, 3], [7, 8, 3, 0]]), np.array([[1, 1, 1, 1], [1, 1, 1, 0]]))
+
+
+def adapting(folder, earlier, pairs=PAIRS, **keys):
+    data = {"train": write_pairs(folder / "new.tsv", pairs), "hold_out": {"valid": 20}}
+    schedule = {"steps": 30, "batch_tokens": 400, "learning_rate": 0.02, "schedule": "constant"}
+    return {
+        "data": data,
+        "model": {"pretrained": str(earlier), **keys},
+        "train": schedule | {"warmup_steps": 2},
+    }
+
+
+def begin(config, tmp_path, pairs=PAIRS):
+    return first_model(RunConfig.parse(config), pairs, RunFolder(tmp_path / "run")).bundle
+
+
+@pytest.fixture(scope="module")
+def adapted(trained, tmp_path_factory):
+    """With LoRA, and a new word that ends each target. The run that it began with is then removed."""
+    folder = tmp_path_factory.mktemp("adapted")
+    earlier = shutil.copytree(trained, folder / "earlier")
+    config = earlier / "config.yaml"
+    config.write_text(config.read_text().replace("decode: {}", "decode: {beam_size: 2}"))
+    pairs = [(source, f"{target} voilà") for source, target in PAIRS]
+    config = adapting(folder, earlier, pairs, lora={"rank": 2}, add_tokens=["voilà"])
+    train(config, folder / "run")
+    shutil.rmtree(earlier)
+    return config, folder / "run"
+
+
+def test_a_run_begins_with_the_weights_and_the_tokenizer_of_the_run_that_it_names(trained, tmp_path):
+    bundle, earlier = begin(adapting(tmp_path, trained, dropout=0.3), tmp_path), RunFolder(trained)
+    jax.tree.map(np.testing.assert_array_equal, named_weights(bundle.model), earlier.read_weights())
+    assert bundle.tokenizer.files == earlier.read_tokenizer().files
+    assert bundle.model.encoder.dropout == 0.3
+
+
+def test_an_adapted_run_writes_its_new_token_without_the_run_that_it_began_with(adapted):
+    _, run = adapted
+    outputs = s2sjax.load(run).generate([source for source, _ in PAIRS[:20]])
+    assert sum(output.endswith("voilà") for output in outputs) >= 15
+    first, *_, last = (record["valid_loss"] for record in records(run) if "valid_loss" in record)
+    assert last < first / 2
+
+
+def test_lora_leaves_the_layers_as_they_were_and_keeps_no_moments_for_them(adapted, trained):
+    parts, before = last_checkpoint(adapted[1]).parts, RunFolder(trained).read_weights()
+    for name in before.keys() - {"embedding.table"}:
+        np.testing.assert_array_equal(parts["weights"][name], before[name])
+        assert not any(moment.endswith(f".{name}") for moment in parts["optimizer"])
+    layer = "decoder.layers.0.feedforward.up"
+    change = RunFolder(adapted[1]).read_weights()[f"{layer}.weight"] - before[f"{layer}.weight"]
+    assert np.linalg.matrix_rank(change, tol=1e-4) == 2
+
+
+def test_an_adapted_run_resumes_to_the_same_bits(adapted, tmp_path, trained):
+    config, run = adapted
+    shutil.copytree(trained, config["model"]["pretrained"])
+    train(config | {"train": config["train"] | {"steps": 10}}, tmp_path / "run")
+    shutil.rmtree(config["model"]["pretrained"])
+    train(config, tmp_path / "run")
+    jax.tree.map(
+        np.testing.assert_array_equal, *(last_checkpoint(each).parts for each in (run, tmp_path / "run"))
+    )
+
+
+def test_a_third_run_inherits_the_merged_weights_and_the_options_of_the_first(adapted, tmp_path):
+    bundle = begin(adapting(tmp_path, adapted[1]), tmp_path)
+    jax.tree.map(
+        np.testing.assert_array_equal, named_weights(bundle.model), RunFolder(adapted[1]).read_weights()
+    )
+    assert {"beam_size": 2} in bundle.defaults
+
+
+def test_new_tokens_leave_the_old_ones_alone(trained, tmp_path):
+    old, config = RunFolder(trained), adapting(tmp_path, trained, add_tokens=["ACME", "chat"])
+    config["data"]["train"] |= {"tag": "<law>"}
+    bundle, known = begin(config, tmp_path), old.read_tokenizer()
+    assert bundle.tokenizer.pieces(range(known.vocab_size, bundle.tokenizer.vocab_size)) == ["ACME", "<law>"]
+    assert bundle.tokenizer.tags == ("<law>",)
+    assert bundle.tokenizer.encode_targets(["le chat"]) == known.encode_targets(["le chat"])
+    table = named_weights(bundle.model)["embedding.table"]
+    np.testing.assert_array_equal(table[:-2], old.read_weights()["embedding.table"])
+
+
+@pytest.fixture(scope="module")
+def model():
+    stack = STACK | {"layers": 2, "gated": True}
+    return build_model(ModelConfig.parse({"width": 8, "encoder": stack, "decoder": stack}), 12, 1)
+
+
+@jax.jit
+def logits(model):
+    return model.teacher_force(model.encode(TOKENS), TOKENS).logits
+
+
+def test_merged_weights_compute_what_the_factors_do(model):
+    low_rank, random = with_lora(model, 3, 0, train_vocabulary=False), np.random.default_rng(0)
+    np.testing.assert_allclose(logits(low_rank), logits(model), atol=1e-6)
+    weights = named_weights(low_rank)
+    factors = weights.keys() - named_weights(model).keys()
+    assert len(factors) == 2 * 2 * (7 + 11)
+    weights |= {name: random.normal(0, 0.3, weights[name].shape).astype("float32") for name in factors}
+    expected = logits(with_weights(low_rank, weights))
+    assert np.abs(expected - logits(model)).max() > 0.1
+    np.testing.assert_allclose(logits(with_weights(model, merged(weights))), expected, atol=1e-4)
+
+
+def test_only_the_factors_change_under_any_way_of_running_the_step(model):
+    options = {"scan_layers": True, "remat": True, "accumulate": 2, "average_decay": 0.9, "weight_decay": 0.1}
+    learner = s2sjax.Learner(with_lora(model, 2, 0, train_vocabulary=False), options, start=2)
+    state, _ = jax.jit(learner.step)(first := learner.init(), Batch(TOKENS, TOKENS, jax.random.key(0)))
+    for after in (state.weights, state.average):
+        changed = {name for name in after if not np.array_equal(after[name], first.weights[name])}
+        assert changed == after.keys() - named_weights(model).keys()
+
+
+def test_what_cannot_be_adapted_is_named(model, tmp_path):
+    with pytest.raises(UserError, match="rank is 9, and this model has matrices of rank 8"):
+        with_lora(model, 9, 0, train_vocabulary=False)
+    recurrent = jax.eval_shape(lambda: build_model(ModelConfig.parse({"preset": "gru-attention"}), 12, 1))
+    with pytest.raises(UserError, match="adapts a Transformer's layers, and this model has none"):
+        with_lora(recurrent, 2, 0, train_vocabulary=False)
+    with pytest.raises(UserError, match=r"model\.add_tokens: .* 'New York' is not"):
+        RunConfig.parse(adapting(tmp_path, "run", add_tokens=["New York"]))
+    with pytest.raises(UserError, match=r"lora.*pretrained"):
+        RunConfig.parse(small_config(tmp_path, model={"lora": {"rank": 2}}))
