@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from s2sjax.data.corpus import Pair
 from s2sjax.data.pairs import Pairs
+from s2sjax.data.tokenizers.trained import TrainedTokenizer
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.loading import built_in_bundle, is_run, open_run, pretrained_bundle
@@ -105,10 +106,8 @@ def _continued(config: RunConfig, model: PretrainedConfig, pairs: Pairs, run: Ru
             tokens=_new_tokens(config, model),
             add_characters=model.add_characters,
         )
-        bundle, files = (
-            built_in_bundle(ModelConfig.parse(origin.model or {}), tokenizer, weights),
-            tokenizer.files,
-        )
+        bundle = built_in_bundle(ModelConfig.parse(origin.model or {}), tokenizer, weights)
+        files = tokenizer.files
     return Start(bundle._replace(defaults=[*bundle.defaults, *origin.decode]), {**files, **origin.files()})
 
 

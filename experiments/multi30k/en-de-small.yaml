@@ -1,0 +1,20 @@
+# Multi30k English to German with a model that trains in a few minutes. en-de-fr.yaml is compared with it.
+data:
+  train: {source: multi30k/raw/train.en.gz, target: multi30k/raw/train.de.gz}
+  valid: {source: multi30k/raw/val.en.gz, target: multi30k/raw/val.de.gz}
+  test: {source: multi30k/raw/test_2016_flickr.en.gz, target: multi30k/raw/test_2016_flickr.de.gz}
+tokenizer: {kind: bpe, vocab_size: 4000}
+model:
+  preset: transformer-tiny
+  encoder: {layers: 2}
+  decoder: {layers: 2}
+  dropout: 0.0
+train:
+  steps: 800
+  batch_tokens: 2048
+  optimizer: muon
+  learning_rate: 0.006
+  warmup_steps: 100
+  weight_decay: 0.05
+  validate_every: 800
+decode: {beam_size: 4, alpha: 1.0}

@@ -1,0 +1,12 @@
+# As en-fr-t5.yaml, but with LoRA, which needs a higher learning rate.
+data:
+  train: {source: multi30k/raw/train.en.gz, target: multi30k/raw/train.fr.gz}
+  valid: {source: multi30k/raw/val.en.gz, target: multi30k/raw/val.fr.gz}
+  test: {source: multi30k/raw/test_2016_flickr.en.gz, target: multi30k/raw/test_2016_flickr.fr.gz}
+model: {pretrained: google-t5/t5-small, lora: {rank: 8}}
+train:
+  steps: 120
+  batch_tokens: 512
+  learning_rate: 0.003
+  warmup_steps: 10
+decode: {prefix: "translate English to French: ", beam_size: 4, precision: int8}

@@ -1,0 +1,12 @@
+# Continues a Multi30k model on Tatoeba. First train multi30k/en-fr-small.yaml with --out runs/en-fr-small.
+data:
+  train: {path: tatoeba-en-fr/pairs.tsv.gz}
+  hold_out: {valid: 500, test: 2000}
+model: {pretrained: runs/en-fr-small, add_characters: true}
+train:
+  steps: 400
+  batch_tokens: 2048
+  optimizer: muon
+  learning_rate: 0.006
+  warmup_steps: 50
+  weight_decay: 0.05
