@@ -43,6 +43,7 @@ from s2sjax.training.step import Learner, Loss
 from s2sjax.training.validation import HeldOut, evaluate, validate
 
 _RESULTS = "results.json"
+TEACHER = "distilled/teacher.json"  # which only a student's folder has
 # The keys of `train` that each of the caller's own parts stands in for.
 _REPLACED = {
     "optimizer": (
@@ -68,18 +69,25 @@ class Custom(NamedTuple):
 
 
 def train(
-    config: RunConfig, folder: RunFolder, beside: Path | None = None, custom: Custom | None = None
+    config: RunConfig,
+    folder: RunFolder,
+    beside: Path | None = None,
+    custom: Custom | None = None,
+    splits: Splits | None = None,
 ) -> dict[str, Any]:
     """Starts or resumes the run, and returns its results. All input is checked before anything is written.
 
-    `beside` is where the config lies, and so where its corpora are looked for first.
+    `beside` is where the config lies, and so where its corpora are looked for first. `splits` stand in for
+    those corpora, as a teacher's translations do.
     """
+    if splits is None and folder.read_json(TEACHER):
+        raise UserError(f"{folder} holds a student; carry it on with s2sjax distill, or name a new folder")
     custom = custom or Custom()
     config.check_custom(custom.given)
     devices = build_strategy(config.parallel)
     # The data first, since a config that was sized to it changes when it does.
     hosts.on_first(lambda: check_config(folder, config, "data."))
-    splits = read_splits(config.data, beside)
+    splits = splits or read_splits(config.data, beside)
     hashes = splits.hashes()
     check_hosts(config, hashes)
     if results := hosts.on_first(lambda: _earlier_results(config, folder, hashes)):
