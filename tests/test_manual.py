@@ -72,14 +72,15 @@ def home(tmp_path, monkeypatch, trained, hub_model):
         shutil.copytree(hub_model, name)
     for name in ("config.yaml", "wmt.yaml"):
         Path(name).write_text(yaml.safe_dump(jobs.small_config(tmp_path)))
-    Path("finetune.yaml").write_text(next(block for block in blocks("yaml") if "pretrained:" in block))
+    Path("finetune.yaml").write_text(next(block for block in blocks("yaml") if "t5-small}" in block))
     Path("experiments").symlink_to(ROOT / "experiments")
 
 
 def additions(words):
     """The options that make an example small, or keep it on this machine."""
     if words[0] == "train":
-        changes = {"train.steps": 2} if "finetune.yaml" in words else QUICK
+        adapts = "finetune.yaml" in words or any("model.pretrained" in word for word in words)
+        changes = {"train.steps": 2} if adapts else QUICK
         corpus = ["--data=pairs.csv", "--set=data.valid=null", "--set=data.test=null"]
         small = [f"--set={key}={value}" for key, value in changes.items()]
         return small + corpus * words[1].startswith("experiments/")

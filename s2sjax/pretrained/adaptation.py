@@ -65,15 +65,21 @@ def adapted(
 
 
 def extended(
-    tokenizer: Tokenizer, weights: Weights, pairs: Pairs, *, tokens: Sequence[str], add_characters: bool
+    tokenizer: Tokenizer,
+    weights: Weights,
+    pairs: Pairs,
+    *,
+    tokens: Sequence[str],
+    tags: Sequence[str],
+    add_characters: bool,
 ) -> tuple[Tokenizer, Weights]:
     """The same for the vocabulary of a model that was trained here."""
     assert isinstance(tokenizer, TrainedTokenizer)
     new = [*tokens, *(_lacking(tokenizer, pairs) if add_characters else ())]
-    grown = tokenizer.with_tokens(new) if new else tokenizer
+    grown = tokenizer.with_tokens(new, tags)
     if added := grown.vocab_size - tokenizer.vocab_size:
         weights = _with_new_rows(weights, tokenizer.vocab_size, added, grown.vocab_size)
-        _announce(added, new)
+        _announce(added, [*tags, *new])
     return grown, weights
 
 

@@ -12,7 +12,7 @@ import optax
 
 from s2sjax import machine
 from s2sjax.data.batches import Batches
-from s2sjax.data.splits import Splits, read_splits
+from s2sjax.data.splits import Splits
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.generator import Generator
@@ -36,7 +36,7 @@ from s2sjax.training.config import TrainConfig
 from s2sjax.training.loop import Loop
 from s2sjax.training.preparation import training_batches
 from s2sjax.training.progress import Progress
-from s2sjax.training.resumption import DATA_HASHES, check_config, check_data, check_hosts
+from s2sjax.training.resumption import DATA_HASHES, check_config, check_data, check_hosts, splits_of
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model, to_train
 from s2sjax.training.step import Learner, Loss
@@ -87,14 +87,14 @@ def train(
     devices = build_strategy(config.parallel)
     # The data first, since a config that was sized to it changes when it does.
     hosts.on_first(lambda: check_config(folder, config, "data."))
-    splits = splits or read_splits(config.data, beside)
+    splits = splits or splits_of(folder, config, beside)
     hashes = splits.hashes()
     check_hosts(config, hashes)
     if results := hosts.on_first(lambda: _earlier_results(config, folder, hashes)):
         _log.info(f"{folder} is already finished")
         return results
     sets = {split: splits.by_reference(split) for split in ("valid", "test") if getattr(splits, split)}
-    held_out = {split: HeldOut(split, pairs, config) for split, pairs in sets.items()}
+    held_out = {split: HeldOut(split, pairs, config, splits.parts[split]) for split, pairs in sets.items()}
     valid = held_out.get("valid")
 
     with contextlib.ExitStack() as lock:

@@ -59,12 +59,8 @@ def to_train(config: RunConfig, model: Seq2Seq) -> Seq2Seq:
     section = config.model
     if not isinstance(section, PretrainedConfig) or not section.lora:
         return model
-    grows = bool(section.add_characters or _new_tokens(config, section))
+    grows = bool(section.add_characters or section.add_tokens or config.data.tags)
     return with_lora(model, section.lora.rank, config.train.seed, train_vocabulary=grows)
-
-
-def _new_tokens(config: RunConfig, model: PretrainedConfig) -> list[str]:
-    return list(dict.fromkeys([*model.add_tokens, *config.data.tags]))
 
 
 def _pretrained_start(config: RunConfig, model: PretrainedConfig, pairs: Pairs, folder: RunFolder) -> Start:
@@ -79,8 +75,6 @@ def _pretrained_start(config: RunConfig, model: PretrainedConfig, pairs: Pairs, 
         bundle, files = _fitted(config, model, pairs, description, read_weights(description))
     (shape,) = bundle.members
     assert isinstance(shape, ModelConfig)
-    if config.train.pack and not shape.can_pack:
-        raise UserError(f"train.pack needs a Transformer with no coverage, which {model.pretrained} is not")
     tokenizer, defaults = bundle.tokenizer, [*bundle.defaults, config.decode]
     bundle = built_in_bundle(shape.with_dropout(model.dropout), tokenizer, named_weights(bundle.model))
     bundle = bundle._replace(defaults=defaults)
@@ -103,7 +97,8 @@ def _continued(config: RunConfig, model: PretrainedConfig, pairs: Pairs, run: Ru
             earlier.tokenizer,
             named_weights(earlier.model),
             pairs,
-            tokens=_new_tokens(config, model),
+            tokens=model.add_tokens,
+            tags=config.data.tags,
             add_characters=model.add_characters,
         )
         bundle = built_in_bundle(ModelConfig.parse(origin.model or {}), tokenizer, weights)
@@ -128,7 +123,7 @@ def _fitted(
             weights,
             pairs,
             chosen=chosen,
-            tokens=_new_tokens(config, model),
+            tokens=[*model.add_tokens, *config.data.tags],
             add_characters=model.add_characters,
         )
     bundle = pretrained_bundle(description, weights)
