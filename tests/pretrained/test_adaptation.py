@@ -12,12 +12,13 @@ import transformers
 import s2sjax
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.export import export_run
-from s2sjax.models.weights import named_weights
+from s2sjax.interface import Tokens
+from s2sjax.models.weights import named_weights, with_weights
 from s2sjax.runs.checkpoints import Checkpoint, Checkpoints
 from s2sjax.runs.folder import RunFolder
 from s2sjax.runs.saver import Saver
 from s2sjax.training.run_config import RunConfig
-from s2sjax.training.start import first_model
+from s2sjax.training.start import first_model, to_train
 from tests.pretrained.checkpoints import PAIRS
 
 
@@ -33,18 +34,23 @@ def copy(checkpoint, tmp_path):
     return of
 
 
-def begin(model, pairs, decode=None, **keys):
-    """A run beside the model, with the first weights for a checkpoint. Nothing is compiled."""
+def begin(model, pairs, decode=None, name="run", **keys):
+    """A run beside the model. Its checkpoint has the first weights, with LoRA's drawn at random."""
     sections = {"model": {"pretrained": str(model), **keys}, "decode": decode or {}}
     config = RunConfig.parse({"data": {"train": {"path": "pairs.tsv"}}, **sections})
-    folder = RunFolder(model.parent / "run")
+    folder = RunFolder(model.parent / name)
     bundle, files = first_model(config, pairs, folder)
     if not folder.holds_run():
         folder.write_config(config.stored())
-        for name, content in files.items():
-            folder.write(name, content)
+        for file in files.items():
+            folder.write(*file)
         saver = Saver(Checkpoints(folder.path), keep=1)
-        weights = {name: np.asarray(weight) for name, weight in named_weights(bundle.model).items()}
+        model, random = to_train(config, bundle.model), np.random.default_rng(0)
+        weights = {
+            key: random.normal(0, 0.2, weight.shape).astype("f") if "lora" in key else np.asarray(weight)
+            for key, weight in named_weights(model).items()
+        }
+        bundle = bundle._replace(model=with_weights(model, weights))
         saver.start(1, Checkpoint({"weights": weights}, {"step": 1, "best_step": None}))
         saver.wait()
     return bundle, files
@@ -66,6 +72,24 @@ def test_added_characters_are_written_by_the_run_and_known_to_its_export(checkpo
     assert torch.equal(theirs[:known], old[:known]) and len(theirs.unique(dim=0)) == len(theirs) > max(ids)
     tokenizer = type(checkpoint(family)[2]).from_pretrained(tmp_path / "out")
     assert tokenizer(text_target=text).input_ids == ids
+
+
+def test_an_export_has_lora_merged_and_the_new_tokens_even_through_a_second_run(checkpoint, copy, tmp_path):
+    text = "Le chat Zyxwv Le"
+    bundle, _ = begin(copy("t5"), PAIRS[:9], {"prefix": "La "}, "first", lora={"rank": 2}, add_tokens=["Zyxwv"])
+    begin(tmp_path / "first", PAIRS[:9])
+    theirs, tokenizer = exported(tmp_path), transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    [ids] = bundle.tokenizer.encode_targets([text])
+    assert ids == tokenizer(text).input_ids and ids.count(len(checkpoint("t5")[2])) == 1
+    assert (bundle.tokenizer.decode(ids), theirs.config.prefix) == (text, "La ")
+
+    source, fed = np.array([ids]), np.array([[bundle.tokenizer.specials.start, *ids[:-1]]])
+    memory = bundle.model.encode(Tokens(source, np.ones_like(source)))
+    ours = bundle.model.teacher_force(memory, Tokens(fed, np.ones_like(fed))).logits
+    expected = theirs(torch.tensor(source), decoder_input_ids=torch.tensor(fed)).logits
+    np.testing.assert_allclose(ours, expected.detach(), atol=1e-4)
+    old = checkpoint("t5")[1].decoder.block[0].layer[0].SelfAttention.v.weight
+    assert not torch.allclose(theirs.decoder.block[0].layer[0].SelfAttention.v.weight, old, atol=0.01)
 
 
 def test_special_tokens_that_the_targets_use_stay_in_outputs(checkpoint, copy):
