@@ -21,7 +21,7 @@ from tests.test_docs import PAGES, ROOT
 PAIRS = make_pairs(120, seed=3)
 QUICK = {"train.steps": 2, "model.width": 8, "model.encoder.layers": 1, "model.decoder.layers": 1}
 # These need a cluster, a download or minutes, so they are only parsed, as is work on a bucket.
-TOO_MUCH = {"--distributed", "--coordinator", "bench", "prepare", "--fetch"}
+TOO_MUCH = {"--distributed", "--coordinator", "bench", "prepare", "distill", "--fetch"}
 
 
 def blocks(language):

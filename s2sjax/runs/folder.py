@@ -1,6 +1,7 @@
 """A run folder's files. None is a pickle or names a path inside it, so it is safe to move and share."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -42,6 +43,7 @@ _WRITTEN_AT_THE_START = (
 )
 # Keys of the `model` section that do not bear on what trained weights compute.
 _HARMLESS_KEY = re.compile(r".*dropout|model\.(init_range|pretrained)")
+_parsed = functools.lru_cache(maxsize=8)(load_yaml)  # the parser is slow, and a config is read often
 
 
 class Origin(NamedTuple):
@@ -128,7 +130,7 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         try:
-            config = plain(load_yaml(read_bytes(str(self.path / _CONFIG))))
+            config = plain(_parsed(read_bytes(str(self.path / _CONFIG))))
             version = config.pop("format")
         except (YAMLError, AttributeError, KeyError, TypeError, ValueError, RecursionError):
             raise UserError(f"{self.path / _CONFIG} is not the config of an s2sjax run") from None
