@@ -39,9 +39,7 @@ def open_run(folder: RunFolder, checkpoint: str = "best", build: Builder | None 
     stored, weights = folder.read_config(), folder.read_weights(checkpoint)
     origin = folder.read_origin()
     if folder.is_described():
-        description = Description(folder.pretrained)
-        bundle = pretrained_bundle(description, weights)
-        bundle.tokenizer.files = description.files()
+        bundle = pretrained_bundle(Description(folder.pretrained), weights)
     elif not (tokenizer := folder.read_tokenizer()):
         raise UserError(f"{folder} has lost its tokenizer")
     elif "model" in stored.get("custom", ()):

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 
 from s2sjax.data.corpus import Pair
 from s2sjax.data.pairs import Pairs
-from s2sjax.data.tokenizers.trained import TrainedTokenizer
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.loading import built_in_bundle, is_run, open_run, pretrained_bundle
 from s2sjax.interface import Seq2Seq
-from s2sjax.models.build import build_model
+from s2sjax.models.build import abstract_model, build_model
 from s2sjax.models.config import ModelConfig, PretrainedConfig
 from s2sjax.models.contract import Builder, check_packing, custom_model
 from s2sjax.models.lora import with_lora
-from s2sjax.models.weights import Weights, named_weights
+from s2sjax.models.weights import Weights, named_weights, with_weights
 from s2sjax.parallel import hosts
 from s2sjax.pretrained.adaptation import adapted, extended
 from s2sjax.pretrained.description import Description
@@ -75,11 +74,11 @@ def _pretrained_start(config: RunConfig, model: PretrainedConfig, pairs: Pairs, 
         bundle, files = _fitted(config, model, pairs, description, read_weights(description))
     (shape,) = bundle.members
     assert isinstance(shape, ModelConfig)
-    tokenizer, defaults = bundle.tokenizer, [*bundle.defaults, config.decode]
-    bundle = built_in_bundle(shape.with_dropout(model.dropout), tokenizer, named_weights(bundle.model))
-    bundle = bundle._replace(defaults=defaults)
-    # Our own models learn their languages from the corpora's tags.
-    return Start(bundle if isinstance(tokenizer, TrainedTokenizer) else bundle.for_fine_tuning(), files)
+    shape = shape.with_dropout(model.dropout)
+    abstract = abstract_model(shape, bundle.model.vocab_size, bundle.tokenizer.specials.unknown)
+    tuned = with_weights(abstract, named_weights(bundle.model))
+    bundle = Bundle(tuned, bundle.tokenizer, [shape], [*bundle.defaults, config.decode])
+    return Start(bundle.for_fine_tuning(tagged=bool(config.data.tags)), files)
 
 
 def _continued(config: RunConfig, model: PretrainedConfig, pairs: Pairs, run: RunFolder) -> Start:
@@ -117,6 +116,7 @@ def _fitted(
     """From a model in the Hugging Face format."""
     chosen = {key for options in (*inherited, config.decode) for key in options}
     _suggest_prefix(chosen, description, pairs)
+    description.warn_before_training()
     with waiting("Comparing the corpus with the model's vocabulary and settings"):
         description, described, weights = adapted(
             description,
@@ -127,7 +127,6 @@ def _fitted(
             add_characters=model.add_characters,
         )
     bundle = pretrained_bundle(description, weights)
-    bundle.tokenizer.files = described  # by which the cache of tokens knows it
     return Start(bundle, {f"{PRETRAINED}/{name}": content for name, content in described.items()})
 
 

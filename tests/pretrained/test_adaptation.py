@@ -76,7 +76,9 @@ def test_added_characters_are_written_by_the_run_and_known_to_its_export(checkpo
 
 def test_an_export_has_lora_merged_and_the_new_tokens_even_through_a_second_run(checkpoint, copy, tmp_path):
     text = "Le chat Zyxwv Le"
-    bundle, _ = begin(copy("t5"), PAIRS[:9], {"prefix": "La "}, "first", lora={"rank": 2}, add_tokens=["Zyxwv"])
+    bundle, _ = begin(
+        copy("t5"), PAIRS[:9], {"prefix": "La "}, "first", lora={"rank": 2}, add_tokens=["Zyxwv"]
+    )
     begin(tmp_path / "first", PAIRS[:9])
     theirs, tokenizer = exported(tmp_path), transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
     [ids] = bundle.tokenizer.encode_targets([text])
