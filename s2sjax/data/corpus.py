@@ -4,6 +4,7 @@ import itertools
 import logging
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, Literal, NamedTuple, Self
@@ -17,8 +18,6 @@ from s2sjax.data.formats.by_suffix import parallel_members, read_grid
 from s2sjax.data.formats.grid import Grid, Row, Rows
 from s2sjax.data.header import split_header
 from s2sjax.data.text import read_lines
-from s2sjax.data.tokenizers.base import tidy
-from s2sjax.data.tokenizers.trained import SPECIAL_PIECES
 from s2sjax.errors import UserError
 from s2sjax.settings import Settings
 
@@ -77,8 +76,10 @@ class CorpusConfig(Settings):
     def _check_tag(cls, tag: Any) -> Any:
         if tag is None:
             return None
-        if not isinstance(tag, str) or not _TAG.fullmatch(tag := tidy(tag)):
+        if not isinstance(tag, str) or not _TAG.fullmatch(tag := unicodedata.normalize("NFC", tag.strip())):
             raise ValueError(f"give one word between marks, in quotes, such as '<2de>', not {tag!r}")
+        from s2sjax.data.tokenizers.trained import SPECIAL_PIECES  # here, since it brings JAX along
+
         if tag in SPECIAL_PIECES:
             raise ValueError(f"{tag} is a special token; choose another tag")
         return tag

@@ -45,10 +45,6 @@ class Prepared:
 _in_use: list[Prepared | None] = [None]
 
 
-def in_use() -> Prepared | None:
-    return _in_use[-1]
-
-
 def kept(
     name: str,
     what: str,
