@@ -20,10 +20,14 @@ from s2sjax.pretrained.generation import (
 from s2sjax.pretrained.hub import read_description, read_json
 from s2sjax.pretrained.languages import Coded, Tagging
 from s2sjax.pretrained.tokenizers import read_tokenizer
+from s2sjax.search.config import MAX_LENGTH
 
 _log = logging.getLogger(__name__)
 
 _GENERATION, _TOKENIZER = "generation_config.json", "tokenizer_config.json"
+# Where a model states no limit, transformers stops after 20 tokens. An export gives it ours for a source of
+# 256 tokens, and notes under this key that the limit is not the model's.
+_THEIR_LIMIT, _LONG = "transformers_limit", 544
 _IGNORED_BY_TOKENIZER = ("auto_map", "do_lower_case", "sp_model_kwargs", "split_special_tokens")
 
 
@@ -40,6 +44,8 @@ class Description:
         self.own_settings = config.get(OWN_KEY, {})
         if not isinstance(self.own_settings, dict):
             raise UserError(f"{OWN_KEY} in {folder / 'config.json'} should hold a JSON object")
+        if generation.get("max_new_tokens", 0) == self.own_settings.get(_THEIR_LIMIT, -1):
+            del generation["max_new_tokens"]
         own = {key: self.own_settings[key] for key in OWN_OPTIONS if key in self.own_settings}
         self.decode_options = decode_options(generation) | own
         try:
@@ -90,25 +96,27 @@ class Description:
             for_tokenizer, for_generation = self.tokenizer.in_languages(*languages).settings()
             changed[_TOKENIZER] = self._tokenizer_config | for_tokenizer
             generation |= for_generation
+        own = self.own_settings | {key: options[key] for key in OWN_OPTIONS if key in chosen}
+        own.pop(_THEIR_LIMIT, None)
+        if not generation.keys() & {"max_length", "max_new_tokens"}:
+            positions = self.model_config(own_output=False).target_limit or MAX_LENGTH
+            generation["max_new_tokens"] = own[_THEIR_LIMIT] = min(_LONG + options["min_length"], positions)
         gone = self.generation.keys() - generation.keys()
         config = {key: value for key, value in self._config.items() if key not in gone}
         config |= {} if _GENERATION in self._files else generation
         config |= {key: "float32" for key in ("dtype", "torch_dtype") if key in config}
-        if own := self.own_settings | {key: options[key] for key in OWN_OPTIONS if key in chosen}:
-            config[OWN_KEY] = own
+        config[OWN_KEY] = own
         if prefix := Tagging(self.tokenizer.tags, languages[1], usual=True)("", own.get("prefix", "")):
             config["prefix"] = prefix
             config.pop("task_specific_params", None)  # whose prefixes a pipeline would put in its place
-        _explain_to_transformers(own | {"prefix": prefix}, generation, lacking)
+        _explain_to_transformers(own | {"prefix": prefix}, lacking)
         changed |= {"config.json": config} | ({_GENERATION: generation} if _GENERATION in self._files else {})
         return self._files | {
             name: json.dumps(content, indent=2).encode() for name, content in changed.items()
         }
 
 
-def _explain_to_transformers(
-    own: Mapping[str, Any], generation: Mapping[str, Any], lacking: list[str]
-) -> None:
+def _explain_to_transformers(own: Mapping[str, Any], lacking: list[str]) -> None:
     if prefix := own.get("prefix"):
         _log.warning(
             f"The model expects {prefix!r} before every source. s2sjax adds it; transformers does not, "
@@ -122,8 +130,6 @@ def _explain_to_transformers(
         _log.warning(f"Only s2sjax applies these settings of the export: {', '.join(others)}")
     if lacking:
         _log.warning(f"These decode settings of the run are not in the export: {', '.join(lacking)}")
-    if not generation.keys() & {"max_length", "max_new_tokens"}:
-        _log.info("transformers stops after 20 tokens unless its generate is given max_new_tokens.")
 
 
 def _with_dropout(shape: dict[str, Any], rate: float) -> dict[str, Any]:

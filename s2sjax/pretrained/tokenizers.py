@@ -206,10 +206,13 @@ def with_tokens(files: Files, tokens: Sequence[str]) -> tuple[dict[str, bytes], 
     unigram = bool(inner and isinstance(inner.model, tokenizers.models.Unigram))
 
     def forms(token: str) -> list[str]:
-        """SentencePiece has one piece for a word after a space, and another for it after a letter or mark."""
-        if token in codes or token in whole or not (unigram or kind in ("Marian", "M2M100")):
+        """A vocabulary has one piece for a word after a space, and another for it elsewhere."""
+        if token in codes or token in whole or (kind == "Marian" and token.startswith(">>")):
             return [token]
-        if kind == "Marian" and token.startswith(">>"):
+        if inner and isinstance(inner.decoder, decoders.ByteLevel) and not TAG.fullmatch(token):
+            # With no space in it, an accented token would be decoded as if its letters were bytes.
+            return [f" {token}", token] if inner.decoder.decode([token]) == token else [f" {token}"]
+        if not (unigram or kind in ("Marian", "M2M100")):
             return [token]
         # M2M100's vocab.json cannot grow, so a piece is numbered as an added token, which no text may spell.
         return [f"▁{token}"] if TAG.fullmatch(token) or kind == "M2M100" else [f"▁{token}", token]

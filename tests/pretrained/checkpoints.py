@@ -12,7 +12,10 @@ from s2sjax.demo.grammar import make_pairs
 
 PAIRS = make_pairs(400, seed=2)
 SOURCES = [pair.source for pair in PAIRS[:24]]
-FAMILIES = ["t5", "t5-1.1", "bart", "marian"]
+# Those that are told their languages, and their codes for German and French.
+CODES = {"mbart": ("de_DE", "fr_XX"), "mbart-50": ("de_DE", "fr_XX"), "m2m100": ("de", "fr")}
+CODES |= {"nllb": ("deu_Latn", "fra_Latn")}
+FAMILIES = ["t5", "t5-1.1", "mt5", "byt5", "bart", "marian", *CODES]
 
 _T5 = {"d_model": 16, "d_kv": 5, "d_ff": 24, "num_heads": 3, "num_layers": 2, "decoder_start_token_id": 0}
 _T5 |= {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 12}
@@ -36,41 +39,89 @@ def _json_tokenizer(specials, template):
     return transformers.PreTrainedTokenizerFast(tokenizer_object=inner, pad_token="<pad>", eos_token="</s>")
 
 
+def _sentencepiece(path, texts=None, size=70, **settings):
+    """Returns its pieces, but for the three special ones."""
+    texts, saved = texts or [text for pair in PAIRS for text in pair], io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(texts), model_writer=saved, vocab_size=size, minloglevel=2, **settings
+    )
+    path.write_bytes(saved.getvalue())
+    return sentencepiece.SentencePieceProcessor(model_proto=saved.getvalue()).id_to_piece([*range(3, size)])
+
+
+def _write_numbering(path, pieces):
+    path.write_text(json.dumps({piece: i for i, piece in enumerate(dict.fromkeys(pieces))}))
+
+
 def _marian_tokenizer(folder):
-    pieces = {"</s>": None, "<unk>": None, ">>fr<<": None}
-    for name, texts in zip(("source.spm", "target.spm"), zip(*PAIRS, strict=True), strict=True):
-        saved = io.BytesIO()
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(texts), model_writer=saved, vocab_size=70, minloglevel=2
-        )
-        (folder / name).write_bytes(saved.getvalue())
-        processor = sentencepiece.SentencePieceProcessor(model_proto=saved.getvalue())
-        pieces |= dict.fromkeys(processor.id_to_piece(list(range(3, 70))))
-    (folder / "vocab.json").write_text(json.dumps({piece: i for i, piece in enumerate([*pieces, "<pad>"])}))
+    sources, targets = zip(*PAIRS, strict=True)
+    pieces = _sentencepiece(folder / "source.spm", sources) + _sentencepiece(folder / "target.spm", targets)
+    _write_numbering(folder / "vocab.json", ["</s>", "<unk>", ">>fr<<", *pieces, "<pad>"])
     return transformers.MarianTokenizer(
         *(str(folder / name) for name in ("source.spm", "target.spm", "vocab.json"))
     )
 
 
-def make_checkpoint(family, folder):
-    """Returns the model and the tokenizer that it saved."""
-    torch.manual_seed(0)
+def _published_tokenizer(family, folder):
+    """Writes the files that this family is published with, which are older than transformers' own."""
+    settings, model = {}, folder / "sentencepiece.bpe.model"
+    if family == "mt5":
+        _sentencepiece(folder / "spiece.model", pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
+        kind, settings = "T5", {"extra_ids": 0}
+    elif family == "byt5":
+        kind, sentinels = "ByT5", [f"<extra_id_{i}>" for i in range(125)]
+        settings = {"extra_ids": 125, "additional_special_tokens": sentinels}
+    elif family.startswith("mbart"):
+        _sentencepiece(model)
+        kind = "MBart" if family == "mbart" else "MBart50"
+    else:
+        pieces = _sentencepiece(model, size=90, model_type="bpe")
+        kind = "Nllb" if family == "nllb" else "M2M100"
+    if family == "m2m100":
+        _write_numbering(folder / "vocab.json", ["<s>", "<pad>", "</s>", "<unk>", *sorted(pieces)])
+        codes = transformers.models.m2m_100.tokenization_m2m_100.FAIRSEQ_LANGUAGE_CODES["m2m100"]
+        settings = {"additional_special_tokens": [f"__{code}__" for code in codes]}
+    if family == "nllb":
+        settings = {"extra_special_tokens": transformers.models.nllb.tokenization_nllb.FAIRSEQ_LANGUAGE_CODES}
+    settings["tokenizer_class"] = f"{kind}Tokenizer"
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return getattr(transformers, f"{kind}Tokenizer").from_pretrained(folder)
+
+
+def _describe(family, folder):
+    """The tokenizer and the config."""
+    newer = _T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False, "num_decoder_layers": 1}
     if family.startswith("t5"):
         tokenizer = _json_tokenizer(["<pad>", "</s>", "<unk>"], "$A </s>")
-        newer = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False, "num_decoder_layers": 1}
-        config = transformers.T5Config(vocab_size=96, **_T5, **(newer if family == "t5-1.1" else {}))
-    elif family == "bart":
+        return tokenizer, transformers.T5Config(vocab_size=96, **(newer if family == "t5-1.1" else _T5))
+    if family == "bart":
         tokenizer = _json_tokenizer(["<s>", "<pad>", "</s>", "<unk>"], "<s> $A </s>")
-        config = transformers.BartConfig(vocab_size=90, **_BART)
-    else:
+        return tokenizer, transformers.BartConfig(vocab_size=90, **_BART)
+    if family == "marian":
         tokenizer = _marian_tokenizer(folder)
         pad, shape = tokenizer.pad_token_id, _BART | {"activation_function": "swish", "scale_embedding": True}
-        config = transformers.MarianConfig(
-            vocab_size=pad + 1, pad_token_id=pad, decoder_start_token_id=pad, **shape
-        )
+        ids = {"vocab_size": pad + 1, "pad_token_id": pad, "decoder_start_token_id": pad}
+        return tokenizer, transformers.MarianConfig(**ids, **shape)
+    tokenizer = _published_tokenizer(family, folder)
+    kind, shape = {
+        "mt5": (transformers.MT5Config, newer),
+        "byt5": (transformers.T5Config, newer),
+        "mbart": (transformers.MBartConfig, _BART),
+        "mbart-50": (
+            transformers.MBartConfig,
+            _BART | {"decoder_start_token_id": 2, "scale_embedding": True},
+        ),
+    }.get(family, (transformers.M2M100Config, _BART))
+    return tokenizer, kind(vocab_size=max(tokenizer.get_vocab().values()) + 1, **shape)
+
+
+def make_checkpoint(family, folder):
+    """Returns the model and the tokenizer that it saved. Unlike their files, they name their languages."""
+    torch.manual_seed(0)
+    tokenizer, config = _describe(family, folder)
     model = transformers.AutoModelForSeq2SeqLM.from_config(config).eval()
-    if family == "t5-1.1":
-        model.lm_head.weight = torch.nn.Parameter(torch.empty(96, 16))
+    if family in ("t5-1.1", "mt5", "byt5"):
+        model.lm_head.weight = torch.nn.Parameter(torch.empty(config.vocab_size, 16))
     with torch.no_grad():
         for name, weight in model.state_dict().items():
             if not (family == "marian" and "embed_positions" in name):
@@ -78,8 +129,20 @@ def make_checkpoint(family, folder):
         # So that outputs end at many different lengths.
         model.lm_head.weight[config.eos_token_id] *= 2
     model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
+    if family not in ("mt5", "byt5", "mbart-50", "m2m100"):
+        tokenizer.save_pretrained(folder)
+    if family in CODES:
+        tokenizer.src_lang, tokenizer.tgt_lang = CODES[family]
+        code = tokenizer.convert_tokens_to_ids("__fr__" if family == "m2m100" else tokenizer.tgt_lang)
+        assert code != tokenizer.unk_token_id
+        key = "decoder_start_token_id" if family == "mbart" else "forced_bos_token_id"
+        setattr(model.generation_config, key, code)
     return model, tokenizer
+
+
+def languages(family):
+    """Our options for the same languages."""
+    return {"source_language": "de", "target_language": "fr"} if family in CODES else {}
 
 
 def their_logits(model, tokenizer, pairs):

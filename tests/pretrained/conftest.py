@@ -1,4 +1,6 @@
 import functools
+import json
+import shutil
 
 import pytest
 
@@ -12,5 +14,19 @@ def checkpoint(tmp_path_factory):
     def of(family):
         folder = tmp_path_factory.mktemp("checkpoint")
         return folder, *make_checkpoint(family, folder)
+
+    return of
+
+
+@pytest.fixture
+def copy(checkpoint, tmp_path):
+    """Gives a copy of a family's folder, with keys changed in the JSON files that the arguments name."""
+
+    def of(family, **changes):
+        folder = shutil.copytree(checkpoint(family)[0], tmp_path / "model")
+        for name, keys in changes.items():
+            path = folder / f"{name}.json"
+            path.write_text(json.dumps(json.loads(path.read_text()) | keys))
+        return folder
 
     return of

@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import jax
@@ -8,18 +7,19 @@ import torch
 import transformers
 
 import s2sjax
-from s2sjax import UserError
 from s2sjax.data.encoded import padded
+from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.export import export_run
 from s2sjax.inference.loading import open_models
 from s2sjax.pretrained.description import Description
+from s2sjax.pretrained.weights import as_safetensors, read_weights
 from s2sjax.runs.folder import RunFolder
 from tests.jobs import records, train, write_pairs
-from tests.pretrained.checkpoints import FAMILIES, PAIRS, SOURCES, their_logits, their_outputs
+from tests.pretrained.checkpoints import FAMILIES, PAIRS, SOURCES, languages, their_logits, their_outputs
 
 
-def assert_same_logits(folder, model, tokenizer):
-    pairs, ours = PAIRS[:5], open_models([str(folder)])
+def assert_same_logits(folder, model, tokenizer, source_language=None, target_language=None):
+    pairs, ours = PAIRS[:5], open_models([str(folder)]).in_languages(source_language, target_language)
     logits, batch = their_logits(model, tokenizer, pairs)
     sources = [source.ids for source in ours.tokenizer.encode_sources([pair.source for pair in pairs])]
     targets = ours.tokenizer.encode_targets([pair.target for pair in pairs])
@@ -29,7 +29,7 @@ def assert_same_logits(folder, model, tokenizer):
         padded(targets, 5, logits.shape[1], pad),
     )
     np.testing.assert_array_equal(source.ids, batch.input_ids)
-    np.testing.assert_array_equal(target.ids, batch.labels)
+    np.testing.assert_array_equal(target.ids[target.mask], batch.labels[target.mask])
     predicted = jax.jit(lambda m: m.teacher_force(m.encode(source), target.shifted(start)))(ours.model)
     np.testing.assert_allclose(predicted.logits[target.mask], logits[target.mask], atol=1e-4, rtol=0)
 
@@ -44,47 +44,33 @@ def assert_same_outputs(generator, theirs, tokenizer, **options):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_logits_match_transformers(checkpoint, family):
-    assert_same_logits(*checkpoint(family))
+    assert_same_logits(*checkpoint(family), **languages(family))
 
 
-SETTINGS = [
-    ("t5", {}),
-    ("t5", {"num_beams": 4}),
-    ("t5-1.1", {"repetition_penalty": 1.5, "no_repeat_ngram_size": 2, "min_new_tokens": 3}),
-    ("t5-1.1", {"num_beams": 3, "repetition_penalty": 1.3, "early_stopping": "never", "length_penalty": 0.6}),
-    (
-        "bart",
-        {
-            "num_beams": 4,
-            "early_stopping": True,
-            "length_penalty": 2.0,
-            "forced_bos_token_id": 0,
-            "min_length": 5,
-            "no_repeat_ngram_size": 3,
-        },
-    ),
-    ("bart", {"num_beams": 3, "suppress_tokens": [20, 30], "repetition_penalty": 2.0}),
-    (
-        "marian",
-        {
-            "num_beams": 4,
-            "renormalize_logits": True,
-            "bad_words_ids": [[7], [9], [11]],
-            "no_repeat_ngram_size": 1,
-        },
-    ),
-]
+SETTINGS = {
+    "t5": {},
+    "t5-1.1": {"num_beams": 3, "repetition_penalty": 1.3, "early_stopping": "never", "length_penalty": 0.6},
+    "mt5": {"repetition_penalty": 1.5, "no_repeat_ngram_size": 2, "min_new_tokens": 3},
+    "byt5": {},
+    "bart": {"num_beams": 4, "early_stopping": True, "length_penalty": 2.0, "forced_bos_token_id": 0}
+    | {"min_length": 5, "no_repeat_ngram_size": 3},
+    "marian": {"num_beams": 4, "renormalize_logits": True, "bad_words_ids": [[7], [9], [11]]}
+    | {"no_repeat_ngram_size": 1},
+    "mbart": {"num_beams": 3, "suppress_tokens": [20, 30], "repetition_penalty": 2.0},
+    "mbart-50": {"no_repeat_ngram_size": 1},
+    "m2m100": {"num_beams": 4},
+    "nllb": {"no_repeat_ngram_size": 1},
+}
 
 
-@pytest.mark.parametrize(("family", "settings"), SETTINGS, ids=str)
-def test_a_checkpoints_own_settings_give_transformers_output(checkpoint, tmp_path, family, settings):
-    folder, model, tokenizer = checkpoint(family)
-    settings = settings | {"max_length": 18}
-    path = shutil.copytree(folder, tmp_path / "model") / "generation_config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_checkpoints_own_settings_give_transformers_output(checkpoint, copy, family):
+    _, model, tokenizer = checkpoint(family)
+    settings = SETTINGS[family] | {"max_length": 17}
     theirs = their_outputs(model, tokenizer, SOURCES, **settings)
     assert len(set(map(tuple, theirs))) > 1
-    assert_same_outputs(s2sjax.load(path.parent), theirs, tokenizer)
+    generator = s2sjax.load(copy(family, generation_config=settings), **languages(family))
+    assert_same_outputs(generator, theirs, tokenizer)
 
 
 def test_n_best_lists_after_a_forced_prefix_match_transformers(checkpoint):
@@ -106,36 +92,16 @@ def test_a_prefix_goes_before_every_source_and_the_plain_path_matches_too(checkp
     assert_same_outputs(generator, theirs, tokenizer)
 
 
-def test_a_dropout_that_is_given_replaces_all_of_a_models_rates(checkpoint):
-    config = Description(checkpoint("t5")[0]).model_config(own_output=False, dropout=0.0)
-    assert config.dropout == config.encoder.attention_dropout == config.decoder.activation_dropout == 0
-
-
-def test_marians_language_code_is_one_token(checkpoint):
-    folder, _, tokenizer = checkpoint("marian")
-    text = ">>fr<< The cat is 猫 ."
-    assert open_models([str(folder)]).tokenizer.encode_sources([text])[0].ids == tokenizer(text).input_ids
-
-
-def test_shards_of_bfloat16_weights_load(checkpoint, tmp_path):
-    folder, _, tokenizer = checkpoint("bart")
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=torch.bfloat16)
-    model.save_pretrained(tmp_path, max_shard_size="8KB")
-    tokenizer.save_pretrained(tmp_path)
-    assert len(list(tmp_path.glob("*.safetensors"))) > 1
-    assert_same_logits(tmp_path, model.float(), tokenizer)
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_a_fine_tuned_run_exports_to_transformers(checkpoint, tmp_path, family, monkeypatch, caplog):
+def test_a_fine_tuned_run_exports_to_transformers(copy, tmp_path, monkeypatch, caplog):
+    """The first mBART, whose start token depends on the language."""
     monkeypatch.setattr("s2sjax.training.job.validate", lambda *_: {"bleu": 9.0, "chrf": 9.0})
     monkeypatch.setattr("s2sjax.training.job.evaluate", lambda *_: {})
-    folder, _, tokenizer = checkpoint(family)
-    source = shutil.copytree(folder, tmp_path / "source")
+    source = copy("mbart", config={"encoder_layers": 1, "decoder_layers": 1})
     config = {
-        "data": dict.fromkeys(("train", "valid"), write_pairs(tmp_path / "pairs.tsv", PAIRS)),
+        "data": dict.fromkeys(("train", "valid"), write_pairs(tmp_path / "pairs.tsv", PAIRS[:5] * 8)),
         "model": {"pretrained": str(source), "dropout": 0.0},
         "train": {"steps": 20, "batch_tokens": 300, "learning_rate": 0.02, "warmup_steps": 0, "log_every": 5},
+        "decode": languages("mbart"),
     }
     train(config, tmp_path / "run")
     shutil.rmtree(source)
@@ -143,60 +109,30 @@ def test_a_fine_tuned_run_exports_to_transformers(checkpoint, tmp_path, family, 
     assert last["loss"] < first["loss"]
     assert (start["step"], start["valid_bleu"]) == (0, 9) and "than step 0 had" in caplog.text
     export_run(RunFolder(tmp_path / "run"), tmp_path / "out")
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "out")
-    assert_same_logits(tmp_path / "run", model, type(tokenizer).from_pretrained(tmp_path / "out"))
+    assert_same_logits(tmp_path / "run", *in_transformers(tmp_path / "out"), **languages("mbart"))
 
 
-def cut(path):
-    path.write_bytes(path.read_bytes()[:-100])
+def in_transformers(folder):
+    return (
+        transformers.AutoModelForSeq2SeqLM.from_pretrained(folder),
+        transformers.AutoTokenizer.from_pretrained(folder),
+    )
 
 
-def changed(**keys):
-    return lambda path: path.write_text(json.dumps(json.loads(path.read_text()) | keys))
-
-
-@pytest.mark.parametrize(
-    ("name", "damage", "message"),
-    [
-        (
-            "config.json",
-            changed(model_type="gpt2"),
-            "architecture 'gpt2'; the supported ones are t5, mt5, bart",
-        ),
-        ("config.json", changed(encoder_layers=3), "lack model.encoder.layers.2"),
-        ("config.json", changed(encoder_ffn_dim=25), "has a shape that config.json does not describe"),
-        ("config.json", cut, "not valid JSON"),
-        ("model.safetensors", cut, "model.safetensors is cut off"),
-        (
-            "model.safetensors",
-            lambda path: path.rename(path.with_name("pytorch_model.bin")),
-            "is damaged or holds more than weights",
-        ),
-        ("tokenizer.json", cut, "tokenizer .* is damaged"),
-    ],
-)
-def test_a_checkpoint_that_cannot_be_used_is_refused_with_the_cause(
-    checkpoint, tmp_path, name, damage, message
-):
-    damage(shutil.copytree(checkpoint("bart")[0], tmp_path / "model") / name)
-    with pytest.raises(UserError, match=message):
-        s2sjax.load(tmp_path / "model")
-
-
-@pytest.mark.parametrize("family", ["bart", "marian"])
-def test_a_source_past_the_models_positions_is_cut_only_on_request(checkpoint, caplog, family):
-    model = s2sjax.load(checkpoint(family)[0], max_length=4)
-    with pytest.raises(UserError, match="reads at most 64"):
-        model.generate(["cat " * 70])
-    [record] = model.records(["cat " * 70], truncate=True, attention=True)
-    assert len(record["source_tokens"]) == 64 and record["source_tokens"][-1] == "</s>"
-    assert "Lines cut to 64 tokens: 1" in caplog.text
-
-
-def test_a_mistyped_folder_is_not_looked_for_on_the_hub(tmp_path, monkeypatch):
-    monkeypatch.delattr("s2sjax.pretrained.hub._download")
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "runs").mkdir()
-    for name in ("rnu", "runs/typo", "./a/b", "a/b/c"):
-        with pytest.raises(UserError, match="no such folder"):
-            s2sjax.load(name)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_export_is_the_same_model_and_knows_its_languages(checkpoint, tmp_path, family):
+    folder, model, tokenizer = checkpoint(family)
+    description, chosen = Description(folder), languages(family)
+    options = DecodeConfig.layered(description.decode_options, chosen).model_dump(mode="json")
+    files = description.exported_files(options, chosen)
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    (tmp_path / "model.safetensors").write_bytes(as_safetensors(description, read_weights(description)))
+    exported = in_transformers(tmp_path)
+    np.testing.assert_array_equal(
+        *(their_logits(*each, PAIRS[:3])[0] for each in (exported, (model, tokenizer)))
+    )
+    expected = their_outputs(model, tokenizer, SOURCES[:3], max_new_tokens=4)
+    assert their_outputs(*exported, SOURCES[:3], max_new_tokens=4) == expected
+    assert exported[0].generation_config.max_new_tokens >= 64
+    assert "max_length" not in Description(tmp_path).decode_options

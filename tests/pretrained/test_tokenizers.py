@@ -1,13 +1,19 @@
 import io
 import json
 import random
+import shutil
 
 import pytest
 import sentencepiece
 import tokenizers
 import transformers
 
-from s2sjax.pretrained.tokenizers import read_tokenizer
+from s2sjax import UserError
+from s2sjax.inference.bundle import Bundle
+from s2sjax.pretrained.description import Description
+from s2sjax.pretrained.languages import BUILT_IN, Tagging, token_for
+from s2sjax.pretrained.tokenizers import read_tokenizer, with_tokens
+from tests.pretrained.checkpoints import CODES, FAMILIES, SOURCES, languages
 
 WORDS = ["oui", ".", "...", "?", "!", ",", "'", "n't", "'m", "'s", "'ve", "'re", ";"]
 TEXTS = [" ".join(["oui", *random.Random(seed).choices(WORDS, k=8)]) for seed in range(100)]
@@ -47,3 +53,129 @@ def test_spaces_before_punctuation_are_kept_or_dropped_as_by_transformers(tmp_pa
     expected = theirs.batch_decode(encoded, skip_special_tokens=True)
     assert [ours.decode(ids) for ids in encoded] == expected
     assert (expected != TEXTS) == (asked and kind != "bpe")
+
+
+def ours_in(folder, **options):
+    bundle = Bundle(None, Description(folder).tokenizer, [])
+    return bundle.in_languages(options.get("source_language"), options.get("target_language")).tokenizer
+
+
+def assert_same_ids(ours, theirs, texts):
+    assert [source.ids for source in ours.encode_sources(texts)] == theirs(texts).input_ids
+    assert ours.encode_targets(texts) == [
+        ids[: ids.index(theirs.eos_token_id) + 1] if ids[-1] != theirs.eos_token_id else ids
+        for ids in theirs(text_target=texts).input_ids  # the first mBART's code is its start token
+    ]
+
+
+def odd_texts(words, count=40):
+    draw, spaces = random.Random(0), [" ", " ", " ", "", "  ", "\t", "\u00a0"]
+    return [
+        "".join(draw.choice(spaces) + word for word in draw.choices(words, k=5)).strip() for _ in range(count)
+    ]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_odd_text_and_any_ids_are_read_as_by_transformers(checkpoint, family):
+    folder, _, theirs = checkpoint(family)
+    ours = ours_in(folder, **languages(family))
+    words = [*SOURCES[0].split(), "猫", "ﬁn", "e\u0301", "½", "👩‍👧", "<unk>", "<extra_id_3>", ">>fr<<", "."]
+    assert_same_ids(ours, theirs, [*SOURCES, *odd_texts(words)])
+    draw = random.Random(1)
+    rows = [draw.choices(range(ours.vocab_size), k=12) for _ in range(50)]
+    expected = theirs.batch_decode(rows, skip_special_tokens=True)
+    assert [ours.decode(ids) for ids in rows] == [text.strip() for text in expected]
+
+
+def byte_level(folder):
+    """As BART is published, with no tokenizer.json."""
+    inner = tokenizers.ByteLevelBPETokenizer()
+    special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+    inner.train_from_iterator(SOURCES, 300, show_progress=False, special_tokens=special)
+    inner.save_model(str(folder))
+    (folder / "tokenizer.json").unlink()
+    (folder / "tokenizer_config.json").write_text("{}")
+
+
+@pytest.mark.parametrize("family", FAMILIES[1:])
+def test_added_tokens_are_whole_come_back_and_are_read_alike_by_transformers(checkpoint, copy, family):
+    folder, tokens = copy(family), ["Kubernetes", "<2de>", "Zoë", "<b>"]
+    if family == "bart":
+        byte_level(folder)
+    old = ours_in(folder, **languages(family))
+    files, count = with_tokens(Description(folder).files(), [*tokens, tokens[0]])
+    shutil.rmtree(folder)
+    folder.mkdir()
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    ours = ours_in(folder, **languages(family))
+    assert ours.vocab_size == old.vocab_size + count and "<2de>" in ours.tags
+    assert ours.encode_targets(SOURCES) == old.encode_targets(SOURCES)
+    assert with_tokens(files, tokens) == (files, 0)
+    space = " " * (family == "bart")  # which is part of a word there
+    new = [ours.encode_phrase(token if token == "<2de>" else space + token) for token in tokens]
+    assert all(len(ids) == 1 and ids[0] >= old.vocab_size for ids in new)
+
+    texts = [f"{token} the {token} cat {token}" for token in tokens]
+    if family not in ("t5-1.1", "nllb"):  # whose kind of tokenizer puts a space after an added token
+        texts.append("the Kubernetes.")
+    theirs = transformers.AutoTokenizer.from_pretrained(folder)
+    if family in CODES:
+        theirs.src_lang, theirs.tgt_lang = CODES[family]
+    assert_same_ids(ours, theirs, [*texts, *odd_texts([*tokens, "cat", "."])])
+    encoded = ours.encode_targets(texts)
+    assert [ours.decode(ids) for ids in encoded] == texts
+    assert theirs.batch_decode(encoded, skip_special_tokens=True) == texts
+
+
+def test_a_new_code_is_one_more_language(copy):
+    folder = copy("nllb")
+    files, _ = with_tokens(Description(folder).files(), ["gsw_Latn"])
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    theirs = transformers.AutoTokenizer.from_pretrained(folder, src_lang="gsw_Latn", tgt_lang="gsw_Latn")
+    assert_same_ids(ours_in(folder, source_language="gsw", target_language="gsw"), theirs, SOURCES)
+
+
+NLLB = transformers.models.nllb.tokenization_nllb.FAIRSEQ_LANGUAGE_CODES
+
+
+@pytest.mark.parametrize(
+    ("tokens", "expected"),
+    [
+        (NLLB, "de deu_Latn  de-CH deu_Latn  ar arb_Arab  zh-TW zho_Hant  zh-CN zho_Hans  sw swh_Latn"),
+        (BUILT_IN["MBart50"], "en en_XX  pt-BR pt_XX  deu de_DE  DE de_DE  deu_Latn de_DE"),
+        (BUILT_IN["m2m100"], "no __no__  de_DE __de__  nso __ns__  zh-CN __zh__"),
+        (["<2de>", "<2pt>", "<2pt-BR>"], "de <2de>  pt <2pt>  pt-br <2pt-BR>  pt-PT <2pt>"),
+        ([">>fra<<", ">>pob<<", ">>por<<"], "fr >>fra<<  pt >>por<<  pt-BR >>pob<<"),
+    ],
+)
+def test_a_language_is_found_by_any_of_its_codes(tokens, expected):
+    expected = dict(pair.split() for pair in expected.split("  "))
+    assert {language: token_for(language, tokens, "target") for language in expected} == expected
+    for token in tokens:
+        assert token_for(token.strip("<>_").removeprefix("2"), tokens, "target") == token
+
+
+def test_a_language_that_is_unknown_unclear_or_missing_is_named(checkpoint, caplog):
+    folder = checkpoint("nllb")[0]
+    with pytest.raises(UserError, match="no source language 'xx'; it has ace_Arab, "):
+        ours_in(folder, source_language="xx")
+    with pytest.raises(UserError, match="'zh' could be any of zho_Hans, zho_Hant"):
+        ours_in(folder, target_language="zh")
+    with pytest.raises(UserError, match="name one with --target-language"):
+        ours_in(folder).encode_sources(["cat"])
+    ours_in(checkpoint("mbart-50")[0], target_language="de").encode_sources(["cat"])
+    assert "Sources are read as en_XX" in caplog.text
+
+
+def test_a_tag_goes_before_each_source_that_has_none(caplog):
+    tags = ["<2de>", "<2fr>", "<formal>"]
+    assert Tagging(tags, "de")("cat", "say: ") == "say: <2de> cat"
+    assert Tagging(tags, "de")("<2fr> cat") == Tagging(tags)("cat", "<2fr> ") == "<2fr> cat"
+    assert Tagging([">>deu<<", ">>fra<<"], "de")("cat", "say: ") == ">>deu<< say: cat"
+    assert Tagging((), "ja", usual=True)("cat") == "cat" and not caplog.text
+    assert Tagging(tags)("cat") == "cat" and "--target-language takes de, fr" in caplog.text
+    assert Tagging(tags[:1], "ja")("cat") == "cat" and "no tag for 'ja'" in caplog.text
+    with pytest.raises(UserError, match="no target language 'es'; it has de, fr"):
+        Tagging(tags, "es")
