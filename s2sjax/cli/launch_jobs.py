@@ -1,22 +1,28 @@
 """Reads what `launch` is asked to run: a config, a table or another command."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import typer
 
 from s2sjax.cli.reproduce import chosen_cells
 from s2sjax.cloud.launch import job
 from s2sjax.cloud.launch.job import Job, Word, Work
+from s2sjax.cloud.plan.programs import abstract_bundle, outline
+from s2sjax.data.files import is_remote
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
+from s2sjax.inference.task import Task
 from s2sjax.reproduce.plan import Cell, needs_of
 from s2sjax.reproduce.provenance import COMMIT, commit
 from s2sjax.reproduce.table_file import forebears, like_name
 from s2sjax.training.config_file import read_config_file, with_changes
 from s2sjax.training.needs import run_need
 from s2sjax.training.run_config import RunConfig
+from s2sjax.training.start import to_train
 
 _COMMANDS = (["evaluate"], ["generate"], ["bench", "suite"])
 
@@ -54,7 +60,13 @@ def _of_config(path: Path, options: Options) -> Request:
     config = RunConfig.parse(with_changes(read_config_file(str(path)), options.changes or ()))
     config.check_custom()
     models = job.pretrained_names(config.model)
-    work = Work(path, [run_need(config, path)], options.prepared, (), models, [config.parallel])
+
+    def try_model() -> None:
+        if models and not is_remote(models[0]):
+            jax.eval_shape(partial(to_train, config), (bundle := abstract_bundle(config)).model)
+            Task(bundle, DecodeConfig.layered(*bundle.defaults))
+
+    work = Work(path, [run_need(config, path)], options.prepared, (), models, [config.parallel], try_model)
     changes = [f"--set={change}" for change in options.changes or ()]
     return Request(
         work,
@@ -69,7 +81,15 @@ def _of_table(path: Path, cells: Sequence[Cell], options: Options) -> Request:
         dict.fromkeys(recipe.model["pretrained"] for recipe in used if "pretrained" in recipe.model)
     )
     meshes = [training.run.parallel for cell in cells for training in cell.trial(0).trainings]
-    work = Work(path, needs_of(cells, path), options.prepared, (), models, meshes)
+    work = Work(
+        path,
+        needs_of(cells, path),
+        options.prepared,
+        (),
+        models,
+        meshes,
+        partial(_try_decoding, models, None),
+    )
     chosen = [f"--scale={options.scale or 'full'}", f"--seeds={options.seeds or 1}", *options.shared]
     chosen += [f"--row={row}" for row in options.rows or ()]
     chosen += [f"--column={column}" for column in options.columns or ()]
@@ -103,13 +123,24 @@ def _of_command(context: typer.Context, given: Sequence[str], options: Options) 
     if "-" in (word.value for word in words if word.names) or parsed.params.get("source") == "-":
         raise UserError("the workers cannot read standard input; name a file")
     decoding = {key: value for key, value in parsed.params.items() if key in DecodeConfig.model_fields}
-    DecodeConfig.layered({key: value for key, value in decoding.items() if value not in (None, ())})
+    DecodeConfig.layered(
+        decoding := {key: value for key, value in decoding.items() if value not in (None, ())}
+    )
     inputs, models = ([str(word.value) for word in words if word.names == kind] for kind in ("file", "model"))
     words = [*map(Word, names), *words]
-    work = Work(Path.cwd(), inputs=inputs, models=models)
+    work = Work(Path.cwd(), inputs=inputs, models=models, try_models=partial(_try_decoding, models, decoding))
     return Request(
         work, job.command_arguments(words, options.out), lambda: job.command_job(words, options.out)
     )
+
+
+def _try_decoding(models: Sequence[str], options: dict[str, Any] | None) -> None:
+    """An ensemble decodes as its first member does."""
+    for place, name in enumerate(models):
+        if not is_remote(name):
+            bundle = outline(name)
+            if options is not None and place == 0:
+                Task(bundle, DecodeConfig.layered(*bundle.defaults, options)).encode([""])
 
 
 def _words(command: Any, given: Sequence[str]) -> list[Word]:

@@ -17,9 +17,11 @@ from s2sjax.data.files import STANDARD_INPUT, is_remote, open_bytes
 from s2sjax.data.prepared import Prepared, key_of, using
 from s2sjax.data.splits import read_splits
 from s2sjax.data.tokenized import tokenized
+from s2sjax.data.tokenizers.config import TOKENIZERS
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.models.config import PretrainedConfig
+from s2sjax.pretrained.hub import DESCRIPTION_FILES
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.preparation import new_tokenizer
 from s2sjax.training.run_config import RunConfig
@@ -64,13 +66,14 @@ def identity(corpus: CorpusConfig, beside: Path, *, read_buckets: bool = False) 
 
 
 def run_need(config: RunConfig, beside: Path) -> Need:
-    model = config.model
-    vocabulary = (
-        [model.pretrained, model.add_characters]
-        if isinstance(model, PretrainedConfig)
-        else [config.tokenizer.model_dump(mode="json"), model.pointer]
-    )
-    data = config.data
+    model, data = config.model, config.data
+    if isinstance(model, PretrainedConfig):
+        languages = [config.decode.get(f"{side}_language") for side in ("source", "target")]
+        # Its limits are fitted to the corpus unless `decode` sets them, and tokens are filed by those too.
+        fitted = [model.add_characters, model.add_tokens, languages, sorted(config.decode)]
+        vocabulary = [_model_identity(model.pretrained), *fitted]
+    else:
+        vocabulary = [config.tokenizer.model_dump(mode="json"), model.pointer]
     splitting = data.model_dump(mode="json", exclude={*SPLITS, *_AFTER_TOKENISING})
     settings = [
         vocabulary,
@@ -79,6 +82,15 @@ def run_need(config: RunConfig, beside: Path) -> Need:
         config.decode.get("prefix"),
     ]
     return Need(data.corpora(), settings, lambda: tokenize_corpus(config, beside))
+
+
+def _model_identity(name: str) -> Any:
+    """A folder here is known by its settings and its tokenizer, wherever it lies."""
+    folder = Path(name).expanduser()
+    names = ["config.yaml", "pretrained/origin.json", *(kind.file_name for kind in TOKENIZERS)]
+    names += [inner + file for inner in ("", "pretrained/") for file in DESCRIPTION_FILES]
+    present = [path for path in map(folder.joinpath, names) if path.is_file()]
+    return [hashlib.sha256(path.read_bytes()).hexdigest() for path in present] or name
 
 
 def tokenize_corpus(config: RunConfig, beside: Path) -> None:

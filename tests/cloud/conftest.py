@@ -112,7 +112,6 @@ def cloud(tmp_path, monkeypatch, capsys, caplog):
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "a user's cache")
     monkeypatch.setattr("uv.find_uv_bin", lambda: str(folder / "resolver"))
     monkeypatch.setattr("huggingface_hub.get_token", lambda: os.environ.get("HF_TOKEN"))
-    monkeypatch.setattr("s2sjax.cloud.launch.preflight.find_folder", lambda name, weights: None)
     monkeypatch.setattr("s2sjax.cloud.launch.wheel.this_code", lambda: Code("s2sjax.whl", b"", ""))
     quick = SimpleNamespace(**vars(subprocess) | {"run": in_this_process})
     monkeypatch.setattr("s2sjax.cloud.launch.gcloud.subprocess", quick)

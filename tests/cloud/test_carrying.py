@@ -12,6 +12,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import typer
 import yaml
@@ -25,6 +26,7 @@ from s2sjax.cloud.launch.wheel import Code, this_code
 from s2sjax.errors import UserError
 from s2sjax.reproduce.plan import needs_of, plan
 from s2sjax.reproduce.table_file import read_table
+from s2sjax.runs.folder import RunFolder
 from tests.cloud.conftest import program
 from tests.cloud.test_launch import HOSTILE, TWO
 from tests.reproduce import tables
@@ -110,6 +112,20 @@ def on_a_worker(job, monkeypatch, tmp_path):
     monkeypatch.chdir(shutil.copytree(pack(job, Code("s2sjax.whl", b"", "")), tmp_path / "worker"))
     for name, value in job.variables.items():
         monkeypatch.setenv(name, value)
+
+
+def test_a_run_that_is_continued_travels_and_a_revision_or_a_bucket_is_only_named(
+    cloud, trained, monkeypatch, tmp_path
+):
+    def section(job):
+        return yaml.safe_load(job.written["config.yaml"])["model"]
+
+    for name in ("org/model@v1.0", "gs://bucket/earlier"):
+        assert section(carried(["config.yaml"], changes=[f"model.pretrained={name}"])) == {"pretrained": name}
+    job = carried(["config.yaml"], changes=[f"model={{pretrained: {trained}, lora: {{rank: 2}}}}"])
+    on_a_worker(job, monkeypatch, tmp_path)
+    assert section(job)["lora"] == {"rank": 2}
+    np.testing.assert_equal(*(RunFolder(run).read_weights() for run in (section(job)["pretrained"], trained)))
 
 
 def test_a_carried_table_names_the_same_work_and_finds_its_files(cloud, monkeypatch, tmp_path):

@@ -2,6 +2,7 @@ import itertools
 import json
 import logging
 import shlex
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -362,19 +363,42 @@ def test_wherever_the_launcher_ends_nothing_is_billed_or_the_last_line_says_what
         ),
         ("none", "--prepared=gs://bucket/data", "lacks some of this job's data"),
         ("none", "--set=model.pretrained=org/gated", "401 .a gated or private model needs HF_TOKEN"),
+        ("none", "--set=model.pretrained=org/old@refs/pr/1", "org/old@refs/pr/1 has no model.safetensors"),
     ],
 )
 def test_what_would_fail_on_the_workers_is_found_before_they_exist(
     cloud, monkeypatch, trouble, change, message
 ):
-    def refuse(name, weights):
-        raise UserError("401")
+    def find_folder(name, weights):
+        if name == "org/gated":
+            raise UserError("401")
 
-    monkeypatch.setattr("s2sjax.cloud.launch.preflight.find_folder", refuse)
+    monkeypatch.setattr("s2sjax.cloud.launch.preflight.find_folder", find_folder)
+    monkeypatch.setattr("s2sjax.cloud.launch.preflight.has_safetensors", lambda _: False)
     (cloud.folder / trouble).touch()
     with pytest.raises(UserError, match=message):
         cloud.launch(*ANY, change)
     assert not cloud.calls("create") and not cloud.bucket.names()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["config.yaml", "--set=model={pretrained: run, lora: {rank: 99}}"], "model.lora.rank is 99"),
+        (["--", "generate", "run", "--input=pairs.tsv", "--target-prefix=Zyx"], "'Zyx' cannot be spelt"),
+        (["--", "generate", "run", "unstarted", "--input=pairs.tsv"], "unstarted .*checkpoint"),
+        (["config.yaml", "--set=model.pretrained=pickled"], "pickled has no model.safetensors"),
+    ],
+)
+def test_a_model_here_is_tried_before_it_travels(cloud, trained, words, message):
+    Path("run").symlink_to(trained)
+    shutil.copytree(trained, "unstarted", ignore=shutil.ignore_patterns("checkpoints"))
+    Path("pickled").mkdir()
+    for name in ("config.json", "pytorch_model.bin"):
+        Path("pickled", name).touch()
+    with pytest.raises(UserError, match=message):
+        cloud.launch(*ANY[1:], *words)
+    assert not cloud.calls("create")
 
 
 def test_a_bucket_is_tried_as_the_workers_account_and_failing_that_as_the_user(cloud, caplog):

@@ -4,6 +4,7 @@ import os
 from unittest import mock
 
 import jax
+import numpy as np
 import pytest
 import tokenizers
 
@@ -12,9 +13,13 @@ from s2sjax.cloud.plan import programs, report
 from s2sjax.cloud.plan.costs import collectives, kernels_per_step, loops
 from s2sjax.cloud.plan.devices import prepare_process, topology_options
 from s2sjax.cloud.plan.report import format_plan
+from s2sjax.data.corpus import Pair
 from s2sjax.errors import UserError
 from s2sjax.models.weights import named_weights
+from s2sjax.runs.folder import RunFolder
 from s2sjax.training.run_config import RunConfig
+from s2sjax.training.start import first_model, to_train
+from s2sjax.training.step import Learner
 from tests.jobs import STACK, run, saved
 
 HAS_LIBTPU = bool(importlib.util.find_spec("libtpu"))
@@ -171,6 +176,22 @@ def test_a_pretrained_model_is_planned_without_its_weights(tmp_path):
     config = RunConfig.parse({"data": SMALL["data"], "model": {"pretrained": str(tmp_path)}})
     weights = named_weights(programs.abstract_bundle(config).model)
     assert weights["embedding.table"].shape == weights["output.weight"].shape == (100, 8)
+    (tmp_path / "config.json").write_text(json.dumps(t5 | {"vocab_size": 3}))
+    assert programs.outline(str(tmp_path), tokens=["new"], tags=["<2de>"]).model.vocab_size == 5
+
+
+def test_a_continued_run_is_planned_with_the_very_state_that_it_trains(trained, tmp_path):
+    corpora = [{"path": "a.tsv", "tag": "<2de>"}, {"path": "b.tsv", "tag": "<2fr>"}]
+    section = {"pretrained": str(trained), "lora": {"rank": 2}, "add_tokens": ["Zyx"]}
+    config = RunConfig.parse(
+        {"data": {"train": corpora, "max_length": 8}, "model": section, "decode": {"target_language": "fr"}}
+    )
+    real, _ = first_model(config, [Pair("a", "b")], RunFolder(tmp_path))
+    state = jax.eval_shape(Learner(to_train(config, real.model), config.train, start=0).init)
+    bundle = programs.abstract_bundle(config)
+    planned = programs.train_step(config, bundle, jax.devices()[:1]).held
+    assert jax.tree.map(np.shape, planned) == jax.tree.map(np.shape, state)
+    assert any("lora_a" in name for name in planned.weights) and bundle.defaults == real.defaults
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,14 @@ from s2sjax.cli.main import app
 from s2sjax.data import tokenized
 from s2sjax.data.prepared import using
 from s2sjax.data.splits import read_splits
+from s2sjax.demo.grammar import make_pairs
 from s2sjax.errors import PassingFault, UserError
+from s2sjax.runs.folder import RunFolder
 from s2sjax.training import needs
-from s2sjax.training.preparation import new_tokenizer
+from s2sjax.training.preparation import new_tokenizer, training_batches
 from s2sjax.training.run_config import RunConfig
-from tests.jobs import records, saved, small_config
+from s2sjax.training.start import first_model
+from tests.jobs import records, saved, small_config, write_pairs
 from tests.reproduce import tables
 
 
@@ -51,6 +54,38 @@ def test_a_worker_gets_the_same_tokens_and_makes_nothing(tmp_path, command, monk
         with pytest.raises(UserError, match="lacks the tokenizer of this corpus"):
             tokens(config)
     assert not (ready / needs.run_need(config, tmp_path).receipt(tmp_path)).exists()
+
+
+def test_a_run_is_continued_from_prepared_tokens_wherever_it_is_carried(
+    trained, tmp_path, command, monkeypatch
+):
+    corpora = [
+        write_pairs(tmp_path / f"{tag}.tsv", make_pairs(9)) | {"tag": f"<2{tag}>"} for tag in ("de", "fr")
+    ]
+
+    def config(run=trained, tokens=("Zyx",), **data):
+        return {
+            "data": {"train": corpora, **data},
+            "model": {"pretrained": str(run), "add_tokens": [*tokens]},
+        }
+
+    def is_ready(values):
+        return (ready / needs.run_need(RunConfig.parse(values), tmp_path).receipt(tmp_path)).exists()
+
+    command("prepare", saved(config(), tmp_path), "--out", ready := tmp_path / "ready")
+    copy = shutil.copytree(trained, tmp_path / "carried")
+    assert is_ready(config(copy, temperature=5))
+    assert not is_ready(config(tokens=())) and not is_ready(config(drop_copies=True))
+    monkeypatch.setattr(tokenized, "encode_pairs", pytest.fail)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a worker's"))
+    with using(str(ready)):
+        there = RunConfig.parse(config(copy, temperature=5))
+        pairs = read_splits(there.data).train
+        bundle, _ = first_model(there, pairs, RunFolder(tmp_path / "new"))
+        assert training_batches(there, pairs, bundle, 1).per_epoch == 1
+    with (copy / "vocabulary.json").open("a") as changed:
+        changed.write("\n")
+    assert not is_ready(config(copy))
 
 
 def test_the_rows_of_a_table_share_what_they_can(tmp_path, command):

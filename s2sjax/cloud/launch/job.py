@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from s2sjax.data.output import explain_write_faults, write_whole
 from s2sjax.errors import UserError
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.parallel.config import ParallelConfig
+from s2sjax.pretrained.hub import DESCRIPTION_FILES, PICKLE, SAFETENSORS, is_hub_id, weight_files
 from s2sjax.training.config_file import with_value
 from s2sjax.training.needs import Need, file_names
 
@@ -33,6 +34,8 @@ class Work(NamedTuple):
     inputs: Sequence[str] = ()  # files that are no corpus
     models: Sequence[str] = ()
     meshes: Sequence[ParallelConfig] = ()
+    # Opens those of the models that are in no bucket, and tries the job's options on them.
+    try_models: Callable[[], object] = lambda: None
 
     @property
     def corpus_files(self) -> list[str]:
@@ -41,7 +44,7 @@ class Work(NamedTuple):
 
     @property
     def hub_models(self) -> list[str]:
-        return [name for name in self.models if not is_remote(name) and not _model_files(name)]
+        return list(filter(is_hub_id, self.models))
 
 
 class Job(NamedTuple):
@@ -126,6 +129,13 @@ def pretrained_names(model: object) -> list[str]:
     return [model.pretrained] if isinstance(model, PretrainedConfig) else []
 
 
+def no_safetensors(name: str) -> UserError:
+    return UserError(
+        f"{name} has no {SAFETENSORS}, and the workers have no PyTorch to read a {PICKLE}; "
+        "write it to a folder with transformers' save_pretrained, and name that"
+    )
+
+
 def check_bucket_folder(flag: str, name: str) -> None:
     if not re.fullmatch(r"gs://[a-z0-9][a-z0-9._-]+/.*[^/].*", name) or not name.isprintable():
         raise UserError(
@@ -166,9 +176,10 @@ def _model_files(name: str) -> dict[str, Path]:
     if (folder / "config.yaml").is_file():
         paths = [*folder.iterdir(), *folder.glob("pretrained/*"), *folder.glob("checkpoints/**/*")]
     elif (folder / "config.json").is_file():
-        kinds = (".json", ".safetensors", ".model", ".spm", ".txt")
-        paths = [path for path in folder.iterdir() if path.suffix in kinds]
-    elif folder.exists() or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+        if not weight_files(folder, SAFETENSORS):
+            raise no_safetensors(name)
+        paths = [*map(folder.joinpath, DESCRIPTION_FILES), *folder.glob("*.safetensors*")]
+    elif not is_hub_id(name):
         raise UserError(f"{name} is neither a Hugging Face id nor a folder in that format, nor a run")
     else:
         paths = []

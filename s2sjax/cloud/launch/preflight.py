@@ -10,15 +10,16 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
+import jax
 import uv
 
 from s2sjax.cloud.hardware import known_slice
 from s2sjax.cloud.launch import gcloud
 from s2sjax.cloud.launch.environment import Environment
-from s2sjax.cloud.launch.job import Work
+from s2sjax.cloud.launch.job import Work, no_safetensors
 from s2sjax.cloud.launch.tpu import Tpu
 from s2sjax.cloud.launch.wheel import PYTHON, Code
 from s2sjax.data.catalog import locate
@@ -27,7 +28,7 @@ from s2sjax.data.corpus import CorpusConfig
 from s2sjax.data.files import as_path, check_file, is_remote
 from s2sjax.data.tfds import is_prepared
 from s2sjax.errors import PassingFault, UserError, is_passing
-from s2sjax.pretrained.hub import find_folder
+from s2sjax.pretrained.hub import find_folder, has_safetensors
 from s2sjax.waiting import patiently
 
 _WORKERS_PLATFORM = "x86_64-manylinux_2_35"  # Ubuntu 22.04
@@ -40,6 +41,10 @@ _log = logging.getLogger(__name__)
 
 class _Unknown(UserError):
     """gcloud's answer says nothing about what the workers would meet."""
+
+
+class _Withheld(UserError):
+    """The Hub has not given us a model."""
 
 
 def check_tfds_is_ready(work: Work, *, only_warn: bool) -> None:
@@ -67,7 +72,7 @@ def check_for_tpu(tpu: Tpu, work: Work, out: str, code: Code, environment: Envir
         with _or_warn(_Unknown):
             _check_buckets(work, out)
     with _or_warn(PassingFault):
-        _check_hub(work.hub_models)
+        _check_models(work)
     with _or_warn(PassingFault):
         _check_packages(code, environment)
 
@@ -77,8 +82,8 @@ def check_for_jobset(work: Work, out: str, code: Code, environment: Environment)
     _log.info("Checking the bucket, the data and the packages, with your rights and not the pods'")
     with _or_warn(_Unknown, PassingFault):
         _check_buckets(work, out, tries=1)
-    with _or_warn(UserError):
-        _check_hub(work.hub_models)
+    with _or_warn(_Withheld, PassingFault):
+        _check_models(work)
     with _or_warn(UserError):
         _check_packages(code, environment)
 
@@ -98,7 +103,7 @@ def check_for_slurm(work: Work) -> None:
         if not is_prepared(str(corpus.tfds), located(corpus, work.beside).data_dir):
             _log.warning(f"The GPUs will wait while {corpus.tfds} is downloaded; to spare them, {_PREPARE}")
     with _or_warn(UserError):
-        _check_hub(work.hub_models)
+        _check_models(work, own_packages=True)
 
 
 @contextlib.contextmanager
@@ -186,15 +191,20 @@ def _not_prepared(folder: str) -> UserError:
     return UserError(f"{folder} lacks some of this job's data; run s2sjax prepare on it with --out {folder}")
 
 
-def _check_hub(models: Iterable[str]) -> None:
-    """It asks with the token that the workers get, and fetches no weights."""
-    for name in models:
+def _check_models(work: Work, *, own_packages: bool = False) -> None:
+    """It asks the Hub with the token that the workers get, and fetches no weights."""
+    for name in work.hub_models:
         try:
             find_folder(name, weights=False)
+            readable = own_packages or has_safetensors(name)
         except UserError as error:
             if is_passing(error):
                 raise PassingFault(str(error)) from None
-            raise UserError(f"{error} (a gated or private model needs HF_TOKEN)") from error
+            raise _Withheld(f"{error} (a gated or private model needs HF_TOKEN)") from error
+        if not readable:
+            raise no_safetensors(name)
+    jax.config.update("jax_platforms", "cpu")  # or we would hold this machine's GPU until the job ends
+    work.try_models()
 
 
 def _check_packages(code: Code, environment: Environment) -> None:

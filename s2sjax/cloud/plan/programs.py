@@ -9,26 +9,33 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from s2sjax.data.batches import Batch
+from s2sjax.data.pairs import Pairs
+from s2sjax.data.tokenizers.base import Tokenizer
+from s2sjax.data.tokenizers.trained import TrainedTokenizer
 from s2sjax.data.tokenizers.words import WordTokenizer
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.decoding import batches
 from s2sjax.inference.engine import on_mesh
+from s2sjax.inference.loading import is_run, open_run
 from s2sjax.inference.precision import abstract_for_accelerator
 from s2sjax.inference.shapes import is_large
 from s2sjax.inference.task import Task
 from s2sjax.interface import Tokens
 from s2sjax.models.build import abstract_model
-from s2sjax.models.config import PretrainedConfig
+from s2sjax.models.config import ModelConfig, PretrainedConfig
 from s2sjax.models.weights import named_weights
 from s2sjax.parallel.strategy import Replicated, Sharded
+from s2sjax.pretrained.adaptation import adapted
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.hub import find_folder, read_json
+from s2sjax.runs.folder import RunFolder
 from s2sjax.search.problem import Request
 from s2sjax.search.run import search
 from s2sjax.training.flops import matmul_flops
 from s2sjax.training.preparation import row_lengths
 from s2sjax.training.run_config import RunConfig
+from s2sjax.training.start import to_train
 from s2sjax.training.step import Learner
 
 
@@ -39,21 +46,43 @@ class Program(NamedTuple):
 
 
 def abstract_bundle(config: RunConfig) -> Bundle:
+    """The model that a run would start from."""
     config.check_custom()
-    if isinstance(config.model, PretrainedConfig):
-        description = Description(find_folder(config.model.pretrained, weights=False))
-        stated = read_json(description.folder / "config.json")
+    section, tags = config.model, config.data.tags
+    if isinstance(section, PretrainedConfig):
+        bundle = outline(section.pretrained, tokens=section.add_tokens, tags=tags, dropout=section.dropout)
+        return bundle._replace(defaults=[*bundle.defaults, config.decode]).for_fine_tuning(tagged=bool(tags))
+    tokenizer = WordTokenizer.train([], config.tokenizer.vocab_size).with_tokens((), tags)  # for its ids
+    model = abstract_model(section, config.tokenizer.vocab_size, tokenizer.specials.unknown)
+    # These cannot be spelt before there is a vocabulary, and they take no room.
+    return Bundle(model, tokenizer, [section], [config.decode, {"banned_words": (), "target_prefix": ""}])
+
+
+def outline(
+    name: str, *, tokens: Sequence[str] = (), tags: Sequence[str] = (), dropout: float | None = None
+) -> Bundle:
+    """A run's model or a Hugging Face one, with a vocabulary grown by these, and shapes for weights."""
+    run = RunFolder(name) if is_run(name) else None
+    earlier = run and open_run(run)
+    if earlier and isinstance(earlier.tokenizer, TrainedTokenizer):
+        tokenizer: Tokenizer = earlier.tokenizer.with_tokens(tokens, tags)
+        size = tokenizer.vocab_size
+    else:
+        described = Description(run.pretrained if run else find_folder(name, weights=False))
+        grown, *_ = adapted(
+            described, {}, Pairs.of([]), chosen=(), tokens=[*tokens, *tags], add_characters=False
+        )
+        tokenizer, size = grown.tokenizer, grown.vocab_size
+    if earlier:
+        (shape,), defaults = earlier.members, earlier.defaults
+    else:
+        stated = read_json(described.folder / "config.json")
         # transformers 5 calls every T5 tied, and marks the untied ones by their unscaled output.
         tied = stated.get("tie_word_embeddings", True) and stated.get("scale_decoder_outputs", True)
-        shape = description.model_config(own_output=not tied, dropout=config.model.dropout)
-        model = abstract_model(shape, description.vocab_size, description.tokenizer.specials.unknown)
-        return Bundle(model, description.tokenizer, [shape], [description.decode_options, config.decode])
-    tokenizer = WordTokenizer.train([], config.tokenizer.vocab_size)  # for its special ids
-    model = abstract_model(config.model, config.tokenizer.vocab_size, tokenizer.specials.unknown)
-    # These cannot be spelt before there is a vocabulary, and they take no room.
-    return Bundle(
-        model, tokenizer, [config.model], [config.decode, {"banned_words": (), "target_prefix": ""}]
-    )
+        shape, defaults = described.model_config(own_output=not tied), [described.decode_options]
+    assert isinstance(shape, ModelConfig)
+    shape = shape.with_dropout(dropout)
+    return Bundle(abstract_model(shape, size, tokenizer.specials.unknown), tokenizer, [shape], defaults)
 
 
 def train_step(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Program:
@@ -68,8 +97,9 @@ def train_step(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Pro
     source, target = row_lengths(bundle, devices[0].platform, source, target)
     batch = Batch(_tokens(rows, source), _tokens(rows, target), _array((rows,), np.uint32))
 
-    learner = Learner(bundle.model, config.train, start=bundle.tokenizer.specials.start)
-    state = jax.eval_shape(learner.init, named_weights(bundle.model))
+    model = jax.eval_shape(partial(to_train, config), bundle.model)
+    learner = Learner(model, config.train, start=bundle.tokenizer.specials.start)
+    state = jax.eval_shape(learner.init, named_weights(model))
     sizes = {
         "mesh": dict(sharded.mesh.shape),
         "rows": rows,
@@ -94,7 +124,7 @@ def decoding(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Progr
         partial(_placed, sharding=NamedSharding(mesh, PartitionSpec(*axes))) for axes in ([], ["batch"])
     )
     model = jax.tree.map(whole, abstract_for_accelerator(bundle.model, options.precision))
-    program = jax.jit(on_mesh(partial(search, specials=bundle.tokenizer.specials), mesh))
+    program = jax.jit(on_mesh(partial(search, specials=task.bundle.tokenizer.specials), mesh))
     sizes = {"strategy": task.search.strategy, "beams": options.beams, "rows": rows}
     sizes |= {"source_length": group.length, "target_length": rules.max_length}
     return Program(

@@ -203,7 +203,7 @@ def rehearse(work):
             for name, command in commands.items():
                 finish(start("launch", *TPU, f"--out=gs://bucket/{name}", "--", *command))
                 assert (home / f"{name}-results/output.txt").read_text() == (beam / "output.txt").read_text()
-            suite = ["bench", "suite", "--minutes=2"]
+            suite = ["bench", "suite"]
             finish(start("launch", *TPU, "--out=gs://bucket/suite", "--delete", "--", *suite))
             assert json.loads((home / "suite-results/suite.json").read_text())["finished"]
         finally:
