@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import ipaddress
 import os
 import socket
@@ -6,6 +7,7 @@ import sys
 import tempfile
 from importlib import metadata
 
+import filelock
 import pytest
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
@@ -16,9 +18,14 @@ os.environ |= dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADA
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 # Tiny models spend their time in the compiler.
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 os.environ["XLA_FLAGS"] = "--xla_cpu_parallel_codegen_split_count=1"
 if metadata.version("jaxlib").startswith("0.10."):  # it has an older code generator too, which starts sooner
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+# Each worker has one core, and a library's idle threads would spin on the other's.
+os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+# Importing and tracing make many objects and little garbage.
+gc.set_threshold(100_000)
 # One cache for all the processes of this test run. It is new, unless S2SJAX_TEST_CACHE names one to keep.
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
@@ -27,6 +34,16 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 # Where `make test` puts XLA's GPU compiler.
 sys.path.append(os.path.join(sys.prefix, "gpu-compiler"))
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # or the files with few tests, which are the slow ones, come last
+
+
+def pytest_collection_modifyitems(items):
+    """Quick files go last, so that the workers end together."""
+    items.sort(key=lambda item: item.path.parent.name in ("data", "metrics"))
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -67,7 +84,11 @@ def trained(tmp_path_factory):
     """A finished run on the synthetic corpus, which tests may read but not change."""
     from tests.jobs import small_config, train
 
-    folder = tmp_path_factory.mktemp("trained")
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "shared-run"
     keys = {"steps": 150, "batch_tokens": 1500, "validate_every": 75, "checkpoint_every": 50}
-    train(small_config(folder, train=keys), folder / "run")
+    with filelock.FileLock(f"{folder}.lock"):  # the first worker to ask trains it for all
+        if not (folder / "run/results.json").exists():
+            folder.mkdir(exist_ok=True)
+            train(small_config(folder, train=keys), folder / "run")
     return folder / "run"

@@ -2,7 +2,7 @@
 
 A server imports them once, and forks for each command. The stand-in gives the fork its arguments, folder,
 environment and streams, passes signals on, and ends as the fork does. So the fork has another process id and
-limits, and JAX sees none of the variables that the command sets for itself.
+limits, and the hashes of its strings are the server's.
 """
 
 import contextlib
@@ -20,6 +20,7 @@ import sys
 import threading
 
 IMPORTED = ("s2sjax.cli.main", "s2sjax.training.job", "s2sjax.parallel.cluster")
+AT_FIRST = dict(os.environ)  # before any test has changed it
 READ_BY_PYTHON = ("PYTHON", "LANG", "LC_", "LD_")
 
 
@@ -44,7 +45,7 @@ def _started():
     script, address = Path(folder.name, "python"), f"{folder.name}/socket"
     script.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-IS", __file__, address])} "$@"\n')
     script.chmod(0o700)
-    unset = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    unset = {name: value for name, value in AT_FIRST.items() if not name.startswith("JAX_")}
     with socket.create_server(address, family=socket.AF_UNIX) as listener:
         server = subprocess.Popen(  # it ends when its standard input does
             [sys.executable, "-P", __file__, str(listener.fileno())],
@@ -123,12 +124,21 @@ def become(arguments, folder, environment):
     changed = {name for name, _ in os.environ.items() ^ environment.items()}
     if arguments[0] != "-m" or any(name.startswith(READ_BY_PYTHON) for name in changed):
         os.execve(sys.executable, [sys.executable, *arguments], environment)
+    settings, putenv = jax.config.values, os.putenv
+
+    def put_and_tell_jax(name, text):
+        """JAX read its variables on being imported, and a command sets some before it would import JAX."""
+        putenv(name, text)
+        name, text = os.fsdecode(name).lower(), os.fsdecode(text)
+        if name in settings and text:
+            old = settings[name]
+            value = json.loads(text.lower()) if isinstance(old, int | float) else text
+            with contextlib.suppress(RuntimeError):  # the devices have started
+                jax.config.update(name, value if old is None else type(old)(value))
+
+    os.putenv = put_and_tell_jax
     os.environ.clear()
     os.environ.update(environment)
-    for name, old in jax.config.values.items():
-        if text := environment.get(name.upper()):
-            value = json.loads(text) if isinstance(old, int | float) else text
-            jax.config.update(name, value if old is None else type(old)(value))
     sys.stdin, sys.stdout = (open(fd, mode, closefd=False) for fd, mode in enumerate("rw"))  # noqa: SIM115
     sys.stderr = open(2, "w", 1, errors="backslashreplace", closefd=False)  # noqa: SIM115
     signal.signal(signal.SIGINT, signal.default_int_handler)
