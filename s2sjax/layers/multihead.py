@@ -5,6 +5,7 @@ stay for good. Each beam attends to the whole cache through a mask that marks it
 reordering beams changes that mask and nothing else.
 """
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -18,14 +19,30 @@ from s2sjax.layers.linear import Linear
 from s2sjax.layers.norm import Norm
 from s2sjax.layers.positions import rotated
 from s2sjax.noise import NO_NOISE, Noise
+from s2sjax.platforms import kernel_attention
 
 _FEW_QUERIES = 8
 _QUERY_BLOCK = 256
+_LONG_ROW = 1024  # from here on, the attention weights are most of a layer's memory
 
 
 class KeysValues(NamedTuple):
     keys: Float[Array, "batch key_value_heads length key_size"]
     values: Float[Array, "batch key_value_heads length value_size"]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Segments:
+    """A query sees the keys of its own segment, and if `causal`, none that come after it."""
+
+    queries: Int[Array, "batch query"]
+    keys: Int[Array, "batch length"]
+    causal: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    def mask(self) -> Bool[Array, "batch query length"]:
+        same = self.queries[:, :, None] == self.keys[:, None]
+        return same & jnp.tri(same.shape[1], dtype=bool) if self.causal else same
 
 
 class MultiHeadAttention(nnx.Module):
@@ -35,7 +52,7 @@ class MultiHeadAttention(nnx.Module):
     `qk_norm` puts each head's query and key through RMSNorm (after Dehghani et al. 2023).
     """
 
-    fused = False  # whether to attend without storing the weights
+    fused: bool | None = False  # whether to attend without storing the weights, as `train.fused_attention`
 
     def __init__(
         self,
@@ -75,14 +92,20 @@ class MultiHeadAttention(nnx.Module):
         self,
         x: Float[Array, "batch query width"],
         memory: KeysValues,
-        visible: Bool[Array, "batch #query length"],
+        visible: Segments | Bool[Array, "batch #query length"],
         bias: Float[Array, "heads #query length"] | None = None,
         noise: Noise = NO_NOISE,
         step: Int[Array, ""] | None = None,
     ) -> tuple[Float[Array, "batch query width"], Float[Array, "batch heads query length"]]:
         """Returns the output and the weights."""
         queries = self._prepared(self.query(x), self.query_norm, step) * self.scale
-        mixed, weights = self.attend(queries, memory, visible, bias, noise)
+        mask = visible.mask() if isinstance(visible, Segments) else visible
+        mixed, weights = self.attend(queries, memory, mask, bias, noise)
+        if (
+            isinstance(visible, Segments)
+            and (fused := self._fused(queries, memory, visible, bias)) is not None
+        ):
+            mixed = fused  # XLA then drops the mask and the weights, unless a pointer reads them
         return self._join_heads(mixed), weights
 
     def step(
@@ -109,9 +132,6 @@ class MultiHeadAttention(nnx.Module):
     ) -> tuple[Float[Array, "batch heads query value_size"], Float[Array, "batch heads query length"]]:
         """Equation 1, softmax(Q K^T / sqrt(d_k)) V, with the queries already scaled."""
         weights = _attention_weights(queries, memory.keys, visible, bias)
-        if self.fused and not self.dropout and self.key_size == self.value_size:
-            # XLA drops the line above, unless a pointer reads the weights.
-            return _fused_attention(queries, memory, visible, bias), weights
         return _mix(noise.dropout(weights, self.dropout), memory.values), weights
 
     def empty_cache(self, batch: int, slots: int, dtype: jnp.dtype) -> KeysValues:
@@ -122,6 +142,18 @@ class MultiHeadAttention(nnx.Module):
         return jax.tree.map(
             lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, slot, 2), cache, new
         )
+
+    def _fused(
+        self, queries: Array, memory: KeysValues, visible: Segments, bias: Array | None
+    ) -> Array | None:
+        """Unasked, only long rows with no bias are fused, and only by a kernel."""
+        long = min(queries.shape[2], memory.keys.shape[2]) >= _LONG_ROW
+        wanted = long and bias is None if self.fused is None else self.fused
+        if not wanted or self.dropout or self.key_size != self.value_size:
+            return None
+        segments = (visible.queries, visible.keys)
+        mixed = kernel_attention(queries, *memory, bias, segments, causal=visible.causal)
+        return _in_blocks(queries, memory, visible, bias) if mixed is None and self.fused else mixed
 
     def _join_heads(self, x: Float[Array, "batch heads query size"]) -> Float[Array, "batch query width"]:
         return self.output(x.swapaxes(1, 2).reshape(len(x), x.shape[2], -1))
@@ -160,36 +192,23 @@ def _mix(weights: Array, values: Array) -> Float[Array, "batch heads query value
     return _product(grouped, values, values.dtype).reshape(*weights.shape[:3], -1)
 
 
-def _fused_attention(
+def _in_blocks(
     queries: Float[Array, "batch heads query size"],
     memory: KeysValues,
-    visible: Bool[Array, "batch #query length"],
-    bias: Float[Array, "heads #query length"] | None,
+    visible: Segments,
+    bias: Float[Array, "heads query length"] | None,
 ) -> Float[Array, "batch heads query size"]:
-    """Never stores all the weights. It is cuDNN's flash attention where that applies. Elsewhere it takes a
-    block of queries at a time, and makes their weights again in the backward pass (Rabe and Staats 2021)."""
-    (batch, heads, query, size), length = queries.shape, visible.shape[-1]
-    visible = jnp.broadcast_to(visible, (batch, query, length))
-    suits_cudnn = queries.dtype == jnp.bfloat16 and size % 8 == query % 2 == length % 2 == 0 and size <= 128
-    if suits_cudnn and jax.default_backend() == "gpu":  # JAX asks the GPU itself as it traces this
-        mixed = jax.nn.dot_product_attention(
-            queries.swapaxes(1, 2),
-            memory.keys.swapaxes(1, 2),
-            memory.values.swapaxes(1, 2),
-            bias=None if bias is None else bias[None].astype(queries.dtype),
-            mask=visible[:, None],
-            scale=1.0,
-            implementation="cudnn",
-        )
-        return mixed.swapaxes(1, 2)
+    """A block of queries at a time, whose weights the backward pass makes again (Rabe and Staats 2021)."""
+    query, places = queries.shape[2], jnp.arange(memory.keys.shape[2])
 
     @jax.checkpoint
-    def attend_one(parts: tuple[Array, Array, Array | None]) -> Float[Array, "batch heads size"]:
-        one, seen, added = parts
+    def attend_one(parts: tuple[Array, Array, Array, Array | None]) -> Float[Array, "batch heads size"]:
+        one, place, segment, added = parts
+        seen = (segment[:, None] == visible.keys) & (places <= place if visible.causal else True)
         added = None if added is None else added[:, None]
         weights = _attention_weights(one[:, :, None], memory.keys, seen[:, None], added)
         return _mix(weights, memory.values)[:, :, 0]
 
-    bias = None if bias is None else jnp.broadcast_to(bias, (heads, query, length)).swapaxes(0, 1)
-    by_query = (jnp.moveaxis(queries, 2, 0), visible.swapaxes(0, 1), bias)
+    bias = None if bias is None else bias.swapaxes(0, 1)
+    by_query = (jnp.moveaxis(queries, 2, 0), jnp.arange(query), visible.queries.T, bias)
     return jnp.moveaxis(jax.lax.map(attend_one, by_query, batch_size=min(query, _QUERY_BLOCK)), 0, 2)

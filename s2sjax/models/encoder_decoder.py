@@ -55,13 +55,15 @@ class EncoderDecoder(nnx.Module):
         return self._predict(memory, x, self.decoder(memory.decoder, x, inputs, noise))
 
     def factors(self, memory: SourceMemory, inputs: Tokens, noise: Noise) -> Factors | None:
-        if self.pointer is not None or self.output_bias is not None:
+        if self.pointer is not None:
             return None
         decoded = self.decoder(memory.decoder, self._embed(self.embedding, inputs.ids), inputs, noise)
-        table = self.embedding.table if self.output is None else self.output.weight
-        return Factors(
-            decoded.features.astype(jnp.float32) * self.output_scale, table[...], decoded.attention
-        )
+        features = decoded.features.astype(jnp.float32) * self.output_scale
+        table = (self.embedding.table if self.output is None else self.output.weight)[...]
+        if self.output_bias is not None:  # as one more column, with seven of zeros to keep the width aligned
+            features = jnp.pad(features, ((0, 0), (0, 0), (0, 8)), constant_values=1)
+            table = jnp.concatenate([table, jnp.pad(self.output_bias[...][:, None], ((0, 0), (0, 7)))], 1)
+        return Factors(features, table, decoded.attention)
 
     def init_state(self, memory: SourceMemory, beams: int, max_length: int) -> State:
         return self.decoder.init_state(memory.decoder, beams, max_length)

@@ -5,7 +5,7 @@ The functions that take arrays look for the mesh in JAX's context, and do nothin
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import jax
 from jax.sharding import PartitionSpec
@@ -53,6 +53,19 @@ def gathered(name: str, weight: jax.Array) -> jax.Array:
 def by_matrix(stack: jax.Array) -> jax.Array:
     """Each matrix of the stack whole on one device, which can then multiply it with no collective."""
     return jax.lax.with_sharding_constraint(stack, _STACK) if _mesh() else stack
+
+
+def by_rows_and_heads(kernel: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+    """Runs it on each device's own part, since XLA cannot divide a kernel.
+
+    The arrays' first axis is the batch. Those with four axes, and the result, have heads on the second.
+    """
+    if not (mesh := _mesh()):
+        return kernel(*arrays)
+    even = all(array.shape[1] % mesh["tensor"] == 0 for array in arrays if array.ndim == 4)
+    heads = PartitionSpec(*BATCH, "tensor" if even else None)
+    parts = tuple(heads if array.ndim == 4 else BATCH for array in arrays)
+    return jax.shard_map(kernel, in_specs=parts, out_specs=heads, check_vma=False)(*arrays)
 
 
 def divides_weights() -> bool:

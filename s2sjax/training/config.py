@@ -20,7 +20,7 @@ class TrainConfig(Settings):
     # Ways to run a Transformer's layers. They change memory and time, and results only by rounding.
     remat: bool = False
     scan_layers: bool = False
-    fused_attention: bool = False
+    fused_attention: bool | None = None  # by default for long rows, where the platform has a kernel
 
     optimizer: Literal["adam", "muon", "sgd", "adagrad", "adadelta", "adafactor"] = "adam"
     learning_rate: PositiveFloat = 2e-3  # the peak

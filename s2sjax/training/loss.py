@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from s2sjax import platforms
 from s2sjax.interface import Memory, Seq2Seq, State, Tokens
 from s2sjax.noise import Noise
 from s2sjax.parallel.axes import batch_shards
@@ -62,8 +63,12 @@ def summed_cross_entropy(
     most_logits: int = _MOST_LOGITS,
 ) -> Float[Array, ""]:
     """The sum of `cross_entropy` for the logits features . table, which are made a chunk at a time."""
+    vocab = len(table)
+    loss = partial(_factored_loss, smoothing, table.dtype, vocab)
     # Widened here, so that all of the table's gradient is summed in float32 and rounded once.
-    loss, table = partial(_factored_loss, smoothing, table.dtype), table.astype(jnp.float32)
+    table = jnp.pad(
+        table.astype(jnp.float32), ((0, platforms.aligned(vocab, platforms.current()) - vocab), (0, 0))
+    )
     shards = math.gcd(batch_shards(), len(features))
     tokens = targets.ids.size // shards
     chunks = math.ceil(tokens * len(table) / most_logits)
@@ -81,11 +86,14 @@ def summed_cross_entropy(
 
 
 def _factored_loss(
-    smoothing: float, dtype: Any, table: Array, features: Array, targets: Array, mask: Array
+    smoothing: float, dtype: Any, vocab: int, table: Array, features: Array, targets: Array, mask: Array
 ) -> Float[Array, ""]:
-    """Of the three terms of `cross_entropy`, only the normaliser needs all the logits."""
-    labels = (1 - smoothing) * table[targets] + smoothing * table.mean(0)
-    losses = _log_total(dtype, features, table) - (features.astype(dtype) * labels).sum(-1)
+    """Of the three terms of `cross_entropy`, only the normaliser needs all the logits.
+
+    The table's rows from `vocab` on are zeros, which only align it.
+    """
+    labels = (1 - smoothing) * table[targets] + smoothing / vocab * table.sum(0)
+    losses = _log_total(dtype, vocab, features, table) - (features.astype(dtype) * labels).sum(-1)
     return jnp.where(mask, losses, 0).sum()
 
 
@@ -112,31 +120,33 @@ _sum_over_chunks.defvjp(
 )
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def _log_total(
-    dtype: Any, x: Float[Array, "rows width"], table: Float[Array, "vocab width"]
+    dtype: Any, vocab: int, x: Float[Array, "rows width"], table: Float[Array, "vocab width"]
 ) -> Float[Array, " rows"]:
     """logsumexp(x . table), multiplied in `dtype`. The backward pass multiplies by the forward pass's own
     exponentials, and scales the small side of each product, so it makes no table the size of the logits."""
-    return _log_total_forward(dtype, x, table)[0]
+    return _log_total_forward(dtype, vocab, x, table)[0]
 
 
-def _log_total_forward(dtype: Any, x: Array, table: Array) -> tuple[Array, tuple[Array, ...]]:
+def _log_total_forward(dtype: Any, vocab: int, x: Array, table: Array) -> tuple[Array, tuple[Array, ...]]:
     table = table.astype(dtype)
     logits = jnp.einsum("ri,oi->ro", x.astype(dtype), table, preferred_element_type=jnp.float32)
+    if vocab < len(table):
+        logits = jnp.where(jnp.arange(len(table)) < vocab, logits, -jnp.inf)
     top = logits.max(-1)
     exponentials = jnp.exp(logits - top[:, None])
     total = exponentials.sum(-1)
     return top + jnp.log(total), (x, table, exponentials.astype(dtype), total)
 
 
-def _log_total_backward(dtype: Any, saved: tuple[Array, ...], scale: Array) -> tuple[Array, Array]:
+def _log_total_backward(
+    dtype: Any, vocab: int, saved: tuple[Array, ...], scale: Array
+) -> tuple[Array, Array]:
     x, table, exponentials, total = saved
     share, product = (scale / total)[:, None], partial(jnp.matmul, preferred_element_type=jnp.float32)
     # The barrier keeps the transpose on the small matrix. A CPU's compiler would move it to the large one.
-    scaled = jax.lax.platform_dependent(
-        (x * share).T.astype(dtype), cpu=jax.lax.optimization_barrier, default=lambda same: same
-    )
+    scaled = platforms.cpu_barrier((x * share).T.astype(dtype))
     return share * product(exponentials, table), product(scaled, exponentials).T
 
 

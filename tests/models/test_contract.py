@@ -79,7 +79,7 @@ def test_stepping_and_reordering_equal_teacher_forcing_on_each_beams_history(nam
 @pytest.mark.parametrize("name", CONFIGS)
 def test_the_factors_that_training_uses_multiply_to_the_logits(name):
     prediction, factors = jax.device_get(forced_and_factored(build(name), SOURCE, TARGET.shifted(2)))
-    assert (factors is None) == any(map(CONFIGS[name].get, ("pointer", "output_bias")))
+    assert (factors is None) == ("pointer" in CONFIGS[name])
     if factors is not None:
         assert_close(factors.features @ factors.table.T, prediction.logits)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import s2sjax
+from s2sjax.runs.checkpoints import Checkpoints
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training import job
 from tests.jobs import last_checkpoint, records, run, saved, small_config, start, train
@@ -100,15 +101,20 @@ def test_two_hosts_train_evaluate_and_checkpoint_as_one_process_does(config, cal
     assert sorted(writers) == ["ocdbt.process_0", "ocdbt.process_1"]
 
 
-def test_after_one_host_is_killed_the_run_ends_with_the_same_bits(config, calm, pair, tmp_path):
+def test_after_one_host_is_killed_the_run_goes_on_with_the_same_bits(config, calm, pair, tmp_path):
     hosts = pair(config, tmp_path)
     wait_until(tmp_path / "checkpoints/10", hosts)
     hosts[1].kill()
     assert "was lost" in ended(hosts[:1], status=1)[0]
 
-    assert "Resuming" in ended(pair(config, tmp_path))[0]
-    np.testing.assert_equal(last_checkpoint(tmp_path).parts, last_checkpoint(calm).parts)
-    assert column(tmp_path, "loss") == column(calm, "loss")
+    hosts, step = pair(config, tmp_path), Checkpoints(tmp_path).steps()[-1] + 10
+    wait_until(tmp_path / f"checkpoints/{step}", hosts)
+    hosts[0].terminate()
+    assert "Resuming" in ended(hosts, status=128 + signal.SIGTERM)[0]
+    np.testing.assert_equal(
+        *(Checkpoints(run).read(step, for_training=True).parts for run in (tmp_path, calm))
+    )
+    assert column(tmp_path, "loss")[: step // 2] == column(calm, "loss")[: step // 2]
 
 
 def test_what_two_hosts_saved_decodes_on_one_device(calm):
@@ -138,6 +144,7 @@ def test_the_run_goes_on_under_another_strategy_until_one_host_is_told_to_stop(
 
 def test_what_two_hosts_saved_trains_on_one_device(calm, tmp_path, monkeypatch):
     monkeypatch.setattr(job, "validate", lambda *_: {"loss": 1.0, "bleu": 1.0})
+    monkeypatch.setattr(job, "evaluate", lambda *_: {})
     moved = rewound(calm, tmp_path)
     train(RunFolder(moved).read_config() | {"parallel": {}}, moved)
     np.testing.assert_allclose(column(moved, "loss"), column(calm, "loss"), rtol=1e-4)

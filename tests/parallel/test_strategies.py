@@ -22,7 +22,8 @@ SHARES = {"pmap": 1, "data": 1, "fsdp": 1 / 8, "tensor": 1 / 8, "mixed": 1 / 4}
 CASES = [
     ({"encoder": STACK, "decoder": STACK}, {"optimizer": "muon", "scan_layers": True}, ["fsdp", "mixed"]),
     (RECURRENT, {"accumulate": 2}, ["pmap", "mixed"]),
-    ("stock", {"optimizer": "muon"}, ["pmap", "data", "fsdp", "tensor"]),
+    # Not pmap, under which each device draws its own masks for Flax's dropout.
+    ("stock", {"optimizer": "muon"}, ["data", "fsdp", "tensor"]),
 ]
 
 

@@ -36,6 +36,7 @@ def test_a_moved_run_generates_without_its_data(trained, tmp_path):
 def test_training_stops_when_patience_runs_out_and_the_best_checkpoint_stays(tmp_path, monkeypatch):
     scores = iter([1.0, 5.0, 4.0, 3.0, 2.0])
     monkeypatch.setattr(job, "validate", lambda *_: {"loss": 1.0, "bleu": next(scores)})
+    monkeypatch.setattr(job, "evaluate", lambda *_: {})
     config = small_config(tmp_path, train={"validate_every": 2, "patience": 3, "keep_checkpoints": 2})
     results, checkpoints = train(config, tmp_path / "run"), Checkpoints(tmp_path / "run")
     assert (results["steps"], results["best_step"], checkpoints.steps()) == (10, 4, [4, 8, 10])
@@ -63,10 +64,12 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(trained, tmp_path, cap
     largest.write_bytes(whole[:middle] + (bytes(8) + whole[middle + 8 :] if damage == "flip" else b""))
     if damage == "remove":
         largest.unlink()
-    train(RunFolder(run).read_config(), run)
+    assert last_checkpoint(run).progress["step"] == 100
     assert "checkpoint 150" in caplog.text and "going back to checkpoint 100" in caplog.text
-    assert (run / "checkpoints/unreadable-150/optimizer").is_dir()
-    np.testing.assert_equal(last_checkpoint(run).parts, last_checkpoint(trained).parts)
+    if damage == "flip":  # from here on, the kind of damage makes no difference
+        train(RunFolder(run).read_config(), run)
+        assert (run / "checkpoints/unreadable-150/optimizer").is_dir()
+        np.testing.assert_equal(last_checkpoint(run).parts, last_checkpoint(trained).parts)
 
 
 def test_a_run_with_an_open_ended_schedule_can_be_extended(tmp_path):

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import subprocess
 import sys
 
@@ -67,6 +68,20 @@ def test_stock_layers_are_narrowed_sharded_and_given_muon():
     assert cuts.pop("embed.embedding") == ("tensor", "fsdp") and set(cuts.values()) == {("fsdp", "tensor")}
     narrow = for_training(model, weights, s2sjax.Noise(np.zeros(4, np.uint32)), dtype="bfloat16")
     assert jax.eval_shape(narrow.query, narrow.embed(IDS)).dtype == jnp.bfloat16
+
+
+@pytest.mark.parametrize("layer", [nnx.Linear, functools.partial(nnx.Conv, kernel_size=1)])
+def test_in_bfloat16_a_stock_layers_bias_gradient_is_summed_in_float32(layer):
+    model, x = layer(2, 3, rngs=nnx.Rngs(0)), np.ones((1, 3001, 2), np.float32)
+
+    def total(weights):
+        output = for_training(model, weights, s2sjax.Noise(np.zeros(1, np.uint32)), dtype="bfloat16")(x)
+        assert output.dtype == jnp.bfloat16
+        return output.astype(jnp.float32).sum()
+
+    gradient = jax.jit(jax.grad(total)).trace(named_weights(model))
+    np.testing.assert_allclose(gradient.lower().compile()(named_weights(model))["bias"], 3001, rtol=2**-8)
+    assert not re.search(r":bf16\S* = reduce_sum", str(gradient.jaxpr))
 
 
 def test_a_run_of_the_callers_own_parts_learns_and_resumes_to_the_same_bits(tmp_path, caplog):

@@ -62,7 +62,7 @@ def test_the_factored_loss_and_its_gradients_equal_optax_whole_or_in_chunks(smoo
 
 
 def deep_learner(**keys):
-    half = {"layers": 3, "heads": 4, "key_value_heads": 2, "feedforward": 16, "positions": "relative"}
+    half = {"layers": 2, "heads": 4, "key_value_heads": 2, "feedforward": 16, "positions": "relative"}
     config = ModelConfig.parse({"width": 8, "encoder": half, "decoder": half, "pointer": True})
     model = build_model(config, 12, 1)
     learner = Learner(model, TrainConfig(**keys), start=2)
@@ -84,7 +84,7 @@ def test_remat_keeps_less_for_the_backward_pass_and_a_scan_is_a_shorter_program(
         return str(jax.make_jaxpr(loss)(weights)).count("name=read_target")
 
     assert kept(*deep_learner(remat=True)) < kept(*deep_learner()) / 2
-    assert [layers_traced(*deep_learner(scan_layers=scan)) for scan in (False, True)] == [3, 1]
+    assert [layers_traced(*deep_learner(scan_layers=scan)) for scan in (False, True)] == [2, 1]
 
 
 def test_in_bfloat16_a_token_that_fills_half_of_a_large_batch_keeps_its_gradient():

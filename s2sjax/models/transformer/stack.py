@@ -9,7 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from s2sjax.interface import IMPOSSIBLE, Tokens, take_beams
-from s2sjax.layers.multihead import KeysValues
+from s2sjax.layers.multihead import KeysValues, Segments
 from s2sjax.models.protocols import Decoded, Encoded
 from s2sjax.models.transformer.config import TransformerConfig
 from s2sjax.models.transformer.sublayers import (
@@ -75,7 +75,7 @@ class EncoderLayer(nnx.Module):
     def __call__(
         self,
         x: Stream,
-        visible: Bool[Array, "batch source source"],
+        visible: Segments,
         bias: Float[Array, "heads source source"] | None,
         noise: Noise,
     ) -> Stream:
@@ -97,7 +97,7 @@ class TransformerEncoder(Stack):
         batch, length = source.ids.shape
         first, *noises = noise.split(1 + len(self.layers))
         x = first.dropout(self.positions.add(x, source.positions, length), self.dropout)
-        visible = source.segments[:, :, None] == source.segments[:, None]
+        visible = Segments(source.segments, source.segments)
         bias = self.positions.bias(jnp.arange(length), length)
 
         def apply(x: Stream, parts: tuple[EncoderLayer, Noise]) -> Stream:
@@ -138,7 +138,7 @@ class DecoderLayer(nnx.Module):
     def read_target(
         self,
         x: Stream,
-        visible: Bool[Array, "batch target target"],
+        visible: Segments,
         bias: Float[Array, "heads target target"] | None,
         noise: Noise,
     ) -> Stream:
@@ -160,7 +160,7 @@ class DecoderLayer(nnx.Module):
 
     @jax.jit
     def read_source(
-        self, x: Stream, source: KeysValues, visible: Bool[Array, "batch #query source"], noise: Noise
+        self, x: Stream, source: KeysValues, visible: Segments | Bool[Array, "batch 1 source"], noise: Noise
     ) -> tuple[Stream, AttentionWeights]:
         """Cross-attention, then the feed-forward layer. The weights are the mean over heads."""
         y, weights = self.cross_attention(self.cross_residual.enter(x), source, visible, None, noise.fork(2))
@@ -197,8 +197,8 @@ class TransformerDecoder(Stack):
         length = x.shape[1]
         first, *noises = noise.split(1 + len(self.layers))
         x = first.dropout(self.positions.add(x, inputs.positions, length), self.dropout)
-        earlier = (inputs.segments[:, :, None] == inputs.segments[:, None]) & jnp.tri(length, dtype=bool)
-        own_source = inputs.segments[:, :, None] == memory.segments[:, None]
+        earlier = Segments(inputs.segments, inputs.segments, causal=True)
+        own_source = Segments(inputs.segments, memory.segments)
         bias = self.positions.bias(jnp.arange(length), length)
 
         def apply(
@@ -209,7 +209,9 @@ class TransformerDecoder(Stack):
             return layer.read_source(x, source, own_source, layer_noise)
 
         layers = list(zip(self.layers, memory.layers, noises, strict=True))
-        x, weights = self.through(apply, (x, jnp.zeros(own_source.shape)), layers)
+        x, weights = self.through(
+            apply, (x, jnp.zeros((*inputs.ids.shape, memory.segments.shape[1]))), layers
+        )
         if self.coverage_weight is not None:
             _, by_step = jax.lax.scan(self._cover, jnp.zeros_like(weights[:, 0]), weights.swapaxes(0, 1))
             weights = by_step.swapaxes(0, 1)
