@@ -29,14 +29,12 @@ every_model = pytest.mark.parametrize("name", NAMES)
 
 
 @jax.jit
-def forced_and_factored(model, source, inputs):
-    """One program, in which the compiler finds the two to be almost the same."""
-    memory, factors = model.encode(source), getattr(model, "factors", lambda *_: None)
-    return model.teacher_force(memory, inputs), factors(memory, inputs, NO_NOISE)
+def forced(model, source, inputs):
+    return model.teacher_force(model.encode(source), inputs)
 
 
 def teacher_forced(model, source, inputs):
-    return jax.device_get(forced_and_factored(model, source, inputs)[0])
+    return jax.device_get(forced(model, source, inputs))
 
 
 def log_probs(model, target):
@@ -76,12 +74,14 @@ def test_stepping_and_reordering_equal_teacher_forcing_on_each_beams_history(nam
         assert_close(jax.tree.map(lambda leaf, path=path: np.asarray(leaf)[path], predictions), whole)
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", [*list(CONFIGS)[:4], "transformer pointer"])  # each kind of output layer
 def test_the_factors_that_training_uses_multiply_to_the_logits(name):
-    prediction, factors = jax.device_get(forced_and_factored(build(name), SOURCE, TARGET.shifted(2)))
-    assert (factors is None) == ("pointer" in CONFIGS[name])
+    inputs = TARGET.shifted(2)
+    factors = jax.jit(lambda model: model.factors(model.encode(SOURCE), inputs, NO_NOISE))(build(name))
+    assert (factors is None) == ("pointer" in name)
     if factors is not None:
-        assert_close(factors.features @ factors.table.T, prediction.logits)
+        features, table = jax.device_get(factors[:2])
+        assert_close(features @ table.T, teacher_forced(build(name), SOURCE, inputs).logits)
 
 
 @every_model
