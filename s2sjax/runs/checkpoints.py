@@ -19,6 +19,7 @@ from jax.sharding import Sharding
 from s2sjax.data.files import explain_read_faults
 from s2sjax.data.output import write_whole
 from s2sjax.errors import UserError
+from s2sjax.models.lora import merged
 from s2sjax.parallel import hosts
 from s2sjax.runs.checkpoint_folders import CheckpointFolders
 from s2sjax.runs.checksums import own_share, summed, weighted_sum
@@ -104,9 +105,10 @@ class Checkpoints(CheckpointFolders):
         )
 
     def _mean(self, steps: list[int]) -> Arrays:
+        """Adapters are merged first, since the mean of products is not the product of means."""
         total: Arrays = {}
         for step in steps:
-            weights = self.read(step, for_training=False).parts["weights"]
+            weights = merged(self.read(step, for_training=False).parts["weights"])
             total = {name: total.get(name, 0) + weight / len(steps) for name, weight in weights.items()}
         return total
 

@@ -1,4 +1,8 @@
-"""Writes checkpoints in the background, each host its own shards. All hosts start and wait together."""
+"""Writes checkpoints in the background, each host its own shards. All hosts start and wait together.
+
+Orbax's `CheckpointManager` does not serve, since it wants a checkpoint's score at the save, and we save
+before validating, so that a validation which is cut short loses nothing.
+"""
 
 import contextlib
 import json

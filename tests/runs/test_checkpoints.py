@@ -38,6 +38,16 @@ def test_values_that_orbax_reads_without_complaint_are_still_checked(tmp_path):
         checkpoints.read(2, for_training=True)
 
 
+def test_the_mean_of_adapted_checkpoints_is_the_mean_of_their_merged_weights(tmp_path):
+    checkpoints, a, b = Checkpoints(tmp_path), TABLE[:1], TABLE[:, 1:2].copy()
+    saver = Saver(checkpoints, keep=2)
+    for step in (1, 3):
+        weights = {"up.weight": TABLE, "up.lora_a.weight": step * a, "up.lora_b.weight": step * b}
+        saver.start(step, Checkpoint({"weights": weights}, {"best_step": None}))
+    saver.wait()
+    np.testing.assert_allclose(checkpoints.weights("last:2", 2)["up.weight"], TABLE + (1 + 9) / 2 * b @ a)
+
+
 def test_a_save_goes_on_in_the_background_and_the_old_checkpoint_stays_until_it_is_whole(
     tmp_path, monkeypatch
 ):
