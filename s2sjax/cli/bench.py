@@ -9,13 +9,13 @@ import typer
 
 from s2sjax.cli.aligned_files import read_aligned
 from s2sjax.cli.score_options import Encoding, Json
-from s2sjax.cli.suite import suite
 from s2sjax.cli.train import Changes
 from s2sjax.errors import UserError
 
 bench = typer.Typer(help="Measure speed beside other systems.", no_args_is_help=True, rich_markup_mode=None)
 
 _PEERS = "ctranslate2, ctranslate2-int8, transformers or python-loop. Repeatable."
+_MOST_MINUTES = 24 * 60
 
 PeerPython = Annotated[
     str | None, typer.Option(metavar="PATH", help="Another Python that has s2sjax and the peers.")
@@ -133,4 +133,20 @@ def train(
     print(json.dumps(report, indent=2) if as_json else format_training(report))
 
 
-bench.command()(suite)
+@bench.command()
+def suite(
+    out: Annotated[str, typer.Option(metavar="DIR", help="Where suite.json and suite.md go.")],
+    minutes: Annotated[float, typer.Option(help="Leave out whatever would end later than this.")] = 8,
+) -> None:
+    """Check this machine's results against the CPU's, and time decoding and training, with no download."""
+    if not 0 < minutes <= _MOST_MINUTES:
+        raise UserError(f"--minutes should be above 0 and at most {_MOST_MINUTES:,}, not {minutes:g}")
+    if "://" in out:
+        raise UserError(f"--out should be a folder on this machine, not {out}")
+    from s2sjax.bench.suite.run import run_suite
+    from s2sjax.bench.suite.table import as_markdown
+
+    record = run_suite(Path(out), minutes)
+    print(as_markdown(record), end="")
+    if record["faults"]:
+        raise typer.Exit(1)

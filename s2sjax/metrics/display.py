@@ -10,9 +10,9 @@ def format_scores(scores: Scores) -> str:
     """A line for each score, then a table by source length if the scores have one."""
     rows = [[key, f"{entry['score']:.2f}", *_comparison(entry)] for key, entry in scores.items()]
     signatures = [entry["signature"] for entry in scores.values()]
-    lines = [f"{line}  {signature}" for line, signature in zip(_aligned(rows), signatures, strict=True)]
+    lines = [f"{line}  {signature}" for line, signature in zip(aligned(rows), signatures, strict=True)]
     if by_length := {key: entry["by_length"] for key, entry in scores.items() if "by_length" in entry}:
-        lines += ["", *_aligned(_length_rows(by_length))]
+        lines += ["", *aligned(_length_rows(by_length))]
     return "\n".join(lines)
 
 
@@ -31,7 +31,7 @@ def _length_rows(by_length: Scores) -> list[list[str]]:
     return rows
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     """The first column to the left and the figures to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]

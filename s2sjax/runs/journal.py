@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import google_crc32c
 
@@ -14,9 +15,20 @@ from s2sjax.data.files import is_remote, read_bytes
 from s2sjax.data.output import explain_write_faults, write_whole
 from s2sjax.errors import UserError
 
+_RECORDS = "metrics.jsonl"
 _UPLOAD_EVERY_SECONDS = 30
 
 _log = logging.getLogger(__name__)
+
+
+def read_records(run: Path) -> list[dict[str, Any]]:
+    path = run / _RECORDS
+    # What follows the last line feed is still being written, or was cut off.
+    lines = read_bytes(str(path)).split(b"\n")[:-1] if path.exists() else []
+    try:
+        return [record | {"step": int(record["step"])} for record in map(json.loads, lines)]
+    except (ValueError, KeyError, TypeError):
+        raise UserError(f"{path} has a line that is no record; mend or remove that line") from None
 
 
 class Journal:
@@ -26,15 +38,10 @@ class Journal:
         """Forgets the records after `from_step`: a resumed run makes those steps again."""
         self._run, self._uploaded = run, time.monotonic()
         self._drafts = tempfile.TemporaryDirectory() if is_remote(run) else None
-        folder, earlier = Path(self._drafts.name) if self._drafts else run, run / "metrics.jsonl"
-        self._path = folder / earlier.name
-        # What follows the last line feed was cut off as it was being written.
-        lines = read_bytes(str(earlier)).split(b"\n")[:-1] if earlier.exists() else []
-        try:
-            kept = [line + b"\n" for line in lines if json.loads(line)["step"] <= from_step]
-        except (ValueError, KeyError, TypeError):
-            raise UserError(f"{earlier} has a line that is no record; mend or remove that line") from None
-        write_whole(self._path, b"".join(kept))
+        folder = Path(self._drafts.name) if self._drafts else run
+        self._path = folder / _RECORDS
+        kept = (json.dumps(record) + "\n" for record in read_records(run) if record["step"] <= from_step)
+        write_whole(self._path, "".join(kept).encode())
         self._events = folder / "tensorboard" / f"events.out.tfevents.{time.time():.6f}"
         # A session's start tells TensorBoard to forget the same steps.
         _append(self._events, _event(0, 3, b"brain.Event:2") + _event(from_step + 1, 7, b"\x08\x01"))

@@ -1,7 +1,6 @@
 """How far a run has come, from its files alone. It writes nothing, so the run may be going on."""
 
 import datetime
-import json
 import time
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from s2sjax.errors import UserError
 from s2sjax.metrics.display import format_scores
 from s2sjax.runs.checkpoint_folders import CheckpointFolders
 from s2sjax.runs.folder import RunFolder
+from s2sjax.runs.journal import read_records
 
 Status = dict[str, Any]
 
@@ -38,20 +38,13 @@ def read_status(name: str) -> Status:
 
 
 def _of_run(folder: RunFolder) -> Status:
-    planned, curves = folder.read_config()["train"]["steps"], folder.path / "metrics.jsonl"
-    # What follows the last line feed is still being written.
-    lines = read_bytes(str(curves)).split(b"\n")[:-1] if curves.exists() else []
-    try:
-        records = [json.loads(line) for line in lines]
-        steps = [record["step"] for record in records]
-    except (ValueError, KeyError, TypeError):
-        raise UserError(f"{curves} has a line that is no record") from None
+    planned, records = folder.read_config()["train"]["steps"], read_records(folder.path)
     results, saved = folder.read_json("results.json") or {}, CheckpointFolders(folder.path).steps()
     finished = results.get("planned_steps") == planned
     validated = [record for record in records if "valid_loss" in record]
     return {
         "finished": finished,
-        "step": max([0, *steps, *saved]),
+        "step": max([0, *(record["step"] for record in records), *saved]),
         "planned_steps": planned,
         "checkpoint": max(saved, default=None),
         "loss": next((record["loss"] for record in reversed(records) if "loss" in record), None),
@@ -62,7 +55,9 @@ def _of_run(folder: RunFolder) -> Status:
             if key.startswith(("valid_", "step"))
         },
         "scores": {split: results[split] for split in ("valid", "test") if finished and split in results},
-        "last_written": _last_written([folder.path / "config.yaml", curves, folder.path / "results.json"]),
+        "last_written": _last_written(
+            [folder.path / name for name in ("config.yaml", "metrics.jsonl", "results.json")]
+        ),
     }
 
 

@@ -6,10 +6,12 @@ Every host runs it. They decide only by what all of them know, so they stay in s
 import collections
 import contextlib
 import dataclasses
+import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -25,7 +27,6 @@ from s2sjax.runs.journal import Journal
 from s2sjax.runs.saver import Saver
 from s2sjax.training.display import Display
 from s2sjax.training.interruption import Interrupted, Signals, deferred_signals
-from s2sjax.training.prefetch import prefetched
 from s2sjax.training.progress import Progress
 from s2sjax.training.step import Learner, StepReport, TrainState
 from s2sjax.waiting import waiting
@@ -34,6 +35,7 @@ Validate = Callable[[Weights], dict[str, float]]
 
 # A step's report is read this many steps later, so the devices never wait for the host.
 _STEPS_IN_FLIGHT = 2
+_BATCHES_AHEAD = 4
 
 _log = logging.getLogger(__name__)
 
@@ -221,3 +223,18 @@ def _from_checkpoint(checkpoint: Checkpoint, like: TrainState) -> tuple[TrainSta
     optimizer = jax.tree.unflatten(jax.tree.structure(like.optimizer), [stored[name] for name in wanted])
     step = np.array(progress.step, np.int32)
     return TrainState(step, parts["weights"], optimizer, parts.get("average")), progress  # type: ignore[arg-type]
+
+
+def prefetched(
+    make: Callable[[int], Batch], steps: Iterable[int]
+) -> Generator[tuple[Batch, float], None, None]:
+    """`make(step)` for each step in turn, on a thread, with the seconds that were spent waiting for it."""
+    with ThreadPoolExecutor(1) as thread:
+        orders = (thread.submit(make, step) for step in steps)
+        queue = collections.deque(itertools.islice(orders, _BATCHES_AHEAD))
+        while queue:
+            asked = time.perf_counter()
+            item = queue.popleft().result()
+            waited = time.perf_counter() - asked
+            queue.extend(itertools.islice(orders, 1))
+            yield item, waited

@@ -7,7 +7,7 @@ import pytest
 
 from s2sjax import UserError
 from s2sjax.bench.display import format_training
-from s2sjax.bench.training.peers import check_peer
+from s2sjax.bench.training.run import check_peer
 from s2sjax.training.flops import matmul_flops
 from s2sjax.training.run_config import RunConfig
 from tests import warm

@@ -137,7 +137,7 @@ def test_rouge_lsum_is_rouge_scores_on_a_sentence_a_line(stem):
 
 
 def test_distinct_ngrams_are_counted_exactly_when_they_no_longer_fit_one_set(monkeypatch):
-    monkeypatch.setattr("s2sjax.metrics.variety._MOST_RECENT", 20)
+    monkeypatch.setattr("s2sjax.metrics.ngrams._MOST_RECENT", 20)
     draw = random.Random(0)
     lines = [draw.choices("abcdefghijklmnopqrst", k=6) for _ in range(100)]
     bigrams = {bigram for line in lines for bigram in itertools.pairwise(line)}

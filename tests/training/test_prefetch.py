@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from s2sjax.training.prefetch import prefetched
+from s2sjax.training.loop import prefetched
 
 
 def test_later_batches_are_made_while_the_first_is_in_use():

@@ -1,4 +1,4 @@
-"""Times systems against each other on one workload."""
+"""Times systems against each other on one workload, each in a process of its own."""
 
 import logging
 import statistics
@@ -7,11 +7,34 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from s2sjax.bench.decoding.contestant import Contestant
 from s2sjax.bench.decoding.workload import Workload
+from s2sjax.bench.process import Environment, Process
 from s2sjax.data.tokenizers.base import Tokenizer
 
 _log = logging.getLogger(__name__)
+
+
+class Entry(NamedTuple):
+    system: str  # module:class, under `systems`
+    precision: str | None  # None for the same as ours
+    foreign: bool = True
+
+
+PEERS = {
+    "ctranslate2": Entry("ct2:CTranslate2", "float32"),
+    "ctranslate2-int8": Entry("ct2:CTranslate2", "int8"),
+    "transformers": Entry("pytorch:Transformers", "float32"),
+    "python-loop": Entry("ours:PythonLoop", None, foreign=False),
+}
+
+
+class Contestant(Process):
+    """`call` reaches the methods of a `Worker`."""
+
+    def __init__(self, name: str, entry: Entry, model: str, python: str | None, shared: Environment) -> None:
+        self.entry = entry
+        arguments = ("s2sjax.bench.decoding.workload:Worker", entry.system, model, str(entry.precision))
+        super().__init__(name, python if entry.foreign else None, *arguments, environment=shared)
 
 
 class Showing(NamedTuple):

@@ -8,8 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from s2sjax.bench.decoding.contestant import PEERS, Contestant, Entry
-from s2sjax.bench.decoding.race import Showing, latency, race
+from s2sjax.bench.decoding.race import PEERS, Contestant, Entry, Showing, latency, race
 from s2sjax.bench.decoding.sweep import beams, sweep
 from s2sjax.bench.decoding.workload import Workload
 from s2sjax.bench.devices import level_field

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from s2sjax.bench.decoding.systems.python_loop import OneGraph
+from s2sjax.bench.decoding.systems.ours import OneGraph
 from s2sjax.bench.suite.plan import CHECKED_ROWS, CHECKED_SENTENCES, CHECKED_STEPS, SENTENCE, Size
 from s2sjax.bench.suite.workers import FIRST_WORD, sentences
 from s2sjax.bench.training.ours import Ours, count_work

@@ -13,19 +13,19 @@ from typing import Any
 import numpy as np
 
 from s2sjax import machine
-from s2sjax.bench.decoding import worker as decoding
+from s2sjax.bench.decoding import workload as decoding
 from s2sjax.bench.decoding.workload import Workload as Sentences
 from s2sjax.bench.suite import plan
 from s2sjax.bench.suite.plan import Part, Size
-from s2sjax.bench.training import worker as training
+from s2sjax.bench.training import workload as training
 from s2sjax.bench.training.workload import Rows, Workload
 from s2sjax.errors import UserError
 
 FIRST_WORD = 3  # after the special tokens
 
 _DECODERS = {
-    "s2sjax": "python_loop:OneGraph",
-    "python-loop": "python_loop:PythonLoop",
+    "s2sjax": "ours:OneGraph",
+    "python-loop": "ours:PythonLoop",
     "transformers": "pytorch:Transformers",
     "ctranslate2": "ct2:CTranslate2",
 }
@@ -104,7 +104,7 @@ class Trainer(training.Worker):
         return figures | {"arrangement": arrangement, "device_bytes": self._trainer.device_bytes()}
 
     def peak(self) -> dict[str, Any]:
-        from s2sjax.bench.training.peak import peak_rate
+        from s2sjax.bench.training.ours import peak_rate
 
         return peak_rate(self._part.precision)
 

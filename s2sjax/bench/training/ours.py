@@ -1,9 +1,11 @@
-"""s2sjax's own step, on the config's parallel strategy, as `s2sjax train` runs it."""
+"""s2sjax's own step as `s2sjax train` runs it, the work in it, and the most that the devices could do."""
 
+import timeit
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from s2sjax.bench.training.workload import Rows, Workload
@@ -16,6 +18,17 @@ from s2sjax.parallel.strategy import build_strategy
 from s2sjax.training.config import TrainConfig
 from s2sjax.training.flops import matmul_flops
 from s2sjax.training.step import Learner
+
+# Dense bfloat16 FLOP/s, from the makers' data sheets, by the start of JAX's name for the device.
+_RATED = {
+    "NVIDIA A100": 312e12,
+    "NVIDIA H100 80GB": 989e12,
+    "NVIDIA H200": 989e12,
+    "TPU v4": 275e12,
+    "TPU v5 lite": 197e12,
+    "TPU v5": 459e12,
+    "TPU v6": 918e12,
+}
 
 
 def learner_of(settings: dict[str, Any]) -> Learner:
@@ -77,3 +90,16 @@ class Ours:
 
     def device_bytes(self) -> int | None:
         return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+
+
+def peak_rate(precision: str) -> dict[str, Any]:
+    """Of all devices, for FLOP utilisation (Chowdhery et al. 2022): as rated, or else as measured."""
+    kind, devices = jax.devices()[0].device_kind, jax.device_count()
+    rated = next((rate for name, rate in _RATED.items() if kind.startswith(name)), None)
+    if rated and precision == "bfloat16":
+        return {"peak_flops": rated * devices, "peak_is": "rated"}
+    size = 1024 if kind == "cpu" else 8192
+    matrices = jax.pmap(lambda _: jnp.ones((size, size), precision))(jnp.arange(devices))
+    square = jax.pmap(lambda x: jnp.matmul(x, x, precision="highest" if precision == "float32" else None))
+    seconds = min(timeit.repeat(lambda: square(matrices).block_until_ready(), number=1, repeat=20))
+    return {"peak_flops": round(devices * 2 * size**3 / seconds), "peak_is": "measured"}

@@ -14,18 +14,26 @@ from pydantic import PositiveInt
 from s2sjax.bench.devices import level_field
 from s2sjax.bench.process import Environment, Process
 from s2sjax.bench.training.ours import count_work
-from s2sjax.bench.training.peers import PEERS, check_peer
 from s2sjax.bench.training.workload import Rows, Workload
 from s2sjax.data.splits import read_splits
+from s2sjax.errors import UserError
+from s2sjax.models.config import ModelConfig
 from s2sjax.models.weights import named_weights
 from s2sjax.runs.folder import RunFolder
 from s2sjax.settings import Settings
+from s2sjax.training.config import TrainConfig
 from s2sjax.training.optimizer import learning_rate
 from s2sjax.training.preparation import training_batches
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model
 
 _log = logging.getLogger(__name__)
+
+PEERS = {"torch": "torch_trainer:Torch"}
+
+_FREE_IN_MODEL = {"width", "dropout", "encoder", "decoder"}
+_FREE_IN_STACK = {"transformer": {"layers", "heads", "feedforward", "norm"}, "gru": {"hidden"}}
+_FIXED_IN_TRAIN = {"optimizer", "accumulate", "average_decay", "scheduled_sampling"}
 
 
 class BenchConfig(Settings):
@@ -44,7 +52,7 @@ def bench_train(bench: BenchConfig, config: RunConfig, beside: Path) -> dict[str
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
 
         def start(name: str, trainer: str, python: str | None) -> Process:
-            worker = "s2sjax.bench.training.worker:Worker"
+            worker = "s2sjax.bench.training.workload:Worker"
             process = Process(name, python, worker, trainer, folder, environment=shared)
             return stack.enter_context(contextlib.closing(process))
 
@@ -74,7 +82,7 @@ def _workload(
     asking = Process(
         "s2sjax",
         None,
-        "s2sjax.bench.training.worker:Devices",
+        "s2sjax.bench.training.workload:Devices",
         config.parallel.model_dump_json(),
         environment=shared,
     )
@@ -117,3 +125,25 @@ def _figures(passes: Sequence[Mapping[str, Any]], work: Mapping[str, Any], peak:
         "peak_bytes": passes[-1]["peak_bytes"],
         "losses": [passes[0]["losses"][0], passes[-1]["losses"][-1]],
     }
+
+
+def check_peer(peer: str, config: RunConfig) -> None:
+    """Refuses a config under which the peer would do other work than we do."""
+    if peer not in PEERS:
+        raise UserError(f"unknown peer {peer!r}; the peers are {', '.join(PEERS)}")
+    if not isinstance(config.model, ModelConfig):
+        raise UserError(f"the {peer} peer has no pretrained models")
+    kind = "transformer" if config.model.decoder.kind == "transformer" else "gru"
+    plain = ModelConfig.parse({"preset": "transformer-tiny" if kind == "transformer" else "gru-attention"})
+    sections: list[tuple[str, Any, Any, set[str]]] = [
+        ("model", config.model, plain, _FREE_IN_MODEL),
+        ("model.encoder", config.model.encoder, plain.encoder, _FREE_IN_STACK[kind]),
+        ("model.decoder", config.model.decoder, plain.decoder, _FREE_IN_STACK[kind]),
+        ("train", config.train, TrainConfig(), set(TrainConfig.model_fields) - _FIXED_IN_TRAIN),
+    ]
+    for name, given, wanted, free in sections:
+        for key, value in wanted:
+            if key not in free and getattr(given, key) != value:
+                raise UserError(
+                    f"the {peer} peer needs {name}.{key} to be {value}, not {getattr(given, key)}"
+                )

@@ -4,11 +4,10 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from s2sjax.layers.attention import Attention
+from s2sjax.layers.attention import Attention, Global
 from s2sjax.layers.cells import CellState
 from s2sjax.layers.linear import Linear
 from s2sjax.layers.scores import Additive, Sizes
-from s2sjax.layers.windows import Global
 from s2sjax.models.recurrent.config import RecurrentDecoderConfig
 from s2sjax.models.recurrent.decoder import Output, RecurrentDecoder, RecurrentMemory, RecurrentState, Vectors
 from s2sjax.noise import Noise

@@ -7,10 +7,9 @@ the first term can be made for all time steps at once.
 import jax.numpy as jnp
 from flax import nnx
 
-from s2sjax.layers.attention import Attention
+from s2sjax.layers.attention import WINDOWS, Attention
 from s2sjax.layers.linear import Linear
 from s2sjax.layers.scores import SCORES, Sizes
-from s2sjax.layers.windows import WINDOWS
 from s2sjax.models.recurrent.config import RecurrentDecoderConfig
 from s2sjax.models.recurrent.decoder import Output, RecurrentDecoder, RecurrentMemory, RecurrentState, Vectors
 from s2sjax.noise import Noise

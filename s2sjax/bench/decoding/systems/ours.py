@@ -1,13 +1,26 @@
-"""s2sjax, through its public interface."""
+"""s2sjax through its public interface, and its compiled step in a Python loop, to show what a graph buys."""
 
+import dataclasses
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
+
+import jax
 
 import s2sjax
 from s2sjax.bench.decoding.workload import Workload
+from s2sjax.inference.config import DecodeConfig
+from s2sjax.inference.decoding import Result, decode_windows
+from s2sjax.inference.engine import Engine, Job
+from s2sjax.inference.loading import open_models
+from s2sjax.inference.task import Task
+from s2sjax.interface import Memory, Seq2Seq, Specials
+from s2sjax.search import beam
+from s2sjax.search.config import Rules
+from s2sjax.search.problem import Hypotheses, Problem, Request
 
 
-def options_of(workload: Workload) -> dict[str, Any]:
+def _options(workload: Workload) -> dict[str, Any]:
     keys = ("prefix", "beam_size", "batch_size", "max_length", "min_length")
     return {"n_best": 1, **{key: getattr(workload, key) for key in keys}}
 
@@ -24,4 +37,62 @@ class Ours:
         """It finds its own."""
 
     def generate(self, workload: Workload) -> list[str]:
-        return self._generator.generate(workload.lines, **options_of(workload))
+        return self._generator.generate(workload.lines, **_options(workload))
+
+
+class _LoopingEngine(Engine):
+    def search(self, job: Job) -> Hypotheses:
+        return _search_from_python(self.model, *job, self.specials)
+
+
+class OneGraph(Ours):
+    """s2sjax's own search, which also shows the tokens and log-probabilities that it found."""
+
+    _kind = Engine
+
+    def __init__(self, model: str, precision: str) -> None:
+        self.bundle = bundle = open_models([model])
+        self.engine = self._kind(bundle.model, bundle.tokenizer.specials, precision)
+
+    def results(self, workload: Workload) -> list[Result]:
+        task = Task(self.bundle, DecodeConfig.layered(*self.bundle.defaults, _options(workload)))
+        return [result for window in decode_windows(self.engine, task, workload.lines) for result in window]
+
+    def generate(self, workload: Workload) -> list[str]:
+        return [result.text for result in self.results(workload)]
+
+
+class PythonLoop(OneGraph):
+    _kind = _LoopingEngine
+
+
+def _search_from_python(model: Seq2Seq, request: Request, rules: Rules, specials: Specials) -> Hypotheses:
+    if rules.strategy == "greedy":
+        rules = dataclasses.replace(rules, strategy="beam", beam_rule="default")
+    # Flat and on the device, so that a step pays for nothing but the call and the wait.
+    given, structure = jax.tree.flatten(jax.device_put((model, request, rules)))
+    with jax.default_matmul_precision("highest"):
+        memory, progress = _begin(structure, specials, given)
+        while not jax.device_get(progress.done).all():
+            progress = _advance(structure, specials, given, memory, progress)
+    return jax.device_get(progress.result.best(rules.n_best))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _begin(
+    structure: jax.tree_util.PyTreeDef, specials: Specials, given: list[jax.Array]
+) -> tuple[Memory, beam.BeamProgress]:
+    problem = Problem.encoded(*structure.unflatten(given), specials)  # type: ignore[call-arg]
+    return problem.memory, beam.begin(problem)
+
+
+@partial(jax.jit, static_argnums=(0, 1), donate_argnums=4)
+def _advance(
+    structure: jax.tree_util.PyTreeDef,
+    specials: Specials,
+    given: list[jax.Array],
+    memory: Memory,
+    progress: beam.BeamProgress,
+) -> beam.BeamProgress:
+    model, request, rules = structure.unflatten(given)
+    return beam.advance(Problem(model, memory, request, rules, specials), progress)
