@@ -1,21 +1,30 @@
 """`s2sjax export`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
 from s2sjax import machine
+from s2sjax.cli.decode_options import Models, with_decode_options
+from s2sjax.errors import UserError
 
 
+@with_decode_options
 def export(
-    run: Annotated[str, typer.Argument(metavar="RUN")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
-    checkpoint: Annotated[str, typer.Option(help="best, last, a step, or last:N.")] = "best",
+    models: Models,
+    out: Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    runtime: Annotated[
+        Literal["transformers", "ctranslate2", "stablehlo"],
+        typer.Option("--format", help="stablehlo is one program for JAX, and takes any model."),
+    ] = "transformers",
+    **options: Any,
 ) -> None:
-    """Write a fine-tuned T5, BART or Marian in the form that transformers loads."""
+    """Write a model, its tokenizer and its decoding settings for another runtime."""
     machine.prepare_process()
-    from s2sjax.inference.export import export_run
-    from s2sjax.runs.folder import RunFolder
+    from s2sjax.data.files import is_remote
+    from s2sjax.export.folder import export_models
 
-    export_run(RunFolder(run), out, checkpoint)
+    if is_remote(out):
+        raise UserError(f"{out} is not on this machine; export to a folder here, and copy that")
+    export_models(models, Path(out).expanduser(), runtime, **options)

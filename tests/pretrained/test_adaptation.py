@@ -10,8 +10,8 @@ import torch
 import transformers
 
 import s2sjax
+from s2sjax.export.folder import export_models
 from s2sjax.inference.config import DecodeConfig
-from s2sjax.inference.export import export_run
 from s2sjax.interface import Tokens
 from s2sjax.models.weights import named_weights, with_weights
 from s2sjax.runs.checkpoints import Checkpoint, Checkpoints
@@ -57,7 +57,7 @@ def begin(model, pairs, decode=None, name="run", **keys):
 
 
 def exported(tmp_path):
-    export_run(RunFolder(tmp_path / "run"), tmp_path / "out")
+    export_models([str(tmp_path / "run")], tmp_path / "out")
     return transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "out")
 
 

@@ -1,0 +1,70 @@
+"""A Transformer as other runtimes take it, and the keys of its config that they may have no place for."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from s2sjax.errors import UserError
+from s2sjax.inference.bundle import Bundle
+from s2sjax.models.config import ModelConfig
+from s2sjax.models.transformer.config import TransformerConfig
+from s2sjax.models.weights import named_weights
+
+# Our limit on an output grows with its source. Where there is one limit for all, it is that of this length.
+TYPICAL_SOURCE = 256
+
+
+class Transformer:
+    """Its halves' sizes are all filled in, and its weights are NumPy's."""
+
+    def __init__(self, bundle: Bundle, runtime: str) -> None:
+        self._bundle, self._runtime = bundle, runtime
+        config, *others = bundle.members
+        if others or not isinstance(config, ModelConfig):
+            raise UserError(f"{runtime} has no ensembles; export one model, or use --format stablehlo")
+        self.config = config
+        self.halves: dict[str, TransformerConfig] = {}
+        self.require("pointer", config.pointer, False)
+        for name in ("encoder", "decoder"):
+            half = getattr(config, name)
+            self.require(f"{name}.kind", half.kind, "transformer")
+            key_size = half.key_size or config.width // half.heads
+            self.require(f"{name}.value_size", half.value_size or key_size, key_size, when=", as key_size is")
+            sizes = {"key_size": key_size, "key_value_heads": half.key_value_heads or half.heads}
+            self.halves[name] = half.model_copy(update=sizes)
+        self.require_of_both("qk_norm", False)  # CTranslate2's norms all the heads as one in cross-attention
+        self.weights = {name: np.asarray(weight) for name, weight in named_weights(bundle.model).items()}
+        table = self.weights["embedding.table"]
+        self.tables = {
+            "encoder": self.weights.get("source_embedding.table", table),
+            "decoder": table,
+            "output": self.weights.get("output.weight", table),
+        }
+
+    def require(self, key: str, value: object, *allowed: object, when: str = "") -> None:
+        """`when` names what narrows the choice."""
+        if value not in allowed:
+            raise UserError(
+                f"model.{key} is {_shown(value)}, and {self._runtime} needs "
+                f"{' or '.join(map(_shown, allowed))}{when}; --format stablehlo takes any model"
+            )
+
+    def require_of_both(self, key: str, *allowed: object, when: str = "") -> None:
+        for name, half in self.halves.items():
+            self.require(f"{name}.{key}", getattr(half, key), *allowed, when=when)
+
+    def require_alike(self, *keys: str) -> None:
+        for key in keys:
+            self.require_of_both(key, getattr(self.halves["encoder"], key), when=", as in the encoder")
+
+    def positions(self, half: str) -> np.ndarray:
+        """What is added to the embedding at each place. Every runtime has sinusoids of its own kind."""
+        length = self._bundle.source_limit if half == "encoder" else self._bundle.target_limit
+        positions = jax.tree.map(jnp.asarray, getattr(self._bundle.model, half).positions)
+        positions.norm = None
+        return np.asarray(positions.add(jnp.zeros((length, self.config.width)), jnp.arange(length), length))
+
+
+def _shown(value: object) -> str:
+    """As in YAML."""
+    return "null" if value is None else str(value).lower()

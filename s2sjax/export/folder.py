@@ -1,0 +1,105 @@
+"""Writes an export's folder, whole or not at all."""
+
+import contextlib
+import json
+import logging
+import tempfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from s2sjax.data.output import explain_write_faults
+from s2sjax.errors import UserError
+from s2sjax.export import for_ctranslate2, for_transformers, stablehlo, tokenizer
+from s2sjax.inference.config import DecodeConfig
+from s2sjax.inference.loading import is_run, open_models
+from s2sjax.inference.task import Task
+from s2sjax.models.weights import named_weights
+from s2sjax.pretrained.description import Description
+from s2sjax.pretrained.hub import find_folder
+from s2sjax.pretrained.weights import as_safetensors
+from s2sjax.runs.folder import RunFolder
+from s2sjax.waiting import waiting
+
+_log = logging.getLogger(__name__)
+
+_DRAFT = ".s2sjax-export-"
+# The settings that every format carries, or that say only how fast to get an output.
+_NEVER_MISSED = {
+    *("prefix", "source_language", "target_language", "keep_special_tokens"),
+    *("batch_size", "fast", "early_stop", "transformers_stop"),
+}
+_VALUES_NEVER_MISSED = {
+    "strategy": ("greedy", "sample"),
+    "length_penalty": ("none",),
+    "beam_rule": ("transformers",),
+    "split_sentences": (False,),
+}
+
+
+def export_models(
+    names: Sequence[str], out: Path, runtime: str = "transformers", checkpoint: str = "best", **options: Any
+) -> None:
+    """`options` are keys of a config's `decode` section, to lay over the model's own."""
+    with _drafting(out) as draft:
+        bundle = open_models(names, checkpoint)
+        task = Task(bundle, DecodeConfig.layered(*bundle.defaults, options))
+        with waiting(f"Exporting for {runtime}"):
+            if runtime == "transformers" and (description := _description(names)):
+                _write_as_it_came(task, draft, description, [*bundle.defaults[1:], options])
+            else:
+                convert(task, draft, runtime)
+
+
+def convert(task: Task, folder: Path, runtime: str) -> None:
+    vocabulary, prefix = tokenizer.write(task, folder), task.bundle.tagged("", task.config.prefix)
+    if runtime == "transformers":
+        for_transformers.write(task, folder, prefix)
+        if prefix:
+            _log.warning(f"The model expects {prefix!r} before every source. It is in model.config.prefix.")
+        return _name_missing(task.config, for_transformers.CARRIED)
+    if runtime == "ctranslate2":
+        settings, carried = for_ctranslate2.write(task, folder, vocabulary), for_ctranslate2.CARRIED
+    else:
+        settings, carried = stablehlo.write(task, folder), stablehlo.CARRIED
+    (folder / "decoding.json").write_text(json.dumps({"prefix": prefix, **settings}, indent=2))
+    _name_missing(task.config, carried)
+
+
+def _description(names: Sequence[str]) -> Description | None:
+    """Of a lone model that is in the Hugging Face format."""
+    name, *others = names
+    if others or (is_run(name) and not RunFolder(name).is_described()):
+        return None
+    return Description(RunFolder(name).pretrained if is_run(name) else find_folder(name))
+
+
+def _write_as_it_came(
+    task: Task, folder: Path, description: Description, chosen: Sequence[Mapping[str, Any]]
+) -> None:
+    """`chosen` are the layers of settings above the checkpoint's own."""
+    keys = sorted({key for layer in chosen for key in layer})
+    files = description.exported_files(task.config.model_dump(mode="json"), keys)
+    files["model.safetensors"] = as_safetensors(description, named_weights(task.bundle.model))
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+
+
+def _name_missing(config: DecodeConfig, carried: Collection[str]) -> None:
+    changed = config.model_dump(exclude_defaults=True, exclude={*carried, *_NEVER_MISSED})
+    if missing := [key for key, value in changed.items() if value not in _VALUES_NEVER_MISSED.get(key, ())]:
+        _log.warning(f"These decode settings are not in the export: {', '.join(missing)}")
+
+
+@contextlib.contextmanager
+def _drafting(out: Path) -> Iterator[Path]:
+    """A hidden folder on the same disk, whose files move to `out` once all are written."""
+    with explain_write_faults(out):
+        if out.is_file() or (out.is_dir() and any(not f.name.startswith(_DRAFT) for f in out.iterdir())):
+            raise UserError(f"{out} is in use; name a new or empty folder")
+        nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+        with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=nearest) as draft:
+            yield Path(draft)
+            out.mkdir(parents=True, exist_ok=True)
+            for file in Path(draft).iterdir():
+                file.rename(out / file.name)
