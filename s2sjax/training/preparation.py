@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from s2sjax import machine
+from s2sjax import machine, platforms
 from s2sjax.data import prepared
 from s2sjax.data.batches import Batches, Mixture
 from s2sjax.data.corpus import Pair
@@ -143,10 +143,10 @@ def _advise(config: RunConfig, pairs: int, steps_per_epoch: int) -> None:
 
 
 def row_lengths(bundle: Bundle, platform: str, source: int, target: int) -> tuple[int, int]:
-    """With their padding: cuDNN refuses odd lengths, and tensor cores and a TPU's tiles work by eights."""
+    """With the padding that the platform wants, as far as the model has positions for it."""
 
     def aligned(length: int, limit: int) -> int:
-        padded = length if platform == "cpu" else length + -length % 8
+        padded = platforms.aligned(length, platform)
         return padded if length > limit else min(padded, limit)
 
     return aligned(source, bundle.source_limit), aligned(target, bundle.target_limit)

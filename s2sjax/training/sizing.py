@@ -100,13 +100,13 @@ def _schedule(size: _Size, tokens: float, steps: Any) -> dict[str, Any]:
 
 
 def _model(size: _Size, given: Mapping[str, Any]) -> dict[str, Any]:
-    """A Transformer, unless the user has named a preset or another kind of half."""
+    """A Transformer, unless the user has named a preset or another kind of encoder or decoder."""
     if "preset" in given:
         return {}
     stack = {"layers": size.layers, "heads": max(4, size.width // 64), "feedforward": 2 * size.width}
-    kinds = {half: _section(given, half).get("kind", "transformer") for half in ("encoder", "decoder")}
-    halves = {half: stack for half, kind in kinds.items() if kind == "transformer"}
-    return {"width": size.width, "dropout": size.dropout, **halves}
+    kinds = {side: _section(given, side).get("kind", "transformer") for side in ("encoder", "decoder")}
+    stacks = {side: stack for side, kind in kinds.items() if kind == "transformer"}
+    return {"width": size.width, "dropout": size.dropout, **stacks}
 
 
 def _section(values: Mapping[str, Any], name: str) -> Mapping[str, Any]:
