@@ -20,6 +20,7 @@ from s2sjax.cli.chat import chat
 from s2sjax.cli.cloud import plan, prepare, status
 from s2sjax.cli.data import data
 from s2sjax.cli.demo import demo
+from s2sjax.cli.distill import distill
 from s2sjax.cli.evaluate import evaluate
 from s2sjax.cli.export import export
 from s2sjax.cli.generate import generate
@@ -53,7 +54,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, train, generate, evaluate, score, data, chat, report, export, reproduce):
+for command in (demo, train, distill, generate, evaluate, score, data, chat, report, export, reproduce):
     app.command(cls=_Command)(command)
 for command in (prepare, plan, launch, status):
     app.command(cls=_Command)(command)

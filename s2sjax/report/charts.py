@@ -15,6 +15,7 @@ COLOURS = ("#1f5fa8", "#d1600f", "#2a8a5b", "#9a4fa3", "#6b7280", "#c42a4a", "#1
 
 _DASHES = ("-", "--", "-.", ":")  # or one run would hide another that has the same figures
 _MOST_MARKERS = 30
+_LONGEST_NAME = 16  # characters, in a legend of four columns
 _NAMES = {
     "bleu": "BLEU",
     "chrf": "chrF",
@@ -47,18 +48,19 @@ class Chart(NamedTuple):
 
 
 def display_name(key: str) -> str:
-    name = key.removeprefix("valid_")
-    return _NAMES.get(name, name)
+    """A metric may be followed by the name of the one set that it was measured on."""
+    metric, space, part = key.removeprefix("valid_").partition(" ")
+    return _NAMES.get(metric, metric) + space + part
 
 
 def learning_curves(records: Records, best_step: int | None) -> list[Chart]:
     """A chart for each group of figures that the run has logged."""
     keys = dict.fromkeys(key for record in records for key in record)
+    scores = [key for key in keys if key.startswith("valid_") and key != "valid_loss"]
     groups = {
         "Loss per token": list(_LOSSES),
-        "Validation score, by greedy search": [
-            k for k in keys if k.startswith("valid_") and k != "valid_loss"
-        ],
+        "Validation score, by greedy search": [key for key in scores if " " not in key],
+        "Validation score of each set": [key for key in scores if " " in key],
         **{title: [key] for key, title in _MINOR.items()},
     }
     charts = []
@@ -131,13 +133,12 @@ def as_image(chart: Chart, width: float, height: float) -> str:
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if not (chart.minor or chart.of_runs):
-        figure.legend(
-            loc="outside upper left",
-            ncols=2 if chart.ticks else 4,
-            frameon=False,
-            fontsize=8,
-            borderaxespad=0,
+        columns = 2 if chart.ticks or max(map(len, lines)) > _LONGEST_NAME else 4
+        legend = figure.legend(
+            loc="outside upper left", ncols=columns, frameon=False, fontsize=8, borderaxespad=0
         )
+        for name in legend.get_texts():
+            name.set_parse_math(False)  # a set is named after its file
     axes.set_xlabel(chart.axis, fontsize=8)
     axes.tick_params(labelsize=8, length=0)
     axes.grid(color="#e5e7eb", lw=0.6)

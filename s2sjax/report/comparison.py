@@ -94,7 +94,7 @@ def _scores(histories: Mapping[str, History], sets: Mapping[str, HeldOut]) -> di
         options = config if rival else configs[name]
         scores[name] = score(outputs, each.references, config.metrics, options, baseline=baseline)
         if rival:
-            bands[name] = score_by_length(each.sources, each.references, outputs, config)
+            bands[name] = score_by_length(each.untagged, each.references, outputs, config)
     best = {
         key: (min if key in ("ter", "repetition") else max)(scores[name][key]["score"] for name in bands)
         for key in next(iter(scores.values()))
@@ -143,6 +143,8 @@ def differing_keys(sections: Mapping[str, Any], path: str = "") -> dict[str, lis
     values = list(sections.values())
     if all(value == values[0] for value in values):
         return {}
+    if all(isinstance(value, list) and value and isinstance(value[0], dict) for value in values):  # corpora
+        return differing_keys({name: dict(enumerate(value)) for name, value in sections.items()}, path)
     if not all(isinstance(value, dict) for value in values):
         return {path[1:]: [json.dumps(value, ensure_ascii=False) for value in values]}
     found: dict[str, list[str]] = {}

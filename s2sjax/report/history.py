@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from s2sjax.data.config import DataConfig
 from s2sjax.data.files import read_bytes
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
@@ -13,6 +14,7 @@ from s2sjax.machine import in_words
 from s2sjax.metrics.scoring import check_aligned
 from s2sjax.report.charts import display_name
 from s2sjax.runs.folder import RunFolder
+from s2sjax.training.job import TEACHER
 from s2sjax.training.validation import reference_name
 
 _KINDS = {"transformer": "Transformer", "gru": "GRU", "lstm": "LSTM"}
@@ -23,6 +25,13 @@ class HeldOut(NamedTuple):
     sources: list[str]
     references: list[list[str]]  # one list for each set of them
     outputs: list[str] | None  # None until the run has finished
+    tags: tuple[str, ...] = ()
+
+    @property
+    def untagged(self) -> list[str]:
+        """The sources as they were written, for counting their words."""
+        parts = (source.partition(" ") for source in self.sources)
+        return [rest if first in self.tags else first + space + rest for first, space, rest in parts]
 
 
 class History(NamedTuple):
@@ -30,6 +39,7 @@ class History(NamedTuple):
     records: list[dict[str, float]]  # one for each logged step
     results: dict[str, Any]  # empty until the run has finished
     held_out: HeldOut | None
+    teachers: list[str]  # of a distilled run
 
 
 def read_history(folder: RunFolder, *, test: bool = True) -> History:
@@ -41,7 +51,9 @@ def read_history(folder: RunFolder, *, test: bool = True) -> History:
     finished = bool(results) and results["planned_steps"] == config["train"]["steps"]
     # The test set stays unseen while there are still choices to make.
     held_out = _held_out(folder, ("test", "valid") if finished and test else ("valid",), finished)
-    return History(config, _records(folder), results if finished else {}, held_out)
+    held_out = held_out and held_out._replace(tags=DataConfig.parse(config["data"]).tags)
+    teachers = (folder.read_json(TEACHER) or {}).get("teachers", [])
+    return History(config, _records(folder), results if finished else {}, held_out, teachers)
 
 
 def _records(folder: RunFolder) -> list[dict[str, float]]:
@@ -78,6 +90,8 @@ def describe_run(history: History) -> dict[str, str]:
     config, results = history.config, history.results
     planned = config["train"]["steps"]
     facts = {"Model": _model(config["model"])}
+    if history.teachers:
+        facts["Model"] += f", distilled from {' and '.join(history.teachers)}"
     if not results:
         logged = history.records[-1]["step"] if history.records else 0
         return facts | {"Training": f"Unfinished: {logged:,} of {planned:,} steps logged"}

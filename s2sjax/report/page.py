@@ -70,15 +70,17 @@ def decoded(held_out: HeldOut, probe: Probe | None) -> HeldOut:
 
 
 def _scores(history: History, probe: Probe | None) -> dict[str, Any]:
-    scores = {split: entry for split, entry in history.results.items() if split in ("valid", "test")}
-    if not history.held_out:
-        return {"scores": scores, "bands": []}
-    split, sources, references, outputs = decoded(history.held_out, probe)
-    config = ScoreConfig.parse(history.config["score"])
-    if outputs and not history.held_out.outputs:
-        scores[split] = score(outputs, references, config.metrics, config)
-    bands = score_by_length(sources, references, outputs, config) if outputs else []
-    return {"scores": scores, "bands": bands}
+    """`scores` is by split. `scores_of_sets` has the same for each set of a split that has several."""
+    splits = [split for split in ("valid", "test") if split in history.results]
+    scores = {split: history.results[split] for split in splits}
+    sets = {split: history.results.get(f"{split}_sets", {}) for split in splits}
+    bands = []
+    if history.held_out and (held_out := decoded(history.held_out, probe)).outputs:
+        config = ScoreConfig.parse(history.config["score"])
+        if not history.held_out.outputs:
+            scores[held_out.split] = score(held_out.outputs, held_out.references, config.metrics, config)
+        bands = score_by_length(held_out.untagged, held_out.references, held_out.outputs, config)
+    return {"scores": scores, "scores_of_sets": sets, "bands": bands}
 
 
 def _examples(held_out: HeldOut | None, sentences: Sequence[str], probe: Probe | None) -> dict[str, Any]:

@@ -45,8 +45,8 @@ class Probe:
         self.beam_task = Task(bundle, DecodeConfig.layered(*layers, {"strategy": "beam"}))
         if self.beam_task.search.strategy == "greedy":  # which is what a beam of 1 is under our own rule
             self.beam_task = Task(bundle, DecodeConfig.layered(*layers, {"beam_rule": "default"}))
-        self._tokenizer = bundle.tokenizer
-        self._engine = Engine(bundle.model, bundle.tokenizer.specials, self.task.config.precision, keep=True)
+        self._tokenizer = self.task.bundle.tokenizer  # which is set to the run's languages
+        self._engine = Engine(bundle.model, self._tokenizer.specials, self.task.config.precision, keep=True)
 
     def decode(self, sources: Sequence[str]) -> list[Result]:
         windows = decode_windows(self._engine, self.task, sources)

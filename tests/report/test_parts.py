@@ -6,6 +6,8 @@ from s2sjax.data.tokenizers.words import WordTokenizer
 from s2sjax.demo.grammar import make_pairs
 from s2sjax.pretrained.tokenizers import JsonTokenizer
 from s2sjax.report.charts import learning_curves
+from s2sjax.report.comparison import differing_keys
+from s2sjax.report.history import History, describe_run
 from s2sjax.report.lengths import count_words, score_by_length, spread_by_length
 from s2sjax.report.tree import labels
 from s2sjax.training.run_config import ScoreConfig
@@ -41,6 +43,17 @@ def test_a_curve_has_a_point_for_each_step_that_logged_its_figure():
         ({"training": [(5, 3.0), (10, 2.0)], "validation": [(10, 2.5)]}, 10),
         ({"BLEU": [(10, 7.0)]}, 10),
     ]
+
+
+def test_lists_of_corpora_are_compared_place_by_place():
+    first, second = ({"train": [{"path": "a"}, {"path": "b", "weight": weight}]} for weight in (None, 3))
+    assert differing_keys({"first": first, "second": second}) == {"train.1.weight": ["null", "3"]}
+
+
+@pytest.mark.parametrize(("lora", "words"), [(None, "fine-tuned"), ({"rank": 8}, "fine-tuned with LoRA")])
+def test_the_facts_say_how_a_model_was_adapted(lora, words):
+    config = {"model": {"pretrained": "earlier", "lora": lora}, "train": {"steps": 5}}
+    assert describe_run(History(config, [], {}, None, []))["Model"] == f"earlier, {words}"
 
 
 def test_labels_spell_words_outside_the_vocabulary_and_drop_the_glue():

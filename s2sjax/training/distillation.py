@@ -1,0 +1,232 @@
+"""Sequence-level distillation (Kim and Rush 2016): a student trains on a teacher's outputs.
+
+They stand in for the targets of `data.train`, and are kept in the run folder. Held-out pairs stay real.
+"""
+
+import hashlib
+import itertools
+import json
+import logging
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from s2sjax import machine
+from s2sjax.data.config import DataConfig
+from s2sjax.data.corpus import Pair
+from s2sjax.data.files import read_bytes
+from s2sjax.data.pairs import Pairs
+from s2sjax.data.splits import Splits, read_splits
+from s2sjax.data.text import json_line
+from s2sjax.data.tokenizers.base import Tokenizer
+from s2sjax.errors import UserError
+from s2sjax.inference.bundle import Bundle
+from s2sjax.inference.config import DecodeConfig
+from s2sjax.inference.generator import Generator, OnePrecision
+from s2sjax.inference.loading import open_models
+from s2sjax.inference.task import Task
+from s2sjax.metrics.scoring import ScoreOptions, score
+from s2sjax.models.weights import named_weights
+from s2sjax.pretrained.languages import TAG, Coded, code_of, matching
+from s2sjax.runs.folder import RunFolder
+from s2sjax.training import job
+from s2sjax.training.resumption import check_config
+from s2sjax.training.run_config import RunConfig
+
+_FOLDER = PurePath(job.TEACHER).parent.name
+_SHARD = 2048  # pairs in a file, which is written whole. A stop loses little more than one.
+
+_log = logging.getLogger(__name__)
+
+
+class Reading(NamedTuple):
+    """How the teacher reads one direction of one corpus."""
+
+    skip: int  # characters at the start of each source: a tag that it does not know
+    languages: dict[str, str]  # decoding options
+
+
+def distill(
+    teachers: Sequence[str],
+    config: RunConfig,
+    folder: RunFolder,
+    beside: Path | None = None,
+    checkpoint: str = "best",
+    **options: Any,
+) -> dict[str, Any]:
+    """Starts or resumes the student's run, and returns its results.
+
+    Args:
+        teachers: Run folders or pretrained models. Several make an ensemble.
+        config: The student's.
+        folder: The student's run folder.
+        beside: Where the config lies, as for `job.train`.
+        checkpoint: The teachers'.
+        options: Keys of a `decode` section, laid over the teacher's own.
+    """
+    config.check_custom()
+    if options.setdefault("n_best", 1) != 1:
+        raise UserError("a student learns one output for each source, so n_best must be 1")
+    is_student = bool(folder.read_json(job.TEACHER))
+    if folder.holds_work() and not is_student:
+        raise UserError(f"{folder} holds a run that is no student; name a new folder with --out")
+    if folder.holds_run() or not is_student:  # or else it has only a copy of another student's translations
+        check_config(folder, config)
+    splits = read_splits(config.data, beside)
+    _translate(open_models(teachers, checkpoint), teachers, options, config, splits, folder)
+    machine.release_freed_memory()
+    return job.train(config, folder, beside, splits=_distilled(splits, folder))
+
+
+def _translate(
+    teacher: Bundle,
+    names: Sequence[str],
+    options: Mapping[str, Any],
+    config: RunConfig,
+    splits: Splits,
+    folder: RunFolder,
+) -> None:
+    """Writes the shards that the folder lacks, once all that can be checked has been."""
+    generator, pairs = OnePrecision(teacher, **options), splits.train
+    readings = readings_of(config.data, teacher.tokenizer)
+    decode = DecodeConfig.layered(*teacher.defaults, options)
+    record = {
+        "teachers": list(names),
+        "weights": _weights_hash(teacher),
+        "decode": decode.model_dump(mode="json", exclude_defaults=True, exclude={"batch_size"}),
+        "pairs": splits.hashes()["train"],
+    }
+    _check_record(folder, record)
+    titles = [direction.tagged(direction.name, "").source for direction in config.data.directions("train")]
+    for part, (skip, languages) in enumerate(readings):
+        try:
+            task = Task(teacher, decode.updated(**languages))
+            task.check_lengths(() if decode.split_sentences else (s[skip:] for s, _ in _part(pairs, part)))
+        except UserError as error:
+            raise UserError(f"data.train: {titles[part]}: {error}") from None
+    with folder.locked():
+        _check_record(folder, record)  # again: another process may have come and gone meanwhile
+        folder.write_json(job.TEACHER, record)
+        if not folder.holds_run():
+            folder.write_config(config.stored())
+        for part, reading in enumerate(readings):
+            if missing := {name for name, _ in _shards(pairs, part) if not (folder.path / name).exists()}:
+                _log.info(f"The teacher is translating the sources of {titles[part]}")
+                for name, content in _translated(generator, reading, pairs, part, missing):
+                    folder.write(name, content)
+
+
+def readings_of(data: DataConfig, tokenizer: Tokenizer) -> list[Reading]:
+    """The teacher sees the tags that it knows. Of the others, a multilingual one is told the languages."""
+    coded, own = isinstance(tokenizer, Coded), [tag for tag in tokenizer.tags if TAG.fullmatch(tag)]
+    readings, followed = [], {}  # for each tag that says what to write, whether the teacher can follow it
+    for corpus in data.corpora("train"):
+        tags = [direction.tag or "" for direction in corpus.directions()]
+        for tag, opposite in zip(tags, reversed(tags), strict=True):
+            known, is_language = not tag or tag in tokenizer.tags, bool(TAG.fullmatch(tag))
+            languages = {}
+            if is_language and not known and (coded or own):
+                languages["target_language"] = code_of(tag)
+                if opposite != tag and TAG.fullmatch(opposite):
+                    languages["source_language"] = code_of(opposite)
+            readings.append(Reading(0 if known else len(tag) + 1, languages))
+            if is_language or tag != opposite:
+                followed[tag] = known or bool(languages and (coded or matching(code_of(tag), own)))
+    if len(followed) > 1 and (lacking := [tag for tag in followed if not followed[tag]]):
+        raise UserError(
+            "data.train asks for several languages, and the teacher cannot be told to write "
+            f"{' or '.join(lacking)}; keep only the language that it writes, or name a multilingual teacher"
+        )
+    return readings
+
+
+def _weights_hash(teacher: Bundle) -> str:
+    """Of the weights themselves, so that a teacher may be moved."""
+    digest = hashlib.sha256()
+    for _, weight in sorted(named_weights(teacher.model).items()):
+        digest.update(np.asarray(weight).tobytes())
+    return digest.hexdigest()
+
+
+def _check_record(folder: RunFolder, record: Mapping[str, Any]) -> None:
+    """Anything may change until the first shard is written."""
+    stored = folder.read_json(job.TEACHER)
+    if not stored or not (folder.holds_work() or any((folder.path / _FOLDER).glob("*.jsonl"))):
+        return
+    try:
+        changed = [key for key in ("weights", "pairs") if stored[key] != record[key]]
+        old, new, teachers = {**stored["decode"]}, record["decode"], " and ".join(stored["teachers"])
+    except (KeyError, TypeError):
+        raise UserError(f"{folder.path / job.TEACHER} is damaged") from None
+    if "weights" in changed:
+        fault = f"by other weights, those that {teachers} had then"
+    elif "pairs" in changed:
+        fault = "from other pairs of data.train"
+    elif key := next((key for key in old | new if old.get(key) != new.get(key)), None):
+        there, here = (repr(each[key]) if key in each else "the default" for each in (old, new))
+        fault = f"with other options: {key} is {there} there and {here} here"
+    else:
+        return
+    raise UserError(f"the translations in {folder} were made {fault}; name a new folder with --out")
+
+
+def _part(pairs: Pairs, part: int) -> Iterator[Pair]:
+    start = sum(each.size for each in pairs.parts[:part])
+    return itertools.islice(pairs, start, start + pairs.parts[part].size)
+
+
+def _shards(pairs: Pairs, part: int) -> Iterator[tuple[str, list[Pair]]]:
+    """The name of each file, and the real pairs that it stands for."""
+    own = _part(pairs, part)
+    for first in range(0, pairs.parts[part].size, _SHARD):
+        yield f"{_FOLDER}/{part}-{first:09}.jsonl", list(itertools.islice(own, _SHARD))
+
+
+def _translated(
+    generator: Generator, reading: Reading, pairs: Pairs, part: int, missing: Collection[str]
+) -> Iterator[tuple[str, bytes]]:
+    """Each of the missing shards, with its name."""
+    size, done = pairs.parts[part].size, 0
+    # Blank lines cost nothing and keep each source's number, which seeds its sampling.
+    sources = (
+        source[reading.skip :] if name in missing else ""
+        for name, shard in _shards(pairs, part)
+        for source, _ in shard
+    )
+    stream = generator.stream(sources, **reading.languages)
+    for name, shard in _shards(pairs, part):
+        outputs = ["".join(found) for found in itertools.islice(stream, len(shard))]
+        done += len(shard)
+        if name in missing:
+            lines = (json_line({"source": s, "target": t}) for (s, _), t in zip(shard, outputs, strict=True))
+            yield name, "".join(line + "\n" for line in lines).encode()
+            # A teacher with the wrong prefix or language shows at once.
+            chrf = score(outputs, [[target for _, target in shard]], ["chrf"], ScoreOptions())["chrf"]
+            _log.info(f"Translated {done:,} of {size:,}; chrF against the real targets {chrf['score']:.1f}")
+    next(stream, None)  # at its end it says what was cut or lost
+
+
+def _distilled(splits: Splits, folder: RunFolder) -> Splits:
+    parts, kept = [], []
+    for number, part in enumerate(splits.train.parts):
+        shards = (_read_shard(folder.path / name, real) for name, real in _shards(splits.train, number))
+        kept.append(Pairs(pair for shard in shards for pair in shard if pair.target))
+        if not kept[-1]:
+            raise UserError(f"data.train: the teacher wrote nothing for any source of {part.direction.name}")
+        parts.append(part._replace(size=len(kept[-1])))
+    train = Pairs(itertools.chain(*kept), parts)
+    empty = {"for which the teacher wrote nothing": len(splits.train) - len(train)}
+    return splits._replace(train=train, left_out=splits.left_out | empty)
+
+
+def _read_shard(path: Path, real: Sequence[Pair]) -> list[Pair]:
+    try:
+        records = map(json.loads, read_bytes(str(path)).splitlines())
+        pairs = [Pair(record["source"], record["target"].strip()) for record in records]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        pairs = []
+    if [pair.source for pair in pairs] != [pair.source for pair in real]:
+        raise UserError(f"{path} is damaged; remove it, and its sources will be translated again")
+    return pairs
