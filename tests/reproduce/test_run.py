@@ -184,7 +184,7 @@ def test_a_small_run_has_files_of_its_own_with_no_published_figure(copy):
     text = run(copy / "toy.yaml", copy / "out", "small", rows=["copy"]).text
     assert figures(copy / "out") == full and figures(copy / "out", "toy-small")["copy"]["sentences"] == 8
     for shown in (text, *((copy / f"out/toy-small.{suffix}").read_text() for suffix in ("md", "tex", "csv"))):
-        assert "small" in shown and "not run" in shown
+        assert "small" in shown.lower() and "not run" in shown
         assert not any(
             figure in shown for figure in ("12.25", "33.3", "Published", "published)", "Difference")
         )
