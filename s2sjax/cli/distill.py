@@ -1,5 +1,6 @@
 """`s2sjax distill`."""
 
+import inspect
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,3 +41,8 @@ def distill(
             teachers, RunConfig.parse(values), RunFolder(out), Path(config), **options
         )
     show_results(results, out)
+
+
+# A student learns one output for each source.
+_PARAMETERS = [each for name, each in inspect.signature(distill).parameters.items() if name != "n_best"]
+distill.__signature__ = inspect.Signature(_PARAMETERS)  # type: ignore[attr-defined]

@@ -137,8 +137,8 @@ def as_image(chart: Chart, width: float, height: float) -> str:
         legend = figure.legend(
             loc="outside upper left", ncols=columns, frameon=False, fontsize=8, borderaxespad=0
         )
-        for name in legend.get_texts():
-            name.set_parse_math(False)  # a set is named after its file
+        for label in legend.get_texts():
+            label.set_parse_math(False)  # a set is named after its file
     axes.set_xlabel(chart.axis, fontsize=8)
     axes.tick_params(labelsize=8, length=0)
     axes.grid(color="#e5e7eb", lw=0.6)

@@ -2,7 +2,6 @@
 
 import datetime
 import itertools
-import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from s2sjax.machine import in_words
 from s2sjax.metrics.scoring import check_aligned
 from s2sjax.report.charts import display_name
 from s2sjax.runs.folder import RunFolder
+from s2sjax.runs.journal import read_records
 from s2sjax.training.job import TEACHER
 from s2sjax.training.validation import reference_name
 
@@ -53,17 +53,7 @@ def read_history(folder: RunFolder, *, test: bool = True) -> History:
     held_out = _held_out(folder, ("test", "valid") if finished and test else ("valid",), finished)
     held_out = held_out and held_out._replace(tags=DataConfig.parse(config["data"]).tags)
     teachers = (folder.read_json(TEACHER) or {}).get("teachers", [])
-    return History(config, _records(folder), results if finished else {}, held_out, teachers)
-
-
-def _records(folder: RunFolder) -> list[dict[str, float]]:
-    try:
-        records = [json.loads(line) for line in _lines(folder, "metrics.jsonl")]
-        return [{**record, "step": int(record["step"])} for record in records]
-    except (ValueError, KeyError, TypeError):
-        raise UserError(
-            f"{folder.path / 'metrics.jsonl'} has a line that is no record; mend or remove that line"
-        ) from None
+    return History(config, read_records(folder.path), results if finished else {}, held_out, teachers)
 
 
 def _held_out(folder: RunFolder, splits: tuple[str, ...], finished: bool) -> HeldOut | None:

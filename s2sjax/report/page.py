@@ -71,7 +71,7 @@ def decoded(held_out: HeldOut, probe: Probe | None) -> HeldOut:
 
 def _scores(history: History, probe: Probe | None) -> dict[str, Any]:
     """`scores` is by split. `scores_of_sets` has the same for each set of a split that has several."""
-    splits = [split for split in ("valid", "test") if split in history.results]
+    splits: list[str] = [split for split in ("valid", "test") if split in history.results]
     scores = {split: history.results[split] for split in splits}
     sets = {split: history.results.get(f"{split}_sets", {}) for split in splits}
     bands = []

@@ -46,8 +46,8 @@ class Store:
     def _folder(self, kind: str, key: str, name: str) -> RunFolder:
         """It keeps the name of the first row that needed it."""
         if (kind, key) not in self._found:
-            with explain_read_faults(shelf := self.path / kind):
-                entries = sorted(shelf.iterdir(), reverse=True) if shelf.exists() else ()
+            with explain_read_faults(folder := self.path / kind):
+                entries = sorted(folder.iterdir(), reverse=True) if folder.exists() else ()
             self._found |= {(kind, entry.name.rpartition("-")[2]): entry for entry in entries}
         return RunFolder(self._found.get((kind, key), self.path / kind / f"{name}-{key}"))
 
