@@ -45,7 +45,9 @@ def kernel_attention(
     if suits_cudnn and jax.default_backend() == "gpu":  # JAX asks the GPU itself as it traces this
         mask = segments[0][:, None, :, None] == segments[1][:, None, None]
         return jax.nn.dot_product_attention(
-            *(x.swapaxes(1, 2) for x in (queries, keys, values)),
+            queries.swapaxes(1, 2),
+            keys.swapaxes(1, 2),
+            values.swapaxes(1, 2),
             bias=None if bias is None else bias[None].astype(queries.dtype),
             mask=jnp.tril(mask) if causal else mask,
             scale=1.0,

@@ -11,15 +11,16 @@ from s2sjax.training.job import train
 from s2sjax.training.run_config import RunConfig
 
 _PAIRS = 20_000
+_STACK = {"layers": 1, "feedforward": 128}
 _CONFIG = {
     "data": {"train": {"path": "synthetic.tsv", "header": False}, "hold_out": {"test": 300}},
     "tokenizer": {"kind": "word"},
-    "model": {"width": 96, "encoder": {"layers": 2}, "decoder": {"layers": 2}, "dropout": 0.0},
+    "model": {"width": 64, "encoder": _STACK, "decoder": _STACK, "dropout": 0.0},
     "train": {
-        "steps": 600,
-        "batch_tokens": 1024,
+        "steps": 350,
+        "batch_tokens": 768,
         "optimizer": "muon",
-        "learning_rate": 0.005,
+        "learning_rate": 0.01,
         "warmup_steps": 50,
     },
 }

@@ -64,7 +64,7 @@ def _widen_bias(layer: Any) -> None:
     """Has Flax add the bias in float32, as our `Linear` does, so that its gradient is summed in float32."""
     if layer.promote_dtype is promote_dtype:
         layer.promote_dtype = _promote_all_but_bias
-        object.__setattr__(layer, "__class__", _with_narrow_output(type(layer)))
+        object.__setattr__(layer, "__class__", _with_narrow_output(layer.__class__))
 
 
 def _promote_all_but_bias(arrays: tuple[Any, ...], *, dtype: DTypeLike) -> tuple[Any, ...]:
