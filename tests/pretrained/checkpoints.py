@@ -102,16 +102,18 @@ def _describe(family, folder):
         pad, shape = tokenizer.pad_token_id, _BART | {"activation_function": "swish", "scale_embedding": True}
         ids = {"vocab_size": pad + 1, "pad_token_id": pad, "decoder_start_token_id": pad}
         return tokenizer, transformers.MarianConfig(**ids, **shape)
-    tokenizer = _published_tokenizer(family, folder)
+    # One layer compiles sooner, and the families above have shown how several are named.
+    tokenizer, newer = _published_tokenizer(family, folder), newer | {"num_layers": 1}
+    bart = _BART | {"encoder_layers": 1, "decoder_layers": 1}
     kind, shape = {
         "mt5": (transformers.MT5Config, newer),
         "byt5": (transformers.T5Config, newer),
-        "mbart": (transformers.MBartConfig, _BART),
+        "mbart": (transformers.MBartConfig, bart),
         "mbart-50": (
             transformers.MBartConfig,
-            _BART | {"decoder_start_token_id": 2, "scale_embedding": True},
+            bart | {"decoder_start_token_id": 2, "scale_embedding": True},
         ),
-    }.get(family, (transformers.M2M100Config, _BART))
+    }.get(family, (transformers.M2M100Config, bart))
     return tokenizer, kind(vocab_size=max(tokenizer.get_vocab().values()) + 1, **shape)
 
 

@@ -1,17 +1,48 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 import sacrebleu
+from typer.testing import CliRunner
 
+from s2sjax.bench.decoding.contestant import Contestant
 from s2sjax.bench.decoding.race import Showing
 from s2sjax.bench.decoding.sweep import beams, plot, plot_beams, sweep
+from s2sjax.bench.decoding.worker import Worker
 from s2sjax.bench.decoding.workload import Workload
 from s2sjax.bench.display import format_decoding
+from s2sjax.cli.main import app
+from tests import warm
 from tests.jobs import run
 
 
-def test_all_systems_get_the_same_work_and_the_figures_follow_from_their_outputs(checkpoint, tmp_path):
+@pytest.fixture
+def peers_here(monkeypatch):
+    """The peers that need PyTorch run in this process, which has spent its seconds on importing it."""
     pytest.importorskip("ctranslate2")
+    from ctranslate2.converters import transformers as converter
+
+    def contestant(name, entry, model, *rest):
+        if not entry.foreign:
+            return Contestant(name, entry, model, *rest)
+        worker = Worker(entry.system, model, entry.precision)
+        return SimpleNamespace(
+            name=name, entry=entry, call=lambda method, *given: getattr(worker, method)(*given), close=list
+        )
+
+    def convert(command, check):
+        monkeypatch.setattr("sys.argv", command[2:])
+        converter.main()
+
+    warm.everywhere(monkeypatch)
+    monkeypatch.setattr("s2sjax.bench.decoding.run.Contestant", contestant)
+    monkeypatch.setattr("s2sjax.bench.decoding.systems.ct2.subprocess", SimpleNamespace(run=convert))
+    monkeypatch.setattr("s2sjax.machine.prepare_process", lambda **_: None)
+
+
+def test_all_systems_get_the_same_work_and_the_figures_follow_from_their_outputs(
+    checkpoint, tmp_path, monkeypatch, peers_here
+):
     from tests.pretrained.checkpoints import SOURCES, their_outputs
 
     folder, model, tokenizer = checkpoint("marian")
@@ -23,7 +54,9 @@ def test_all_systems_get_the_same_work_and_the_figures_follow_from_their_outputs
     peers = ["transformers", "ctranslate2", "python-loop"]
     options = "--input source --reference reference --beam-size 2 --batch-size 4 --max-length 8 --repeats 2"
     options += " --latency-lines 2 --json" + "".join(f" --peer {peer}" for peer in peers)
-    report = json.loads(run("bench", "decode", folder, *options.split(), cwd=tmp_path)[0])
+    monkeypatch.chdir(tmp_path)
+    done = CliRunner().invoke(app, ["bench", "decode", str(folder), *options.split()], catch_exceptions=False)
+    report = json.loads(done.stdout)
 
     ours, *others = report["systems"].values()
     assert ours["bleu"] == sacrebleu.corpus_bleu(expected, [references]).score

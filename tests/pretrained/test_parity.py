@@ -35,11 +35,12 @@ def assert_same_logits(folder, model, tokenizer, source_language=None, target_la
 
 
 def assert_same_outputs(generator, theirs, tokenizer, **options):
-    found = [output for record in generator.records(SOURCES, **options) for output in record["hypotheses"]]
-    tokens = [[token or "" for token in tokenizer.convert_ids_to_tokens(ids)] for ids in theirs]
-    assert [output["tokens"] for output in found] == tokens
+    # `records` would give the tokens too, but compiles two more programs to score them.
+    windows = generator._windows(SOURCES, generator._task(options))
+    found = [output for window in windows for result in window for output in result.outputs]
+    assert [list(output.ids) for output in found] == theirs
     texts = tokenizer.batch_decode(theirs, skip_special_tokens=True)
-    assert [output["text"] for output in found] == [text.strip() for text in texts]
+    assert [output.text for output in found] == [text.strip() for text in texts]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -88,7 +89,7 @@ def test_a_prefix_goes_before_every_source_and_the_plain_path_matches_too(checkp
     theirs = their_outputs(model, tokenizer, ["La reine " + s for s in SOURCES], num_beams=3, max_length=13)
     monkeypatch.setattr("s2sjax.inference.shapes._LARGE_MODEL", 0)
     monkeypatch.setattr("s2sjax.kernels.library.load", lambda: None)
-    generator = s2sjax.load(folder, prefix="La reine ", beam_size=3, max_length=12, batch_size=4)
+    generator = s2sjax.load(folder, prefix="La reine ", beam_size=3, max_length=12, batch_size=12)
     assert_same_outputs(generator, theirs, tokenizer)
 
 
@@ -96,7 +97,7 @@ def test_a_fine_tuned_run_exports_to_transformers(copy, tmp_path, monkeypatch, c
     """The first mBART, whose start token depends on the language."""
     monkeypatch.setattr("s2sjax.training.job.validate", lambda *_: {"bleu": 9.0, "chrf": 9.0})
     monkeypatch.setattr("s2sjax.training.job.evaluate", lambda *_: {})
-    source = copy("mbart", config={"encoder_layers": 1, "decoder_layers": 1})
+    source = copy("mbart")
     config = {
         "data": dict.fromkeys(("train", "valid"), write_pairs(tmp_path / "pairs.tsv", PAIRS[:5] * 8)),
         "model": {"pretrained": str(source), "dropout": 0.0},
