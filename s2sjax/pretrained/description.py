@@ -69,10 +69,9 @@ class Description:
         if ignored := [key for key, rate in self._config.items() if key.endswith("_layerdrop") and rate]:
             _log.warning(f"These settings of the model are ignored in training: {', '.join(ignored)}")
 
-    def model_config(self, *, own_output: bool, dropout: float | None = None) -> ModelConfig:
+    def model_config(self, *, own_output: bool) -> ModelConfig:
         """As in transformers, the weights say whether the output layer has a table of its own."""
-        shape = self._shape if dropout is None else _with_dropout(self._shape, dropout)
-        return ModelConfig.parse(shape | {"tie": "inputs" if own_output else "all"})
+        return ModelConfig.parse(self._shape | {"tie": "inputs" if own_output else "all"})
 
     @property
     def task_prefixes(self) -> list[str]:
@@ -130,13 +129,3 @@ def _explain_to_transformers(own: Mapping[str, Any], lacking: list[str]) -> None
         _log.warning(f"Only s2sjax applies these settings of the export: {', '.join(others)}")
     if lacking:
         _log.warning(f"These decode settings of the run are not in the export: {', '.join(lacking)}")
-
-
-def _with_dropout(shape: dict[str, Any], rate: float) -> dict[str, Any]:
-    """Wherever the model has dropout at all."""
-    halves = {
-        half: shape[half]
-        | {key: rate for key, old in shape[half].items() if key.endswith("_dropout") and old}
-        for half in ("encoder", "decoder")
-    }
-    return shape | halves | {"dropout": rate}

@@ -90,8 +90,8 @@ def _read_weights(description: Description) -> Weights:
     stored, weights = _Stored(description), {}
     stored.check_shared_table()
     config = description.model_config(own_output=stored.has_own_output())
-    outline = abstract_model(config, description.vocab_size, description.tokenizer.specials.unknown)
-    for name, wanted in named_weights(outline).items():
+    abstract = abstract_model(config, description.vocab_size, description.tokenizer.specials.unknown)
+    for name, wanted in named_weights(abstract).items():
         tensor, theirs = stored.get(name), description.stored_names(name)[0]
         if name == "output_bias":
             tensor = np.zeros(wanted.shape, np.float32) if tensor is None else tensor.ravel()
