@@ -5,11 +5,9 @@ import pytest
 import sacrebleu
 from typer.testing import CliRunner
 
-from s2sjax.bench.decoding.contestant import Contestant
-from s2sjax.bench.decoding.race import Showing
+from s2sjax.bench.decoding.race import Contestant, Showing
 from s2sjax.bench.decoding.sweep import beams, plot, plot_beams, sweep
-from s2sjax.bench.decoding.worker import Worker
-from s2sjax.bench.decoding.workload import Workload
+from s2sjax.bench.decoding.workload import Worker, Workload
 from s2sjax.bench.display import format_decoding
 from s2sjax.cli.main import app
 from tests import warm
@@ -104,5 +102,7 @@ def test_bleu_and_speed_are_measured_at_each_beam_size_and_drawn():
         ("a\n\nb", [], "line 2 is blank"),
     ],
 )
-def test_a_benchmark_that_cannot_be_fair_is_refused(trained, text, options, cause):
-    assert cause in run("bench", "decode", trained, "--input", "-", *options, stdin=text, status=2)[1]
+def test_a_benchmark_that_cannot_be_fair_is_refused(checkpoint, tmp_path, text, options, cause):
+    (tmp_path / "config.yaml").touch()
+    model = tmp_path if "run folder" in cause else checkpoint("marian")[0]
+    assert cause in run("bench", "decode", model, "--input", "-", *options, stdin=text, status=2)[1]

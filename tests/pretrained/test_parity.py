@@ -8,12 +8,9 @@ import transformers
 
 import s2sjax
 from s2sjax.data.encoded import padded
-from s2sjax.inference.config import DecodeConfig
-from s2sjax.inference.export import export_run
+from s2sjax.export.folder import export_models
 from s2sjax.inference.loading import open_models
 from s2sjax.pretrained.description import Description
-from s2sjax.pretrained.weights import as_safetensors, read_weights
-from s2sjax.runs.folder import RunFolder
 from tests.jobs import records, train, write_pairs
 from tests.pretrained.checkpoints import FAMILIES, PAIRS, SOURCES, languages, their_logits, their_outputs
 
@@ -109,7 +106,7 @@ def test_a_fine_tuned_run_exports_to_transformers(copy, tmp_path, monkeypatch, c
     start, first, *_, last = records(tmp_path / "run")
     assert last["loss"] < first["loss"]
     assert (start["step"], start["valid_bleu"]) == (0, 9) and "than step 0 had" in caplog.text
-    export_run(RunFolder(tmp_path / "run"), tmp_path / "out")
+    export_models([str(tmp_path / "run")], tmp_path / "out")
     assert_same_logits(tmp_path / "run", *in_transformers(tmp_path / "out"), **languages("mbart"))
 
 
@@ -123,12 +120,7 @@ def in_transformers(folder):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_an_export_is_the_same_model_and_knows_its_languages(checkpoint, tmp_path, family):
     folder, model, tokenizer = checkpoint(family)
-    description, chosen = Description(folder), languages(family)
-    options = DecodeConfig.layered(description.decode_options, chosen).model_dump(mode="json")
-    files = description.exported_files(options, chosen)
-    for name, content in files.items():
-        (tmp_path / name).write_bytes(content)
-    (tmp_path / "model.safetensors").write_bytes(as_safetensors(description, read_weights(description)))
+    export_models([str(folder)], tmp_path, **languages(family))
     exported = in_transformers(tmp_path)
     np.testing.assert_array_equal(
         *(their_logits(*each, PAIRS[:3])[0] for each in (exported, (model, tokenizer)))
