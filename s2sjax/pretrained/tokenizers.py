@@ -138,8 +138,7 @@ def as_json(files: Files) -> tokenizers.Tokenizer:
         own += [(piece.piece, piece.score) for piece in model.pieces[3:]]
         inner = _unigram(model, own, [*BUILT_IN[kind], "<mask>"])
     elif kind in ("Bart", "Roberta") and files.keys() >= {"vocab.json", "merges.txt"}:
-        lines = files["merges.txt"].decode().splitlines()
-        merges = [tuple(line.split()) for line in lines if line and not line.startswith("#version")]
+        merges = re.findall(r"(?m)^(?!#version)(\S+) (\S+)", files["merges.txt"].decode("utf-8-sig"))
         inner = tokenizers.Tokenizer(tokenizers.models.BPE(ids := stated_in(files, "vocab.json"), merges))
         spaced = bool(stated_in(files).get("add_prefix_space"))
         inner.pre_tokenizer, inner.decoder = pre_tokenizers.ByteLevel(spaced), decoders.ByteLevel()

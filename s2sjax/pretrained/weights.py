@@ -72,8 +72,8 @@ class _Stored:
         return next((self._readers[name]() for name in names if name in self._readers), None)
 
     def check_shared_table(self) -> None:
-        names = [name for name in self._readers if name.endswith("coder.embed_tokens.weight")]
-        if len(names) == 2 and not np.array_equal(*(self._readers[name]() for name in names)):
+        tables = [read for name, read in self._readers.items() if name.endswith("coder.embed_tokens.weight")]
+        if len(tables) == 2 and not np.array_equal(tables[0](), tables[1]()):
             raise UserError("models with separate source and target embeddings are not supported")
 
     def has_own_output(self) -> bool:
