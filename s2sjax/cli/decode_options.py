@@ -25,6 +25,7 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
     "prefix": (str, "Text to put before every source, such as 'summarize: '."),
     "truncate": (bool, "Cut a source that is past the model's limit, instead of refusing it."),
     "split_sentences": (bool, "Decode a line's sentences one by one, and join their outputs."),
+    "keep_markup": (bool, "Carry tags, URLs and placeholders through unchanged, each exactly once."),
     "source_language": (str, "A code such as de, for a multilingual model and for finding sentences."),
     "target_language": (str, "A code such as ja, for a multilingual model and for BLEU's tokenizer."),
     "batch_size": (int, "Sentences that a device decodes together."),

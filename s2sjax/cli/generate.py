@@ -21,9 +21,14 @@ def generate(
     models: Models,
     source: Annotated[str, typer.Option("--input", metavar="FILE", help="One source a line.")] = "-",
     output: Annotated[str, typer.Option(metavar="FILE", help="Written whole or not at all.")] = "-",
-    layout: Annotated[Literal["text", "jsonl"], typer.Option("--format", help="jsonl adds scores.")] = "text",
+    layout: Annotated[
+        Literal["text", "jsonl"] | None, typer.Option("--format", help="text by default; jsonl adds scores.")
+    ] = None,
     attention: Annotated[
         bool, typer.Option("--attention", help="Add attention and copying to jsonl.")
+    ] = False,
+    alignments: Annotated[
+        bool, typer.Option("--alignments", help="Write jsonl, with word alignments and word confidences.")
     ] = False,
     target: Annotated[
         str | None,
@@ -33,11 +38,14 @@ def generate(
     **options: Any,
 ) -> None:
     """Write one line of output for each line of input."""
-    from s2sjax.data.lines import json_line
     from s2sjax.data.losses import Losses
     from s2sjax.data.output import check_apart, replacing
-    from s2sjax.data.text import TextFile, read_lines
+    from s2sjax.data.text import TextFile, json_line, read_lines
 
+    if alignments:
+        if layout == "text" or target:
+            raise UserError("--alignments writes jsonl, and does not go with --format text or --target")
+        layout, options["alignments"] = "jsonl", True
     if attention and (layout != "jsonl" or target):
         raise UserError("--attention needs --format jsonl, and does not go with --target")
     if target and (searching := sorted(options.keys() - _SCORING_OPTIONS)):
@@ -58,10 +66,13 @@ def generate(
             lines = (json_line(r) if layout == "jsonl" else f"{r['log_prob']:.5f}" for r in records)
         elif layout == "jsonl":
             lines = map(json_line, generator.records(sources, attention=attention))
-        elif options.get("split_sentences"):  # a tab is the source's, and parts no outputs
-            lines = (losses.as_line("".join(texts), keep_tabs=True) for texts in generator.stream(sources))
         else:
-            lines = ("\t".join(map(losses.as_line, texts)) for texts in generator.stream(sources))
+            # These two keep a source's tabs, which can stay unless tabs part the outputs.
+            keeps_tabs = bool(options.get("split_sentences") or options.get("keep_markup"))
+            lines = (
+                "\t".join(losses.as_line(text, keep_tabs=keeps_tabs and len(texts) == 1) for text in texts)
+                for texts in generator.stream(sources)
+            )
         for line in lines:
             stream.write(line.encode() + b"\n")
             stream.flush()

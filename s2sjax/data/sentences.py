@@ -11,6 +11,14 @@ import sentencex
 _LINE = regex.compile(r"[^\t\n\r\v\f\x85\u2028\u2029]+")  # or a cell of one
 _ENCLOSING = regex.compile(r"""[\p{Quotation_Mark}\p{Open_Punctuation}\p{Close_Punctuation}]""")
 _BARE_END = regex.compile(r"(?<=\p{Sentence_Terminal}\)?\s+|[。！？])[\p{Lu}\p{Lo}]")
+_CLOSING_AFTER = regex.compile(rf"(?<=\S){_ENCLOSING.pattern}+(\s+|$)")
+_OPENING_BEFORE = regex.compile(rf"(?r)(?<=\s){_ENCLOSING.pattern}+")
+# German nouns have capitals, so the library often takes the full stop of an ordinal for a sentence's.
+_GERMAN_ORDINAL = regex.compile(
+    r"(?<=\b(?i:[ai]m|an|ans|ins|[vz][ou][mr]|beim|de[mnrs]|das|die|(?:sein|ihr|mein|jed)e?[mnrs]?"
+    r"|\d\. (?:und|bis|oder)) \d{1,3}\.\s+)"
+    r"|(?<=\b\d\d?\.\s+)(?:\d|J[aä]n|Feb|März|Apr|Mai\b|Ju[nl]i\b|Aug|Sep|Okt|Nov|Dez|Jahrh|Jh\.)"
+)
 _WIDE_END = regex.compile(r"[\p{East_Asian_Width=W}\p{East_Asian_Width=F}]$")
 
 
@@ -47,12 +55,20 @@ def split(text: str, language: str | None = None) -> Paragraph:
 
 
 def _ends(line: str, language: str) -> Iterator[int]:
-    yield from _boundaries(line, language)
+    ends = _boundaries(line, language)
     # The library keeps a quotation whole, but a model drops sentences from a speech as from any paragraph.
     if _ENCLOSING.search(line):
-        yield from (
+        ends += (
             end for end in _boundaries(_ENCLOSING.sub(" ", line), language) if _BARE_END.match(line, end)
         )
+    for end in ends:
+        # After a quotation mark with no partner, it gives each of the others to the wrong sentence.
+        if closing := _CLOSING_AFTER.match(line, end):
+            end = closing.end()
+        elif line[end : end + 1].strip() and (opening := _OPENING_BEFORE.match(line, 0, end)):
+            end = opening.start()
+        if not line.startswith(",", end) and not (language == "de" and _GERMAN_ORDINAL.match(line, end)):
+            yield end
 
 
 def _boundaries(line: str, language: str) -> list[int]:

@@ -30,6 +30,8 @@ class DecodeConfig(SearchConfig):
     banned_words: tuple[str, ...] = ()
     truncate: bool = False  # cut a source that is past the model's limit, instead of refusing it
     split_sentences: bool | None = None  # decode a line's sentences one by one; if unset, warn of such lines
+    keep_markup: bool = False  # carry tags, URLs and placeholders through, each exactly once
+    alignments: bool = False  # add words, their sources and their confidences to records
     source_language: Language | None = None  # for a multilingual model, and for finding the sentences
     target_language: Language | None = None  # for a multilingual model
     keep_special_tokens: bool = False  # in a pretrained model's outputs, such as T5's <extra_id_0>
@@ -59,6 +61,8 @@ class DecodeConfig(SearchConfig):
             )
         if self.split_sentences and self.n_best > 1:
             raise ValueError("split_sentences joins each sentence's best output, so it needs n_best 1")
+        if self.keep_markup and self.keep_special_tokens:
+            raise ValueError("keep_markup would take special tokens for tags, so drop keep_special_tokens")
         if self.max_length and self.min_length > self.max_length:
             raise ValueError(f"min_length {self.min_length} is above max_length {self.max_length}")
         if self.strategy == "exhaustive" and self.max_length is None:

@@ -18,10 +18,10 @@ from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import LENGTH_KEYS, DecodeConfig
 from s2sjax.inference.decoding import Result, decode_windows, warm_up
+from s2sjax.inference.documents import Documents
 from s2sjax.inference.engine import Engine
 from s2sjax.inference.likelihood import score_pairs
-from s2sjax.inference.paragraphs import Unsplit, by_sentence
-from s2sjax.inference.records import Record, as_records
+from s2sjax.inference.records import Record
 from s2sjax.inference.refinement import refined
 from s2sjax.inference.tally import Tally
 from s2sjax.inference.task import Task
@@ -94,18 +94,10 @@ class Generator:
             texts: The sources.
             options: Keys of a config's `decode` section.
         """
-        task, texts = self._task(options), _checked(texts)
-
-        def outputs(texts: Iterable[str]) -> Iterator[list[str]]:
-            results = itertools.chain.from_iterable(self._windows(texts, task))
-            return ([output.text for output in result.outputs] for result in results)
-
-        if not task.config.split_sentences:
-            return outputs(texts)
-        return (
-            [paragraph.joined(["".join(each) for each in found])] if found else []
-            for paragraph, found in by_sentence(task, texts, outputs)
-        )
+        if options.get("alignments"):
+            raise UserError("alignments come in records, so ask records for them, not generate or stream")
+        records = self._records(texts, self._task(options))
+        return ([hypothesis["text"] for hypothesis in record["hypotheses"]] for record in records)
 
     def records(self, texts: Iterable[str], *, attention: bool = False, **options: Any) -> Iterator[Record]:
         """As `stream`, but with scores and tokens: the records of `--format jsonl`.
@@ -115,24 +107,7 @@ class Generator:
             attention: Whether to add each output's attention to the source.
             options: Keys of a config's `decode` section.
         """
-        task = self._task(options)
-        if attention and not self._bundle.has_attention:
-            raise UserError("this model has no attention to show")
-
-        def records(texts: Iterable[str]) -> Iterator[Record]:
-            for window in self._windows(texts, task):
-                yield from as_records(self._engine(task), task, window, attention=attention)
-
-        if not task.config.split_sentences:
-            return records(_checked(texts))
-        return (
-            {
-                "source": paragraph.text,
-                "text": paragraph.joined([each["text"] for each in found]) if found else "",
-                "sentences": found,
-            }
-            for paragraph, found in by_sentence(task, _checked(texts), records)
-        )
+        return self._records(texts, self._task(options), detailed=True, attention=attention)
 
     def score(self, sources: Iterable[str], targets: Iterable[str], **options: Any) -> list[Record]:
         """For each pair: `log_prob`, `perplexity`, `tokens` and `token_log_probs`.
@@ -180,16 +155,19 @@ class Generator:
             self._engines[precision] = Engine(model, specials, precision, keep=True)
         return self._engines[precision].with_specials(task.bundle.tokenizer.specials)
 
+    def _records(self, texts: Iterable[str], task: Task, **views: bool) -> Iterator[Record]:
+        texts = _checked(texts)
+        documents = Documents(self._engine(task), task, **views)
+        return documents.records(texts, functools.partial(self._windows, task=task))
+
     def _windows(self, texts: Iterable[str], task: Task) -> Iterator[list[Result]]:
         if isinstance(texts, Sequence | TextFile):
             task.check_lengths(texts)
-        engine, tally, paragraphs = self._engine(task), Tally(task), Unsplit(task)
+        engine, tally = self._engine(task), Tally(task)
         for window in decode_windows(engine, task, texts):
             results = refined(engine, task, window)
             tally.add_results(results)
-            paragraphs.add(result.line for result in results)
             yield results
-        paragraphs.warn()
         tally.report()
 
 

@@ -1,22 +1,43 @@
 """For each token of given outputs: its probability, its attention and whether it is copied."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
 
 from s2sjax.data.encoded import padded
 from s2sjax.inference.engine import Engine
 from s2sjax.inference.shapes import group_by_length
-from s2sjax.interface import Specials
-from s2sjax.search.rescoring import Rescored
+from s2sjax.interface import Seq2Seq, Specials, Tokens
+from s2sjax.models.transformer.stack import TransformerDecoder
+from s2sjax.search.rescoring import rescore
 
 _ROWS = 16
 
 
+class Inspected(NamedTuple):
+    log_probs: Float[np.ndarray, " target"]
+    attention: Float[np.ndarray, "target source"] | None
+    copy: Float[np.ndarray, " target"] | None
+    alignment: Float[np.ndarray, "target source"] | None  # the attention, with more evidence if asked for
+
+
 def inspect_pairs(
-    engine: Engine, sources: Sequence[list[int]], targets: Sequence[list[int]], specials: Specials
-) -> list[Rescored]:
+    engine: Engine,
+    sources: Sequence[list[int]],
+    targets: Sequence[list[int]],
+    specials: Specials,
+    *,
+    aligning: bool = False,
+) -> list[Inspected]:
     """One result for each pair, with no batch axis and no padding."""
     lengths = [max(len(source), len(target)) for source, target in zip(sources, targets, strict=True)]
-    results: dict[int, Rescored] = {}
+    aligning = aligning and any(map(_is_deep, jax.tree.leaves(engine.model, _is_deep)))
+    results: dict[int, Inspected] = {}
     for group in group_by_length(
         lengths, _ROWS, devices=engine.devices, fine=False, footprint=lambda length: length
     ):
@@ -24,12 +45,40 @@ def inspect_pairs(
             padded([side[place] for place in group.members], group.rows, group.length, specials.pad)
             for side in (sources, targets)
         )
-        log_probs, attention, copy = engine.rescore(source, target)
+        if aligning:
+            log_probs, attention, copy, alignment = engine._call(_align, (source, target), None)
+        else:
+            log_probs, attention, copy = engine.rescore(source, target)
+            alignment = attention
         for row, place in enumerate(group.members):
             written, read = len(targets[place]), len(sources[place])
-            results[place] = Rescored(
+            results[place] = Inspected(
                 log_probs[row, :written],
                 None if attention is None else attention[row, :written, :read],
                 None if copy is None else copy[row, :written],
+                None if alignment is None else alignment[row, :written, :read],
             )
     return [results[place] for place in range(len(lengths))]
+
+
+def _align(
+    model: Seq2Seq, pairs: tuple[Tokens, Tokens], shared: None, specials: Specials
+) -> tuple[Array | None, ...]:
+    """A Transformer's last layer looks for the token that it is about to write, and its first for the one
+    that it has just written (Chen et al. 2020, "Accurate word alignment induction from NMT")."""
+    last = rescore(model, *pairs, specials.start)
+    first = rescore(jax.tree.map(_first_layer, model, is_leaf=_is_deep), *pairs, specials.start).attention
+    assert first is not None and last.attention is not None
+    once_written = jnp.pad((first * pairs[1].mask[..., None])[:, 1:], ((0, 0), (0, 1), (0, 0)))
+    return *last, last.attention + once_written
+
+
+def _is_deep(node: Any) -> bool:
+    return isinstance(node, TransformerDecoder) and len(node.layers) > 1
+
+
+def _first_layer(node: Any) -> Any:
+    if _is_deep(node):
+        node = jax.tree.map(lambda leaf: leaf, node)
+        node.layers = nnx.List([node.layers[0]])
+    return node

@@ -9,16 +9,16 @@ from functools import partial
 from typing import Any
 
 from s2sjax.data.corpus import Pair
-from s2sjax.data.lines import as_lines, one_line
 from s2sjax.data.pairs import Part
+from s2sjax.data.text import as_lines, one_line
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import DecodeConfig
-from s2sjax.inference.decoding import decode_windows
+from s2sjax.inference.decoding import Result, decode_windows
+from s2sjax.inference.documents import Documents
 from s2sjax.inference.engine import Engine
 from s2sjax.inference.generator import Generator
 from s2sjax.inference.likelihood import check_targets, mean_loss, score_pairs
-from s2sjax.inference.paragraphs import by_sentence
 from s2sjax.inference.records import Record
 from s2sjax.inference.refinement import refined
 from s2sjax.inference.sharing import divided
@@ -125,18 +125,15 @@ def validate(config: TrainConfig, bundle: Bundle, valid: HeldOut, weights: Weigh
     """The loss, with no label smoothing, and the score of greedy search, which is several times quicker
     than a beam and ranks checkpoints much as it does."""
     sources, targets = valid.sources, valid.targets
-    task = Task(bundle, DecodeConfig.layered(*bundle.defaults, {"strategy": "greedy", "n_best": 1}))
+    options = {"strategy": "greedy", "n_best": 1, "split_sentences": valid.split_sentences}
+    task = Task(bundle, DecodeConfig.layered(*bundle.defaults, options))
     engine = Engine(with_weights(bundle.model, weights), bundle.tokenizer.specials)
 
-    def decode(texts: Iterable[str]) -> Iterator[str]:
-        for window in decode_windows(engine, task, texts):
-            yield from (result.text for result in refined(engine, task, window))
+    def windows(texts: Iterable[str]) -> Iterator[list[Result]]:
+        return (refined(engine, task, window) for window in decode_windows(engine, task, texts))
 
     def measure(own: slice) -> list[tuple[str, Record]]:
-        if valid.split_sentences:
-            texts = [paragraph.joined(found) for paragraph, found in by_sentence(task, sources[own], decode)]
-        else:
-            texts = list(decode(sources[own]))
+        texts = [record["text"] for record in Documents(engine, task).records(sources[own], windows)]
         return list(zip(texts, score_pairs(engine, task, sources[own], targets[own]), strict=True))
 
     outputs, likelihoods = zip(*hosts.divided(measure, len(sources)), strict=True)
