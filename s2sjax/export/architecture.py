@@ -15,7 +15,7 @@ TYPICAL_SOURCE = 256
 
 
 class Transformer:
-    """Its halves' sizes are all filled in, and its weights are NumPy's."""
+    """Its stacks' sizes are all filled in, and its weights are NumPy's."""
 
     def __init__(self, bundle: Bundle, runtime: str) -> None:
         self._bundle, self._runtime = bundle, runtime
@@ -23,7 +23,7 @@ class Transformer:
         if others or not isinstance(config, ModelConfig):
             raise UserError(f"{runtime} has no ensembles; export one model, or use --format stablehlo")
         self.config = config
-        self.halves: dict[str, TransformerConfig] = {}
+        self.stacks: dict[str, TransformerConfig] = {}
         self.require("pointer", config.pointer, False)
         for name in ("encoder", "decoder"):
             half = getattr(config, name)
@@ -31,7 +31,7 @@ class Transformer:
             key_size = half.key_size or config.width // half.heads
             self.require(f"{name}.value_size", half.value_size or key_size, key_size, when=", as key_size is")
             sizes = {"key_size": key_size, "key_value_heads": half.key_value_heads or half.heads}
-            self.halves[name] = half.model_copy(update=sizes)
+            self.stacks[name] = half.model_copy(update=sizes)
         self.require_of_both("qk_norm", False)  # CTranslate2's norms all the heads as one in cross-attention
         self.weights = {name: np.asarray(weight) for name, weight in named_weights(bundle.model).items()}
         table = self.weights["embedding.table"]
@@ -50,12 +50,12 @@ class Transformer:
             )
 
     def require_of_both(self, key: str, *allowed: object, when: str = "") -> None:
-        for name, half in self.halves.items():
+        for name, half in self.stacks.items():
             self.require(f"{name}.{key}", getattr(half, key), *allowed, when=when)
 
     def require_alike(self, *keys: str) -> None:
         for key in keys:
-            self.require_of_both(key, getattr(self.halves["encoder"], key), when=", as in the encoder")
+            self.require_of_both(key, getattr(self.stacks["encoder"], key), when=", as in the encoder")
 
     def positions(self, half: str) -> np.ndarray:
         """What is added to the embedding at each place. Every runtime has sinusoids of its own kind."""

@@ -38,7 +38,7 @@ def write(task: Task, folder: Path, vocabulary: Sequence[str]) -> dict[str, obje
     _, unknown, start, end = (vocabulary[i] for i in task.bundle.tokenizer.specials)
     spec.config.unk_token, spec.config.eos_token = unknown, end
     spec.config.bos_token = spec.config.decoder_start_token = start
-    spec.config.layer_norm_epsilon = model.halves["encoder"].norm_epsilon
+    spec.config.layer_norm_epsilon = model.stacks["encoder"].norm_epsilon
     spec.validate()
     spec.optimize()  # stores a tied table once
     spec.save(str(folder))
@@ -46,7 +46,7 @@ def write(task: Task, folder: Path, vocabulary: Sequence[str]) -> dict[str, obje
 
 
 def _stack(specs: Any, model: Transformer, name: str) -> Any:
-    half, is_encoder = model.halves[name], name == "encoder"
+    half, is_encoder = model.stacks[name], name == "encoder"
     stack = (specs.TransformerEncoderSpec if is_encoder else specs.TransformerDecoderSpec)(
         half.layers,
         half.heads,
@@ -88,7 +88,7 @@ def _attention(spec: Any, model: Transformer, half: str, name: str) -> None:
     for linear, parts in zip(spec.linear, [*fused, [output]], strict=True):
         _linear(linear, model, *parts)
     _norm(spec.layer_norm, model, f"{name}_residual.norm")
-    if not model.halves[half].scale_attention:
+    if not model.stacks[half].scale_attention:
         spec.queries_scale = 1.0
 
 

@@ -37,7 +37,7 @@ def write(task: Task, folder: Path, prefix: str) -> None:
     model = Transformer(task.bundle, "transformers")
     model.require_of_both("positions", *_ABSOLUTE, "relative")
     model.require_alike("norm", "embedding_norm", "activation")
-    is_relative = model.halves["encoder"].positions == "relative"
+    is_relative = model.stacks["encoder"].positions == "relative"
     config, tensors = _as_t5(model) if is_relative else _as_bart(model)
 
     pad, _, start, end = task.bundle.tokenizer.specials
@@ -55,7 +55,7 @@ def write(task: Task, folder: Path, prefix: str) -> None:
 
 def _as_bart(model: Transformer) -> tuple[dict[str, Any], Tensors]:
     """Or as one of the three that transformers lays out like it."""
-    first, width, when = model.halves["encoder"], model.config.width, " unless positions are relative"
+    first, width, when = model.stacks["encoder"], model.config.width, " unless positions are relative"
     kind, architecture, unused = _HOMES[first.norm, first.embedding_norm]
     model.require_of_both("positions", *_ABSOLUTE, when=", unless the encoder's are relative")
     for key, value in {"gated": False, "rms_norm": False, "norm_epsilon": 1e-5}.items():
@@ -63,7 +63,7 @@ def _as_bart(model: Transformer) -> tuple[dict[str, Any], Tensors]:
     if kind == "marian":  # which would load learned ones, and then leave them out of what it saves
         model.require_of_both("positions", "sinusoidal", when=" with post-norm and no embedding_norm")
 
-    positions = {name: model.positions(name) for name in model.halves}
+    positions = {name: model.positions(name) for name in model.stacks}
     places = max(map(len, positions.values()))
     config = {
         "model_type": kind,
@@ -78,7 +78,7 @@ def _as_bart(model: Transformer) -> tuple[dict[str, Any], Tensors]:
     divisors = [count for count in range(1, width + 1) if width % count == 0]
     bias = model.weights.get("output_bias", np.zeros(len(model.tables["output"])))
     tensors = {"final_logits_bias": bias[None]}
-    for name, half in model.halves.items():
+    for name, half in model.stacks.items():
         model.require(f"{name}.key_size", half.key_size, width // half.heads, when=f", width / heads,{when}")
         model.require(f"{name}.heads", half.heads, *divisors, when=f", which divide the width,{when}")
         sizes = {"layers": half.layers, "attention_heads": half.heads, "ffn_dim": half.feedforward}
@@ -103,7 +103,7 @@ def _as_bart(model: Transformer) -> tuple[dict[str, Any], Tensors]:
 
 
 def _as_t5(model: Transformer) -> tuple[dict[str, Any], Tensors]:
-    half, when = model.halves["encoder"], " with relative positions"
+    half, when = model.stacks["encoder"], " with relative positions"
     for key, value in {"norm": "pre", "rms_norm": True, "bias": False, "embedding_norm": False}.items():
         model.require_of_both(key, value, when=when)
     model.require("tie", model.config.tie, "all", "inputs", when=when)
@@ -116,7 +116,7 @@ def _as_t5(model: Transformer) -> tuple[dict[str, Any], Tensors]:
         "model_type": "t5",
         "architectures": ["T5ForConditionalGeneration"],
         "num_layers": half.layers,
-        "num_decoder_layers": model.halves["decoder"].layers,
+        "num_decoder_layers": model.stacks["decoder"].layers,
         "num_heads": half.heads,
         "d_kv": half.key_size,
         "d_ff": half.feedforward,
@@ -137,7 +137,7 @@ def _layers(model: Transformer, *, scaled: bool) -> Tensors:
     """For attention in which every head has its own keys, and scores are `scaled` by sqrt(d_k) or not."""
     layers = {}
     for name, weight in model.weights.items():
-        if (half := model.halves.get(name.split(".")[0])) is None or ".learned." in name:
+        if (half := model.stacks.get(name.split(".")[0])) is None or ".learned." in name:
             continue
         assert half.key_size and half.key_value_heads
         if "attention.query." in name:
@@ -156,6 +156,6 @@ def _renamed(layers: Tensors, config: dict[str, Any]) -> Tensors:
 
 def _untied_tables(model: Transformer, scope: str, scale: float = 1.0) -> Tensors:
     """transformers ties all of the tables or none. `scale` is for those of the inputs."""
-    inputs = {f"{scope}{half}.embed_tokens.weight": model.tables[half] * scale for half in model.halves}
+    inputs = {f"{scope}{half}.embed_tokens.weight": model.tables[half] * scale for half in model.stacks}
     output = model.tables["output"] * (model.config.width**-0.5 if model.config.scale_output else 1.0)
     return inputs | {f"{scope}shared.weight": model.tables["decoder"] * scale, "lm_head.weight": output}

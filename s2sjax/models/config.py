@@ -84,11 +84,11 @@ class ModelConfig(Settings):
         """At this rate wherever the model has dropout at all. None keeps the model's own."""
         if rate is None:
             return self
-        halves = {
+        stacks = {
             name: half.model_copy(update={key: rate for key, old in half if key.endswith("_dropout") and old})
             for name, half in (("encoder", self.encoder), ("decoder", self.decoder))
         }
-        return self.model_copy(update=halves | {"dropout": rate})
+        return self.model_copy(update=stacks | {"dropout": rate})
 
     @pydantic.model_validator(mode="before")
     @classmethod

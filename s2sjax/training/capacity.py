@@ -38,10 +38,10 @@ def check_capacity(model: ModelConfig, train: TrainConfig, vocab_size: int) -> N
 
 def _count_weights(model: ModelConfig, vocab_size: int) -> int:
     """A deep stack is counted from its first layers, since tracing a million would take hours."""
-    halves = {"encoder": model.encoder, "decoder": model.decoder}
+    stacks = {"encoder": model.encoder, "decoder": model.decoder}
     shallow = {
         name: half.model_copy(update={"layers": min(half.layers, _MOST_TRACED_LAYERS)})
-        for name, half in halves.items()
+        for name, half in stacks.items()
     }
     try:
         weights = named_weights(abstract_model(model.model_copy(update=shallow), vocab_size, 0))
@@ -52,8 +52,8 @@ def _count_weights(model: ModelConfig, vocab_size: int) -> int:
     count = 0
     for name, weight in weights.items():
         half, *path = name.split(".")
-        is_last = half in halves and next(filter(str.isdecimal, path), None) == str(_MOST_TRACED_LAYERS - 1)
-        repeats = 1 + halves[half].layers - shallow[half].layers if is_last else 1
+        is_last = half in stacks and next(filter(str.isdecimal, path), None) == str(_MOST_TRACED_LAYERS - 1)
+        repeats = 1 + stacks[half].layers - shallow[half].layers if is_last else 1
         count += repeats * math.prod(weight.shape)
     return count
 

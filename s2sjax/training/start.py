@@ -64,6 +64,7 @@ def to_train(config: RunConfig, model: Seq2Seq) -> Seq2Seq:
 
 def _pretrained_start(config: RunConfig, model: PretrainedConfig, pairs: Pairs, folder: RunFolder) -> Start:
     """A run that has begun keeps what it began with, whatever has since become of the model that it names."""
+    files: Mapping[str, bytes]
     if folder.holds_work():
         bundle, files = open_run(folder, "last"), {}
         bundle = bundle._replace(defaults=bundle.defaults[:-1])  # all but the run's own, which may change

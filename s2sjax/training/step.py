@@ -124,7 +124,7 @@ class Learner:
 
     def summed_loss(self, weights: Weights, batch: Batch, step: Int[Array, ""]) -> Scalar:
         config, (dropout, sampling, streams) = self.config, Noise(batch.seeds).split(3)
-        layers = {
+        layers: dict[str, Any] = {
             "remat": config.remat,
             "scan": config.scan_layers,
             "fused_attention": config.fused_attention,

@@ -1,6 +1,5 @@
 """What a fine-tune changes in the model that it starts from, and what its export then says."""
 
-import json
 import logging
 import shutil
 
@@ -20,18 +19,6 @@ from s2sjax.runs.saver import Saver
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model, to_train
 from tests.pretrained.checkpoints import PAIRS
-
-
-@pytest.fixture
-def copy(checkpoint, tmp_path):
-    def of(family, **changes):
-        folder = shutil.copytree(checkpoint(family)[0], tmp_path / "model")
-        for name, keys in changes.items():
-            path = folder / f"{name}.json"
-            path.write_text(json.dumps(json.loads(path.read_text()) | keys))
-        return folder
-
-    return of
 
 
 def begin(model, pairs, decode=None, name="run", **keys):
