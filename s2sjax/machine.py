@@ -26,11 +26,6 @@ _CORE_FOR_EACH_FLAGS = {
     "xla_cpu_multi_thread_eigen": "false",
     "xla_cpu_enable_concurrency_optimized_scheduler": "false",
 }
-_ONE_THREAD = {
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_cpu_enable_concurrency_optimized_scheduler": False,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
 
 
@@ -52,11 +47,6 @@ def cpu_features() -> str:
 
 def cache_folder() -> Path:
     return platformdirs.user_cache_path("s2sjax")
-
-
-def search_compiler_options(device_platform: str) -> dict[str, Any]:
-    """On a CPU, a search stays on one thread: its kernels find the idle cores for themselves."""
-    return _ONE_THREAD if device_platform == "cpu" else {}
 
 
 def peak_memory() -> int | None:

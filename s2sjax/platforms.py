@@ -10,6 +10,11 @@ from jaxtyping import Array, Float, Int
 from s2sjax.parallel.axes import by_rows_and_heads
 
 _SPLASH_TILE, _SPLASH_BLOCK = 128, 512
+_ONE_THREAD = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_enable_concurrency_optimized_scheduler": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 
 
 def current() -> str:
@@ -21,6 +26,11 @@ def current() -> str:
 def aligned(size: int, platform: str) -> int:
     """With its padding: cuDNN refuses odd lengths, and tensor cores and a TPU's tiles work by eights."""
     return size if platform == "cpu" else size + -size % 8
+
+
+def search_compiler_options(platform: str) -> dict[str, Any]:
+    """On a CPU, a search stays on one thread: its kernels find the idle cores for themselves."""
+    return _ONE_THREAD if platform == "cpu" else {}
 
 
 def cpu_barrier(x: Array) -> Array:

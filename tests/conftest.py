@@ -6,6 +6,7 @@ import socket
 import sys
 import tempfile
 from importlib import metadata
+from pathlib import Path
 
 import filelock
 import pytest
@@ -67,6 +68,16 @@ def _only_loopback():
         patch.setattr(socket, "getaddrinfo", lambda host, *a, **k: check(host) or look_up(host, *a, **k))
         patch.setattr(socket.socket, "connect", checked_connect)
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _few_memory_maps():
+    """Each compiled program holds some, and Linux allows a process 65,530."""
+    if sys.platform == "linux" and len(Path("/proc/self/maps").read_bytes().splitlines()) > 40_000:
+        from s2sjax.inference import programs
+
+        programs.forget()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")

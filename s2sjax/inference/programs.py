@@ -16,7 +16,7 @@ import jaxlib
 from flax import __version__ as flax_version
 from jax.experimental import serialize_executable
 
-from s2sjax import disk_cache, machine
+from s2sjax import disk_cache, machine, platforms
 from s2sjax.waiting import waiting
 
 MOST_IN_MEMORY = 48  # each holds hundreds of memory maps, of which a process may have 65,530
@@ -46,7 +46,7 @@ def program_for(
             )
         else:
             with waiting("Compiling for a new shape of batch"):
-                program = lower().compile(machine.search_compiler_options(devices[0].platform))
+                program = lower().compile(platforms.search_compiler_options(devices[0].platform))
             if on_disk:
                 disk_cache.write(stored, pickle.dumps(serialize_executable.serialize(program)))
             machine.release_freed_memory()
