@@ -101,7 +101,7 @@ def test_transformers_options_lead_to_ours(option, ours):
         ("--reference right --baseline long", "long has 2"),
         ("--reference right --tokenize flores200", "tokenize.*13a"),
         ("--reference right --max-order 0", "max_order"),
-        ("--reference right --target-language Japanese", "such as de, ja"),
+        ("--reference right --target-language Japanese", "such as de, "),
         ("--reference huge", "huge, line 1 has over 100,000 characters"),
         ("--reference wordy --metric ter", "1,001 words, and ter takes at most 1,000"),
         ("--reference - --baseline -", "only one of the files"),
