@@ -47,8 +47,12 @@ def write(task: Task, folder: Path) -> dict[str, object]:
         program = jax.export.export(generate, platforms=PLATFORMS)(weights, rows, rows, seed)
     (folder / "program.bin").write_bytes(program.serialize())
     np.savez(folder / "weights.npz", **weights)  # type: ignore[arg-type]
-    # A step that divides the limit, so that padding never takes a source past it.
-    return {"seed": task.config.seed, "source_limit": limit, "pad_to_multiple_of": math.gcd(32, limit)}
+    return {
+        "seed": task.config.seed,
+        "source_limit": limit,
+        "pad_to_multiple_of": math.gcd(32, limit),  # so that padding never takes a source past the limit
+        "jax_version": jax.__version__,
+    }
 
 
 @contextlib.contextmanager

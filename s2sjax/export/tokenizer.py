@@ -112,6 +112,7 @@ def _subwords(saved: ModelProto, pieces: Sequence[str], unknown: int) -> tokeniz
         each.piece: each.score for each in saved.pieces if each.type in (each.NORMAL, each.USER_DEFINED)
     }
     whole = [each.piece for each in saved.pieces if each.type == each.USER_DEFINED]
+    model: models.Model
     if saved.trainer_spec.model_type == saved.trainer_spec.UNIGRAM:
         model = models.Unigram([(piece, scores.get(piece, _NEVER)) for piece in pieces], unknown)
     else:  # BPE joins whichever neighbours make the piece with the best score
