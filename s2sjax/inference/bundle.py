@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from s2sjax.data.tokenizers.base import Tokenizer
+from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.interface import Seq2Seq
 from s2sjax.models.config import ModelConfig
 from s2sjax.models.contract import CustomModel
 from s2sjax.pretrained.languages import Coded, Tagging
+from s2sjax.pretrained.pieces import leading_tags
 from s2sjax.search.config import MAX_LENGTH
 
 MAX_SOURCE_LENGTH = 2048
@@ -29,12 +31,15 @@ class Bundle(NamedTuple):
             coded = self.tokenizer.in_languages(source_language, target_language)
             return self._replace(tokenizer=coded, first_token=coded.first_token if target_language else None)
         usual = any(layer.get("target_language") == target_language for layer in self.defaults)
-        return self._replace(tagged=Tagging(self.tokenizer.tags, target_language, usual=usual))
+        tags, leading = self.tokenizer.tags, leading_tags(self.tokenizer)
+        return self._replace(tagged=Tagging(tags, target_language, usual=usual, leading=leading))
 
     def for_fine_tuning(self, *, tagged: bool = False) -> "Bundle":
         """In the languages of its own options. Unless the pairs are `tagged`, its tag joins their prefix."""
         config = DecodeConfig.layered(*self.defaults)
         bundle = self.in_languages(config.source_language, config.target_language)
+        if tagged and config.prefix and leading_tags(self.tokenizer):
+            raise UserError("Marian finds a tag only at the start of a source, so leave out decode.prefix")
         prefix = config.prefix if tagged else bundle.tagged("", config.prefix)
         return bundle._replace(defaults=[*self.defaults, {"prefix": prefix}])
 

@@ -19,6 +19,7 @@ from s2sjax.pretrained.generation import (
 )
 from s2sjax.pretrained.hub import read_description, read_json
 from s2sjax.pretrained.languages import Coded, Tagging
+from s2sjax.pretrained.pieces import leading_tags
 from s2sjax.pretrained.tokenizers import read_tokenizer
 from s2sjax.search.config import MAX_LENGTH
 
@@ -105,7 +106,8 @@ class Description:
         config |= {} if _GENERATION in self._files else generation
         config |= {key: "float32" for key in ("dtype", "torch_dtype") if key in config}
         config[OWN_KEY] = own
-        if prefix := Tagging(self.tokenizer.tags, languages[1], usual=True)("", own.get("prefix", "")):
+        tagged = Tagging(self.tokenizer.tags, languages[1], usual=True, leading=leading_tags(self.tokenizer))
+        if prefix := tagged("", own.get("prefix", "")):
             config["prefix"] = prefix
             config.pop("task_specific_params", None)  # whose prefixes a pipeline would put in its place
         _explain_to_transformers(own | {"prefix": prefix}, lacking)

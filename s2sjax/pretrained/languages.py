@@ -81,8 +81,19 @@ def token_for(language: str, tokens: Collection[str], side: str) -> str:
 class Tagging:
     """Puts a language's tag before each source that does not open with one already."""
 
-    def __init__(self, tags: Iterable[str] = (), language: str | None = None, *, usual: bool = False) -> None:
-        """A `usual` language is that of the model's own options, which may be there only for BLEU's sake."""
+    def __init__(
+        self,
+        tags: Iterable[str] = (),
+        language: str | None = None,
+        *,
+        usual: bool = False,
+        leading: Collection[str] = (),
+    ) -> None:
+        """A `usual` language is that of the model's own options, which may be there only for BLEU's sake.
+
+        A tag follows the prefix, as in training, unless it is among the `leading` ones.
+        """
+        self._leading = leading
         self._tags, self.tag, self._warning = tuple(filter(TAG.fullmatch, tags)), None, ""
         # With one tag, a model may have one more language, which it writes when it sees none.
         if language and (len(self._tags) > 1 or matching(language, self._tags)):
@@ -96,11 +107,12 @@ class Tagging:
             )
 
     def __call__(self, source: str, prefix: str = "") -> str:
-        """The tag follows the prefix, as in training, except that Marian looks for its own at the start."""
         if source.startswith(self._tags) or any(tag in prefix for tag in self._tags):
             return prefix + source
+        if self.tag in self._leading:
+            return f"{self.tag} {prefix}{source}"
         if self.tag:
-            return f"{self.tag} {prefix}{source}" if self.tag[0] == ">" else f"{prefix}{self.tag} {source}"
+            return f"{prefix}{self.tag} {source}"
         if self._warning and source.strip():
             _log.warning(self._warning)
             self._warning = ""

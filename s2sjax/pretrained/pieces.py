@@ -200,3 +200,8 @@ class M2M100Tokenizer(MarianTokenizer):
         ids = parse_json(files["vocab.json"], "vocab.json")
         codes = BUILT_IN[stated_in(files).get("language_codes", "m2m100")]
         return ids, {code: {"id": i, "special": True} for i, code in enumerate(codes, len(ids))}
+
+
+def leading_tags(tokenizer: Tokenizer) -> list[str]:
+    """Marian finds its own tags only at the very start of a source."""
+    return [tag for tag in tokenizer.tags if type(tokenizer) is MarianTokenizer and tag.startswith(">>")]

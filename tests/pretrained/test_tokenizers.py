@@ -173,9 +173,16 @@ def test_a_tag_goes_before_each_source_that_has_none(caplog):
     tags = ["<2de>", "<2fr>", "<formal>"]
     assert Tagging(tags, "de")("cat", "say: ") == "say: <2de> cat"
     assert Tagging(tags, "de")("<2fr> cat") == Tagging(tags)("cat", "<2fr> ") == "<2fr> cat"
-    assert Tagging([">>deu<<", ">>fra<<"], "de")("cat", "say: ") == ">>deu<< say: cat"
+    assert Tagging([">>deu<<", ">>fra<<"], "de")("cat", "say: ") == "say: >>deu<< cat"
     assert Tagging((), "ja", usual=True)("cat") == "cat" and not caplog.text
     assert Tagging(tags)("cat") == "cat" and "--target-language takes de, fr" in caplog.text
     assert Tagging(tags[:1], "ja")("cat") == "cat" and "no tag for 'ja'" in caplog.text
     with pytest.raises(UserError, match="no target language 'es'; it has de, fr"):
         Tagging(tags, "es")
+
+
+def test_marians_tag_goes_before_a_prefix_so_tagged_corpora_cannot_have_one(checkpoint):
+    bundle = Bundle(None, Description(checkpoint("marian")[0]).tokenizer, [], [{"prefix": "say: "}])
+    assert bundle.in_languages(None, "fr").tagged("cat", "say: ") == ">>fr<< say: cat"
+    with pytest.raises(UserError, match="only at the start"):
+        bundle.for_fine_tuning(tagged=True)
