@@ -154,6 +154,10 @@ class TopK(NamedTuple):
     log_probs: Float[Array, "batch beam count"]
     tokens: Int[Array, "batch beam count"]
 
+    def then(self, log_probs: Array, tokens: Array) -> "TopK":
+        """With other tokens after them."""
+        return TopK(jnp.append(self.log_probs, log_probs, -1), jnp.append(self.tokens, tokens, -1))
+
 
 @runtime_checkable
 class Accelerated(Protocol):
@@ -170,8 +174,12 @@ class Accelerated(Protocol):
         count: int,
         banned: Bool[Array, " vocab"],
         forced: Int[Array, " batch"],
+        asked: Int[Array, "batch beam asked"] | None = None,
     ) -> tuple[TopK, Float[Array, "batch beam source"] | None, State]:
-        """`step`, the log-softmax and its top-k, with the attention. `forced` is -1 for a free choice."""
+        """`step`, the log-softmax and its top-k, with the attention. `forced` is -1 for a free choice.
+
+        The tokens that are `asked` for follow the top-k, whatever their rank.
+        """
 
     def top_k(self, log_probs: Float[Array, "batch beam vocab"], count: int) -> TopK: ...
 

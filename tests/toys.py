@@ -1,5 +1,6 @@
 """A toy model whose every prediction depends on the whole source and history, and its plain twin."""
 
+import dataclasses
 import itertools
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from s2sjax.data.encoded import padded
 from s2sjax.interface import Prediction, Specials, take_beams
 from s2sjax.search.config import SearchConfig
-from s2sjax.search.problem import Request
+from s2sjax.search.problem import Request, Terms
 from s2sjax.search.run import search
 
 SPECIALS = Specials(pad=0, unknown=0, start=1, end=2)
@@ -102,12 +103,29 @@ def rules(model, max_length, **options):
     return SearchConfig.parse(options).rules(model.vocab_size, max_length)
 
 
-def find(model, sources, limits, *, specials=SPECIALS, rows=None, length=8, **options):
-    """For each source, its (output, score) pairs."""
-    asked = request(sources, limits, rows, length)
-    found = jax.device_get(
-        compiled_search(model, asked, rules(model, int(np.max(limits)), **options), specials)
-    )
+def find(
+    model,
+    sources,
+    limits,
+    *,
+    specials=SPECIALS,
+    rows=None,
+    length=8,
+    terms=None,
+    joining=(),
+    prefixes=None,
+    **options,
+):
+    """For each source, its (output, score) pairs. `terms` and `prefixes` have an entry for each."""
+    asked, room = request(sources, limits, rows, length), int(np.max(limits))
+    given = rules(model, room, **options)
+    if terms is not None:
+        asked = asked._replace(terms=Terms.of(terms, len(asked.limits), 12))
+        given = dataclasses.replace(given, joining=np.isin(np.arange(model.vocab_size), joining))
+    if prefixes is not None:
+        openings = [SearchConfig.parse(options).opening(room, prefix) for prefix in prefixes]
+        asked = asked._replace(openings=tuple(map(np.stack, zip(*openings, strict=True))))
+    found = jax.device_get(compiled_search(model, asked, given, specials))
     return [
         [(tuple(tokens[:n].tolist()), float(s)) for tokens, n, _, s in zip(*row, strict=True) if n]
         for row in itertools.islice(zip(*found, strict=True), len(sources))

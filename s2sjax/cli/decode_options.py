@@ -20,6 +20,11 @@ Models = Annotated[
     ),
 ]
 
+TargetPrefixes = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="A line for each source: the text that its output starts with."),
+]
+
 _OPTIONS: dict[str, tuple[Any, str]] = {
     "checkpoint": (str, "best, last, a step, or last:N for the mean of the latest N."),
     "prefix": (str, "Text to put before every source, such as 'summarize: '."),
@@ -50,7 +55,8 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
     "no_repeat_ngram": (int, "Forbid any n-gram of this size to come twice."),
     "repetition_penalty": (float, "Above 1, discourages tokens that are already written."),
     "target_prefix": (str, "Text that every output starts with."),
-    "banned_words": (list[str], "A word of one token that no output may hold. Repeatable."),
+    "banned_words": (list[str], "A word or phrase that no output may hold. Repeatable."),
+    "glossary": (str, "A TSV file of source and target terms. Where one is, the other must appear."),
     "forced_first_token": (int, "A token id."),
     "forced_last_token": (int, "A token id, written at the length limit."),
     "keep_special_tokens": (bool, "Write a pretrained model's special tokens, such as T5's <extra_id_0>."),
@@ -67,7 +73,9 @@ def with_decode_options(command: Callable[..., None]) -> Callable[..., None]:
             name,
             inspect.Parameter.KEYWORD_ONLY,
             default=None,
-            annotation=Annotated[kind | None, typer.Option(help=text)],
+            annotation=Annotated[
+                kind | None, typer.Option(help=text, metavar="FILE" if name == "glossary" else None)
+            ],
         )
         for name, (kind, text) in _OPTIONS.items()
     ]
@@ -85,11 +93,14 @@ def with_decode_options(command: Callable[..., None]) -> Callable[..., None]:
     return wrapped
 
 
-def load_generator(models: list[str], options: dict[str, Any]) -> "Generator":
+def load_generator(models: list[str], options: dict[str, Any], encoding: str = "utf-8") -> "Generator":
     machine.prepare_process()
     from s2sjax.inference.generator import OnePrecision
     from s2sjax.inference.loading import open_models
     from s2sjax.inference.sharing import shared
+    from s2sjax.inference.terms import read_glossary
 
     decoding = {name: value for name, value in options.items() if name != "checkpoint"}
+    if "glossary" in options:  # once, as it may be a pipe
+        decoding["glossary"] = read_glossary(options["glossary"], encoding)
     return shared(OnePrecision(open_models(models, options.get("checkpoint", "best")), **decoding))

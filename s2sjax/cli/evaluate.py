@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from s2sjax.cli.aligned_files import check_words, print_scores, read_aligned, score_texts
-from s2sjax.cli.decode_options import Models, load_generator, with_decode_options
+from s2sjax.cli.decode_options import Models, TargetPrefixes, load_generator, with_decode_options
 from s2sjax.cli.score_options import (
     Baseline,
     Encoding,
@@ -26,6 +26,7 @@ def evaluate(
     source: Annotated[str, typer.Option(metavar="FILE", help="One source a line.")],
     references: References,
     output: Annotated[str | None, typer.Option(metavar="FILE", help="Keep the outputs here.")] = None,
+    target_prefixes: TargetPrefixes = None,
     metrics: Metric = None,
     perplexity: Annotated[
         bool, typer.Option("--perplexity", help="Add that of the first reference.")
@@ -41,24 +42,25 @@ def evaluate(
     **options: Any,
 ) -> None:
     """Decode a test set and score the outputs."""
-    from s2sjax.data.lines import as_lines
     from s2sjax.data.losses import Losses
     from s2sjax.data.output import check_apart, replacing
+    from s2sjax.data.text import as_lines, read_lines
     from s2sjax.metrics import scoring
     from s2sjax.metrics.survey import Survey, present
 
     scoring.check_metrics(metrics := metrics or list(scoring.DEFAULT_METRICS))
     given = {"tokenize": tokenize, "lowercase": lowercase, "max_order": max_order, "stem": stem}
     settings = scoring.ScoreOptions.parse(given | {"target_language": options.get("target_language")})
-    check_apart(output, [source, *references, baseline])
+    check_apart(output, [source, *references, baseline, target_prefixes, options.get("glossary")])
     lines = read_aligned([source, *references, baseline], encoding)
     check_words({path: texts for path, texts in lines.items() if path != source}, metrics)
     sources, targets = lines[source], [lines[path] for path in references]
+    prefixes = list(read_lines(target_prefixes, encoding)) if target_prefixes else None
     (survey := Survey(targets, settings)).warn(metrics)
     with replacing(output or os.devnull) as stream:
-        generator = load_generator(models, options)
+        generator = load_generator(models, options, encoding)
         losses = Losses()
-        outputs = list(map(losses.as_line, generator.generate(sources)))
+        outputs = list(map(losses.as_line, generator.generate(sources, target_prefixes=prefixes)))
         losses.report("Outputs")
         stream.write(as_lines(outputs))
     scores = score_texts(

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from s2sjax.cli.decode_options import Models, load_generator, with_decode_options
+from s2sjax.cli.decode_options import Models, TargetPrefixes, load_generator, with_decode_options
 from s2sjax.cli.score_options import Encoding
 from s2sjax.errors import UserError
 
@@ -34,6 +34,7 @@ def generate(
         str | None,
         typer.Option(metavar="FILE", help="Do not search: give the log-probability of these outputs."),
     ] = None,
+    target_prefixes: TargetPrefixes = None,
     encoding: Encoding = "utf-8",
     **options: Any,
 ) -> None:
@@ -48,30 +49,35 @@ def generate(
         layout, options["alignments"] = "jsonl", True
     if attention and (layout != "jsonl" or target):
         raise UserError("--attention needs --format jsonl, and does not go with --target")
-    if target and (searching := sorted(options.keys() - _SCORING_OPTIONS)):
+    searching = sorted(options.keys() - _SCORING_OPTIONS) + ["target_prefixes"] * bool(target_prefixes)
+    if target and searching:
         raise UserError(
             f"--{searching[0].replace('_', '-')} steers a search, and with --target there is none"
         )
     if source == "-" and sys.stdin.isatty():
         options["batch_size"] = 1  # so that each line is answered as it is typed
-    check_apart(output, [source, target])
+    inputs = [source, target, target_prefixes, options.get("glossary")]
+    if inputs.count("-") > 1:
+        raise UserError("only one input can be standard input; name the sources' file with --input")
+    check_apart(output, inputs)
     on_disk = source != "-" and os.path.isfile(source)
     sources = TextFile(source, encoding) if on_disk else read_lines(source, encoding)
     targets, losses = read_lines(target, encoding) if target else None, Losses()
+    prefixes = read_lines(target_prefixes, encoding) if target_prefixes else None
     with contextlib.nullcontext(sys.stdout.buffer) if output == "-" else replacing(output) as stream:
-        generator = load_generator(models, options)
+        generator = load_generator(models, options, encoding)
         lines: Iterator[str]
         if targets is not None:
             records = generator.score(sources, targets)
             lines = (json_line(r) if layout == "jsonl" else f"{r['log_prob']:.5f}" for r in records)
         elif layout == "jsonl":
-            lines = map(json_line, generator.records(sources, attention=attention))
+            lines = map(json_line, generator.records(sources, attention=attention, target_prefixes=prefixes))
         else:
             # These two keep a source's tabs, which can stay unless tabs part the outputs.
             keeps_tabs = bool(options.get("split_sentences") or options.get("keep_markup"))
             lines = (
                 "\t".join(losses.as_line(text, keep_tabs=keeps_tabs and len(texts) == 1) for text in texts)
-                for texts in generator.stream(sources)
+                for texts in generator.stream(sources, target_prefixes=prefixes)
             )
         for line in lines:
             stream.write(line.encode() + b"\n")

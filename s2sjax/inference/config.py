@@ -1,5 +1,7 @@
 """The `decode` section of a config. Its keys are also the options of `generate`."""
 
+import os
+import reprlib
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
@@ -11,7 +13,7 @@ from s2sjax.search.config import MAX_LENGTH, SearchConfig
 from s2sjax.settings import Language
 
 _SAMPLING_KEYS = frozenset({"samples", "temperature", "top_k", "top_p", "mbr"})
-_BEAM_KEYS = frozenset({"beam_size", "beam_rule", "coverage_penalty", "beam_threshold"})
+_BEAM_KEYS = frozenset({"beam_size", "beam_rule", "coverage_penalty", "beam_threshold", "glossary"})
 _FAST_KEYS = frozenset({"precision", "beam_threshold"})
 LENGTH_KEYS = frozenset({"min_length", "max_length"})
 _MBR_SAMPLES = 16
@@ -28,6 +30,7 @@ class DecodeConfig(SearchConfig):
     prefix: str = ""  # put before every source, as T5 needs
     target_prefix: str = ""  # what every output starts with
     banned_words: tuple[str, ...] = ()
+    glossary: str | dict[str, str] | None = None  # a file or a mapping: each source term's target term
     truncate: bool = False  # cut a source that is past the model's limit, instead of refusing it
     split_sentences: bool | None = None  # decode a line's sentences one by one; if unset, warn of such lines
     keep_markup: bool = False  # carry tags, URLs and placeholders through, each exactly once
@@ -53,8 +56,24 @@ class DecodeConfig(SearchConfig):
                 values.setdefault("beam_threshold", FAST_THRESHOLD)
         return values
 
+    @pydantic.field_validator("glossary", mode="before")
+    @classmethod
+    def _check_glossary(cls, given: Any) -> Any:
+        if isinstance(given, str | os.PathLike):
+            return os.fspath(given)
+        if given is not None and not isinstance(given, Mapping):
+            raise ValueError(
+                f"give a file, or a mapping from source to target terms, not {reprlib.repr(given)}"
+            )
+        for source, target in (given or {}).items():
+            if not isinstance(source, str) or not isinstance(target, str):
+                raise ValueError(f"terms are text, unlike {source!r}: {target!r}")
+        return given
+
     @pydantic.model_validator(mode="after")
     def _check_decoding(self) -> Self:
+        if self.glossary is not None and self.strategy != "beam":
+            raise ValueError(f"glossary applies to beam search, but the strategy is {self.strategy}")
         if self.mbr and (self.strategy != "sample" or self.samples < 2):
             raise ValueError(
                 "mbr chooses among samples, so it needs the sample strategy and 2 or more samples"
@@ -81,8 +100,8 @@ class DecodeConfig(SearchConfig):
                     raise UserError(
                         f"beam_size applies to beam search, but the strategy is {layer['strategy']}"
                     )
-                values.pop("coverage_penalty", None)
-                values.pop("beam_threshold", None)
+                for key in ("coverage_penalty", "beam_threshold", "glossary"):
+                    values.pop(key, None)
             if layer.get("fast") is True:
                 values = {key: value for key, value in values.items() if key not in _FAST_KEYS}
             values |= layer

@@ -10,8 +10,9 @@ from s2sjax.data.encoded import padded
 from s2sjax.data.tokenizers.base import Source
 from s2sjax.inference.engine import Engine, Job
 from s2sjax.inference.shapes import Group, group_by_length, round_up
-from s2sjax.inference.task import Task
-from s2sjax.search.problem import Hypotheses, Request
+from s2sjax.inference.task import Demands, Task
+from s2sjax.inference.terms import Line
+from s2sjax.search.problem import Hypotheses, Request, Terms
 from s2sjax.waiting import waiting
 
 _BATCHES_IN_WINDOW = 32
@@ -57,7 +58,7 @@ def warm_up(engine: Engine, task: Task, source_length: int) -> None:
     }
     for length, rows in itertools.product(lengths, counts):
         [group] = batches([length], rows, engine.devices, engine.minds_padding, task)
-        engine.run([_job(task, group._replace(members=[]), [], 0)])
+        engine.run([_job(task, group._replace(members=[]), [], [], 0, False)])
 
 
 def batches(lengths: Sequence[int], rows: int, devices: int, fine: bool, task: Task) -> list[Group]:
@@ -75,34 +76,54 @@ def _rows_for(lines: int, engine: Engine, task: Task) -> int:
 
 def _decode_window(engine: Engine, task: Task, lines: Sequence[str], first: int, rows: int) -> list[Result]:
     sources = task.encode(lines, first + 1)
+    demands = [task.demands(line, sources[place], first + place + 1) for place, line in enumerate(lines)]
+    own_prefixes = any(isinstance(line, Line) for line in lines)
     places = [place for place, line in enumerate(lines) if line.strip()]
     groups = batches(
         [len(sources[place].ids) for place in places], rows, engine.devices, engine.minds_padding, task
     )
     groups = [group._replace(members=[places[member] for member in group.members]) for group in groups]
     with waiting(f"Decoding line {first + 1:,}" + f" to {first + len(lines):,}" * (len(lines) > 1)):
-        found = engine.run([_job(task, group, sources, first) for group in groups])
+        found = engine.run([_job(task, group, sources, demands, first, own_prefixes) for group in groups])
 
     results = [Result(line, source, []) for line, source in zip(lines, sources, strict=True)]
     for group, hypotheses in zip(groups, found, strict=True):
         for row, place in enumerate(group.members):
-            results[place].outputs.extend(_outputs(task, hypotheses, row, sources[place]))
+            results[place].outputs.extend(_outputs(task, hypotheses, row, sources[place], demands[place]))
     return results
 
 
-def _job(task: Task, group: Group, sources: Sequence[Source], first: int) -> Job:
-    ids = [sources[place].ids for place in group.members]
+def _job(
+    task: Task,
+    group: Group,
+    sources: Sequence[Source],
+    demands: Sequence[Demands],
+    first: int,
+    own_prefixes: bool,
+) -> Job:
+    ids, asked = [sources[place].ids for place in group.members], [demands[place] for place in group.members]
     limits, seeds = np.zeros(group.rows, np.int32), np.zeros((group.rows, 2), np.uint32)
-    limits[: len(ids)] = [task.limit(len(source)) for source in ids]
+    limits[: len(ids)] = [task.limit(len(source), own.size) for source, own in zip(ids, asked, strict=True)]
     seeds[:, 0], seeds[: len(ids), 1] = task.config.seed, [first + place for place in group.members]
     source = padded(ids or [[0]], group.rows, group.length, task.bundle.tokenizer.specials.pad)
-    return Job(Request(source, limits, seeds), task.rules(group.length))  # type: ignore[arg-type]
+    request = Request(source, limits, seeds)  # type: ignore[arg-type]
+    rules = task.rules(group.length, max((own.size for own in asked), default=0))
+    # Both get all the room of an output, so that no term or prefix changes a shape.
+    if task.glossary:
+        request = request._replace(terms=Terms.of([own.terms for own in asked], group.rows, rules.max_length))
+    if own_prefixes:
+        prefixes = [own.prefix for own in asked] + [None] * (group.rows - len(asked))
+        openings = zip(*(task.search.opening(rules.max_length, prefix) for prefix in prefixes), strict=True)
+        request = request._replace(openings=tuple(map(np.stack, openings)))  # type: ignore[arg-type]
+    return Job(request, rules)
 
 
-def _outputs(task: Task, found: Hypotheses, row: int, source: Source) -> Iterator[Output]:
+def _outputs(task: Task, found: Hypotheses, row: int, source: Source, demands: Demands) -> Iterator[Output]:
     end = task.bundle.tokenizer.specials.end
     # An end token that was forced at the limit is a cut all the same.
-    forced_at = task.limit(len(source.ids)) if task.search.forced_last_token is not None else None
+    forced_at = (
+        task.limit(len(source.ids), demands.size) if task.search.forced_last_token is not None else None
+    )
     for tokens, length, log_prob, score in zip(*(field[row] for field in found), strict=True):
         if ids := tokens[:length].tolist():
             complete = ids[-1] == end and len(ids) != forced_at

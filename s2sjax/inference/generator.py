@@ -25,6 +25,7 @@ from s2sjax.inference.records import Record
 from s2sjax.inference.refinement import refined
 from s2sjax.inference.tally import Tally
 from s2sjax.inference.task import Task
+from s2sjax.inference.terms import with_prefixes
 from s2sjax.interface import Seq2Seq, Specials, Tokens
 from s2sjax.waiting import waiting
 
@@ -78,36 +79,52 @@ class Generator:
         end = self.specials.end
         return [tokenizer.decode(row[: [*row, end].index(end)]) for row in ids.tolist()]
 
-    def generate(self, texts: Iterable[str], **options: Any) -> list[str]:
+    def generate(
+        self, texts: Iterable[str], *, target_prefixes: Iterable[str] | None = None, **options: Any
+    ) -> list[str]:
         """The best output for each text. A blank text gives an empty one.
 
         Args:
             texts: The sources.
+            target_prefixes: For each source, the text that its output starts with. A blank one asks nothing.
             options: Keys of a config's `decode` section.
         """
-        return [outputs[0] if outputs else "" for outputs in self.stream(texts, **options)]
+        found = self.stream(texts, target_prefixes=target_prefixes, **options)
+        return [outputs[0] if outputs else "" for outputs in found]
 
-    def stream(self, texts: Iterable[str], **options: Any) -> Iterator[list[str]]:
+    def stream(
+        self, texts: Iterable[str], *, target_prefixes: Iterable[str] | None = None, **options: Any
+    ) -> Iterator[list[str]]:
         """The `n_best` outputs for each text, in order. It reads only a little ahead.
 
         Args:
             texts: The sources.
+            target_prefixes: As for `generate`.
             options: Keys of a config's `decode` section.
         """
         if options.get("alignments"):
             raise UserError("alignments come in records, so ask records for them, not generate or stream")
-        records = self._records(texts, self._task(options))
+        records = self._records(checked_lines(texts, target_prefixes), self._task(options))
         return ([hypothesis["text"] for hypothesis in record["hypotheses"]] for record in records)
 
-    def records(self, texts: Iterable[str], *, attention: bool = False, **options: Any) -> Iterator[Record]:
+    def records(
+        self,
+        texts: Iterable[str],
+        *,
+        attention: bool = False,
+        target_prefixes: Iterable[str] | None = None,
+        **options: Any,
+    ) -> Iterator[Record]:
         """As `stream`, but with scores and tokens: the records of `--format jsonl`.
 
         Args:
             texts: The sources.
             attention: Whether to add each output's attention to the source.
+            target_prefixes: As for `generate`.
             options: Keys of a config's `decode` section.
         """
-        return self._records(texts, self._task(options), detailed=True, attention=attention)
+        lines = checked_lines(texts, target_prefixes)
+        return self._records(lines, self._task(options), detailed=True, attention=attention)
 
     def score(self, sources: Iterable[str], targets: Iterable[str], **options: Any) -> list[Record]:
         """For each pair: `log_prob`, `perplexity`, `tokens` and `token_log_probs`.
@@ -120,8 +137,7 @@ class Generator:
         task = self._task(options)
         sources, targets = list(_checked(sources, "sources")), list(_checked(targets, "targets"))
         with waiting(f"Scoring {len(sources):,} pairs"):
-            records, tally = score_pairs(self._engine(task), task, sources, targets), Tally(task)
-            tally.add_pairs(sources, targets)
+            records = score_pairs(self._engine(task), task, sources, targets, tally := Tally(task))
         tally.report()
         return records
 
@@ -146,6 +162,8 @@ class Generator:
                 _log.warning(
                     f"The model's {key} of {given[-1]} is dropped, since {other} is {getattr(config, other)}"
                 )
+        if "glossary" not in config.model_fields_set and any(layer.get("glossary") for layer in self._layers):
+            _log.warning(f"The glossary is set aside, since the strategy is {config.strategy} and not beam")
         return Task(self._bundle, config)
 
     def _engine(self, task: Task) -> Engine:
@@ -156,7 +174,6 @@ class Generator:
         return self._engines[precision].with_specials(task.bundle.tokenizer.specials)
 
     def _records(self, texts: Iterable[str], task: Task, **views: bool) -> Iterator[Record]:
-        texts = _checked(texts)
         documents = Documents(self._engine(task), task, **views)
         return documents.records(texts, functools.partial(self._windows, task=task))
 
@@ -182,10 +199,15 @@ class OnePrecision(Generator):
         return engine
 
 
+def checked_lines(texts: Iterable[str], prefixes: Iterable[str] | None) -> Iterable[str]:
+    texts = _checked(texts)
+    return texts if prefixes is None else with_prefixes(texts, _checked(prefixes, "target_prefixes"))
+
+
 def _checked(texts: Iterable[str], name: str = "texts") -> Iterable[str]:
     """A list is checked now and whole, and a stream as it is read."""
     if isinstance(texts, str):
-        raise UserError("give a list of texts, not one string")
+        raise UserError(f"give a list of {name}, not one string")
     if (
         isinstance(texts, bytes | Mapping)
         or not isinstance(texts, Iterable)

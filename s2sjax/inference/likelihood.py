@@ -7,12 +7,15 @@ from s2sjax.errors import UserError
 from s2sjax.inference.engine import Engine
 from s2sjax.inference.inspection import inspect_pairs
 from s2sjax.inference.records import Record, rounded
+from s2sjax.inference.tally import Tally
 from s2sjax.inference.task import Task
 
 _PAIRS_AT_ONCE = 2048
 
 
-def score_pairs(engine: Engine, task: Task, sources: Sequence[str], targets: Sequence[str]) -> list[Record]:
+def score_pairs(
+    engine: Engine, task: Task, sources: Sequence[str], targets: Sequence[str], tally: Tally | None = None
+) -> list[Record]:
     if len(sources) != len(targets):
         raise UserError(f"there are {len(sources)} sources but {len(targets)} targets")
     tokenizer, records = task.bundle.tokenizer, []
@@ -21,6 +24,9 @@ def score_pairs(engine: Engine, task: Task, sources: Sequence[str], targets: Seq
         encoded = task.encode(sources[part], start + 1)
         ids = tokenizer.encode_targets(targets[part], encoded if task.bundle.copies else None)
         check_targets(task, ids, start + 1)
+        if tally:
+            for pair in zip(sources[part], encoded, targets[part], ids, strict=True):
+                tally.add_pair(*pair)
         inspected = inspect_pairs(engine, [source.ids for source in encoded], ids, tokenizer.specials)
         records += [
             {

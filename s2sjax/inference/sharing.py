@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from s2sjax.inference.generator import Generator
+from s2sjax.inference.generator import Generator, checked_lines
 from s2sjax.inference.records import Record
 from s2sjax.parallel import hosts
 
@@ -15,13 +15,15 @@ def shared(generator: Generator) -> Generator:
 
 class _Shared(Generator):
     def __init__(self, own: Generator) -> None:
-        vars(self).update(vars(own))
+        vars(self).update(vars(own), _engine=own._engine)  # which may let go of the original weights
 
     def stream(self, texts: Iterable[str], **options: Any) -> Iterator[list[str]]:
-        return divided(partial(super().stream, **options), list(texts))
+        lines = list(checked_lines(texts, options.pop("target_prefixes", None)))
+        return divided(partial(super().stream, **options), lines)
 
-    def records(self, texts: Iterable[str], *, attention: bool = False, **options: Any) -> Iterator[Record]:
-        return divided(partial(super().records, attention=attention, **options), list(texts))
+    def records(self, texts: Iterable[str], **options: Any) -> Iterator[Record]:
+        lines = list(checked_lines(texts, options.pop("target_prefixes", None)))
+        return divided(partial(super().records, **options), lines)
 
     def score(self, sources: Iterable[str], targets: Iterable[str], **options: Any) -> list[Record]:
         score, sources, targets = super().score, list(sources), list(targets)

@@ -1,7 +1,7 @@
 """Counts what decoding drops or changes, to report each kind once, after the last line."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from s2sjax.data.losses import Losses
 from s2sjax.data.tokenizers.base import Source
@@ -19,12 +19,13 @@ class Tally:
     def __init__(self, task: Task) -> None:
         self._task, self._tokenizer = task, task.bundle.tokenizer
         self._sources, self._targets, self._outputs = Losses(), Losses(), Losses()
-        self._lines = 0
+        self._lines = self._terms = self._pairs = 0
         self._limited: dict[str, tuple[int, int]] = {}  # by the kind of limit: how many lines, and the first
 
     def add_results(self, results: Iterable[Result]) -> None:
         for line, source, outputs in results:
             self._add_source(line, source)
+            self._terms += len(self._task.glossary.find(line)) if self._task.glossary else 0
             if line.strip() and not outputs:
                 self._count("blank")
             if any(not output.complete for output in outputs):
@@ -32,20 +33,19 @@ class Tally:
             for output in () if self._task.config.keep_special_tokens else outputs:
                 self._outputs.check_output(self._tokenizer, output.ids, source.own_words)
 
-    def add_pairs(self, sources: Sequence[str], targets: Sequence[str]) -> None:
-        copying = self._task.bundle.copies
-        for line, target in zip(sources, targets, strict=True):
-            [source] = self._task.encode([line])
-            self._add_source(line, source)
-            [ids] = self._tokenizer.encode_targets([target.strip()], [source] if copying else None)
-            encoded = Source(ids, source.own_words)
-            self._targets.check(self._tokenizer, target.strip(), encoded, target=True, copying=copying)
+    def add_pair(self, line: str, source: Source, target: str, ids: list[int]) -> None:
+        self._pairs += 1
+        self._add_source(line, source)
+        encoded, copying = Source(ids, source.own_words), self._task.bundle.copies
+        self._targets.check(self._tokenizer, target.strip(), encoded, target=True, copying=copying)
 
     def report(self) -> None:
         self._sources.report("Sources", self._tokenizer.remedies)
         self._targets.report("Targets", self._tokenizer.remedies)
         self._outputs.report("Outputs", _KEEPING)
-        unit = "sentence" if self._task.config.split_sentences else "line"
+        if self._task.glossary and not self._pairs:
+            _log.info(f"Terms of the glossary found in the sources: {self._terms:,}")
+        unit = "sentence" if self._task.config.split_sentences or self._task.config.keep_markup else "line"
         wording = {
             "truncated": (
                 f"{unit.title()}s cut to {self._task.bundle.source_limit:,} tokens",

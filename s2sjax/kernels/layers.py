@@ -35,13 +35,15 @@ def _live(mask: Live | None, shape: tuple[int, ...]) -> Live:
     return mask if mask is not None and mask.shape == shape else jnp.ones(shape, bool)
 
 
-def _top_k(kernel: str, inputs: tuple[Any, ...], live: Live, banned: Array, forced: Array, count: int) -> Any:
-    """The best logits, their tokens, and the logsumexp of all logits."""
+def _top_k(
+    kernel: str, inputs: tuple[Any, ...], live: Live, banned: Array, forced: Array, count: int, *asked: Array
+) -> Any:
+    """The best logits, their tokens, the logsumexp of all logits, and the logits of any tokens asked for."""
     shape = (*live.shape, min(count, len(banned)))
     results = (_floats(*shape), jax.ShapeDtypeStruct(shape, jnp.int32), _floats(*live.shape, 1))
-    return _call(
-        kernel, results, *inputs, live, banned, jnp.broadcast_to(forced, live.shape).astype(jnp.int32)
-    )
+    results += tuple(_floats(*tokens.shape) for tokens in asked)  # type: ignore[assignment]
+    forced = jnp.broadcast_to(forced, live.shape).astype(jnp.int32)
+    return _call(kernel, results, *inputs, live, banned, forced, *asked)
 
 
 class PackedLinear(nnx.Module):
@@ -152,16 +154,26 @@ class KernelModel(nnx.Module):
         return self.model.reorder(state, parents)
 
     def step_top_k(
-        self, memory: Memory, state: State, tokens: Array, count: int, banned: Array, forced: Array
+        self,
+        memory: Memory,
+        state: State,
+        tokens: Array,
+        count: int,
+        banned: Array,
+        forced: Array,
+        asked: Array | None = None,
     ) -> tuple[TopK, Array | None, State]:
         (last, attention, _), state = self.model.step(memory, state, tokens)
         if self.head is None:
             kernel, inputs, banned = "top_k", (last,), jnp.pad(banned, (0, last.shape[-1] - len(banned)))
         else:  # a mean row would add the same to every logit
             kernel, inputs = "dense_top_k", (*self.head.packed[:4], last)  # type: ignore[assignment]
-        live = _live(self.live, tokens.shape)
-        logits, best, total = _top_k(kernel, inputs, live, banned, forced[:, None], count)
-        return TopK(logits - total, best), attention, state
+        live, more = _live(self.live, tokens.shape), [] if asked is None else [asked]
+        logits, likeliest, total, *answers = _top_k(
+            kernel, inputs, live, banned, forced[:, None], count, *more
+        )
+        best = TopK(logits - total, likeliest)
+        return best if asked is None else best.then(answers[0] - total, asked), attention, state
 
     def top_k(self, log_probs: Float[Array, "batch beam vocab"], count: int) -> TopK:
         live, banned = _live(self.live, log_probs.shape[:-1]), jnp.zeros(log_probs.shape[-1], bool)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from s2sjax.interface import IMPOSSIBLE, State, TopK, take_beams
-from s2sjax.search.expansion import Beams, extend, finish, first_beams, normalised, predict, pruned
+from s2sjax.search.expansion import Beams, choose, finish, first_beams, normalised, predict
 from s2sjax.search.problem import Hypotheses, Problem, is_possible
 
 
@@ -48,16 +48,22 @@ def _set_ended_aside(problem: Problem, now: BeamProgress) -> BeamProgress:
     width, length = problem.rules.beams, now.step + 1
     count = 2 * width if problem.rules.beam_rule == "transformers" else width
     best, beams, state = predict(problem, now.beams, now.state, now.step, ~now.done[:, None], count)
-    candidates, parents = extend(beams, best, now.step, count)
-    candidates = pruned(problem.rules, candidates)
+    candidates, parents = choose(problem, beams, best, now.step, count)
 
     ended = _has_ended(problem, candidates, now.step)
     counts = ended & (jnp.arange(ended.shape[1]) < width) & ~now.done[:, None]
     result = now.result.admit(finish(problem, candidates, length).only(counts))
 
-    log_probs, going_on = jax.lax.top_k(jnp.where(ended, IMPOSSIBLE, candidates.log_probs), width)
+    log_probs = jnp.where(ended, IMPOSSIBLE, candidates.log_probs)
+    if candidates.met is None:
+        log_probs, going_on = jax.lax.top_k(log_probs, width)
+        leader = log_probs[:, 0]
+    else:  # they stand in the order of their claims to the beam, and not of their probability
+        _, going_on = jax.lax.top_k(is_possible(log_probs).astype(jnp.float32), width)
+        log_probs = take_beams(log_probs, going_on)
+        leader = log_probs.max(1)
     beams, parents = take_beams((candidates, parents), going_on)
-    done = now.done | _is_over(problem, log_probs[:, 0], length, result)
+    done = now.done | _is_over(problem, leader, length, result)
     state = problem.model.reorder(state, parents)
     return BeamProgress(length, state, beams._replace(log_probs=log_probs), result, done)
 
@@ -69,8 +75,8 @@ def _keep_ended(problem: Problem, now: BeamProgress) -> BeamProgress:
 
     # An output that has ended has one way to go on: to stay as it is, at no cost.
     stay = TopK(jnp.where(jnp.arange(best.tokens.shape[-1]) == 0, 0, IMPOSSIBLE), problem.specials.end)  # type: ignore[arg-type]
-    beams, parents = extend(beams, jax.tree.map(partial(_where, had_ended), stay, best), now.step, width)
-    beams = pruned(problem.rules, beams)
+    best = jax.tree.map(partial(_where, had_ended), stay, best)
+    beams, parents = choose(problem, beams, best, now.step, width)
     earlier, had_ended = take_beams((now.result, had_ended), parents)
 
     ended, possible = _has_ended(problem, beams, now.step), is_possible(beams.log_probs)
@@ -100,5 +106,7 @@ def _is_over(problem: Problem, leader: Array, length: Array, result: Hypotheses)
     if rules.beam_rule == "transformers" and rules.transformers_stop != "never":
         worst = result.scores[:, -1]
         outscored = rules.transformers_stop == "full" or normalised(rules, leader, length) <= worst
+        if terms := problem.request.terms:  # the first to finish are those that hurried through the terms
+            outscored &= ~terms.times.any(1) | (normalised(rules, leader, length) <= worst)
         over |= is_possible(worst) & outscored
     return over

@@ -1,7 +1,7 @@
 """A search's options: as a user gives them, and as a compiled search takes them."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import jax
 import numpy as np
@@ -39,6 +39,7 @@ class SearchConfig(Settings):
     no_repeat_ngram: NonNegativeInt = 0
     repetition_penalty: PositiveFloat = 1.0
     banned_tokens: tuple[NonNegativeInt, ...] = ()
+    banned_phrases: tuple[Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)], ...] = ()
     renormalize: bool = False  # make what is still allowed add up to 1 again, as Marian does
     forced_first_token: NonNegativeInt | None = None
     forced_last_token: NonNegativeInt | None = None  # at the length limit
@@ -66,12 +67,17 @@ class SearchConfig(Settings):
         """How many outputs of a sentence grow side by side."""
         return {"beam": self.beam_size, "sample": self.samples}.get(self.strategy, 1)
 
+    def opening(self, max_length: int, prefix: tuple[int, ...] | None = None) -> tuple[Any, Any]:
+        """The `opening` and `prompt_length` of `Rules`, for this forced prefix or for another."""
+        prefix = self.forced_prefix if prefix is None else prefix
+        tokens = prefix if self.forced_first_token is None else (self.forced_first_token, *prefix)
+        # In transformers a prefix is a prompt, and no part of the output's length.
+        prompted = self.beam_rule == "transformers" and bool(prefix)
+        return _whole([*tokens, *[-1] * max_length][:max_length]), _whole(len(tokens) if prompted else 0)
+
     def rules(self, vocab_size: int, max_length: int) -> "Rules":
         """`max_length` is the room for an output, which no sentence's limit may pass."""
-        first = () if self.forced_first_token is None else (self.forced_first_token,)
-        opening = first + self.forced_prefix
-        # In transformers a prefix is a prompt, and no part of the output's length.
-        prompted = self.beam_rule == "transformers" and bool(self.forced_prefix)
+        opening, prompt_length = self.opening(max_length)
         return Rules(
             **{name: getattr(self, name) for name in _STATIC_KEYS},
             max_length=max_length,
@@ -85,9 +91,10 @@ class SearchConfig(Settings):
             repetition_penalty=None if self.repetition_penalty == 1 else _number(self.repetition_penalty),
             min_length=_whole(self.min_length),
             banned=np.isin(np.arange(vocab_size), self.banned_tokens),  # type: ignore[arg-type]
-            opening=_whole([*opening, *[-1] * max_length][:max_length]),
+            banned_phrases=_backwards(self.banned_phrases) if self.banned_phrases else None,
+            opening=opening,
             forced_last=_whole(-1 if self.forced_last_token is None else self.forced_last_token),
-            prompt_length=_whole(len(opening) if prompted else 0),
+            prompt_length=prompt_length,
         )
 
 
@@ -127,9 +134,20 @@ class Rules:
     repetition_penalty: Float[Array, ""] | None
     min_length: Int[Array, ""]
     banned: Bool[Array, " vocab"]
-    opening: Int[Array, " max_length"]  # the token that each step must write, or -1
+    banned_phrases: Int[Array, "phrase length"] | None  # each backwards, and then -1
+    opening: Int[Array, "*batch max_length"]  # the token that each step must write, or -1
     forced_last: Int[Array, ""]  # likewise, at a sentence's limit
-    prompt_length: Int[Array, ""]  # how many tokens the length penalty leaves out
+    prompt_length: Int[Array, "*batch"]  # how many tokens the length penalty leaves out
+    joining: Bool[Array, " vocab"] | None = None  # the tokens that go on with a word, for a request's terms
+
+
+def _backwards(phrases: tuple[tuple[int, ...], ...]) -> Any:
+    """With room to spare, so that other phrases fit the same program."""
+    sizes = (len(phrases), max(map(len, phrases)))
+    table = np.full([max(32, 1 << (size - 1).bit_length()) for size in sizes], -1, np.int32)
+    for row, phrase in zip(table, phrases, strict=False):
+        row[: len(phrase)] = phrase[::-1]
+    return table
 
 
 def _number(value: float) -> Any:

@@ -28,19 +28,34 @@ def next_log_probs(
 
 
 def next_top_k(
-    problem: Problem, history: History, state: State, step: Step, live: Live, count: int
+    problem: Problem,
+    history: History,
+    state: State,
+    step: Step,
+    live: Live,
+    count: int,
+    asked: Int[Array, "batch beam asked"] | None = None,
 ) -> tuple[TopK, Attention, State]:
-    """The likeliest of `next_log_probs`: `count` of them, or the whole of a smaller vocabulary."""
+    """The likeliest of `next_log_probs`: `count` of them, or the whole of a smaller vocabulary.
+
+    The tokens that are `asked` for follow them, and -1 among those is impossible.
+    """
     model, rules = problem.model_for(live), problem.rules
-    needs_all = rules.no_repeat_ngram or rules.renormalize or rules.repetition_penalty is not None
-    if not isinstance(model, Accelerated) or needs_all or problem.process:
+    by_history = rules.repetition_penalty is not None or rules.banned_phrases is not None
+    needs_all = by_history or rules.no_repeat_ngram or rules.renormalize or problem.process
+    if not isinstance(model, Accelerated) or needs_all:
         log_probs, attention, state = next_log_probs(problem, history, state, step, live)
         top_k = model.top_k if isinstance(model, Accelerated) else jax.lax.top_k
-        return TopK(*top_k(log_probs, min(count, log_probs.shape[-1]))), attention, state
+        best = TopK(*top_k(log_probs, min(count, log_probs.shape[-1])))
+        if asked is not None:
+            best = best.then(
+                jnp.where(asked < 0, IMPOSSIBLE, jnp.take_along_axis(log_probs, asked, -1)), asked
+            )
+        return best, attention, state
 
     inputs, forced = latest(history, step, problem.specials.start), _forced_token(problem, step)
     banned = _banned(problem, step, len(rules.banned))
-    best, attention, state = model.step_top_k(problem.memory, state, inputs, count, banned, forced)
+    best, attention, state = model.step_top_k(problem.memory, state, inputs, count, banned, forced, asked)
     if rules.beam_rule == "transformers":  # where a forced token costs nothing
         free = (forced >= 0)[:, None, None] & is_possible(best.log_probs)
         best = best._replace(log_probs=jnp.where(free, 0, best.log_probs))
@@ -60,6 +75,9 @@ def _constrained(problem: Problem, logits: Scores, history: History, step: Step)
 
     if rules.no_repeat_ngram:
         log_probs = _set(log_probs, seen, _repeating_ngrams(seen, step, rules.no_repeat_ngram), IMPOSSIBLE)
+    if rules.banned_phrases is not None:
+        phrases = rules.banned_phrases
+        log_probs = _set(log_probs, phrases[:, 0], _all_but_written(seen, step, phrases), IMPOSSIBLE)
     log_probs = jnp.where(_banned(problem, step, vocab), IMPOSSIBLE, log_probs)
     if rules.renormalize:
         total = jax.nn.logsumexp(log_probs, -1, keepdims=True)
@@ -87,7 +105,7 @@ def _forced_token(problem: Problem, step: Step) -> Int[Array, " batch"]:
     """-1 where the choice is free."""
     rules = problem.rules
     last = (step + 1 == problem.request.limits) & (rules.forced_last >= 0)
-    return jnp.where(last, rules.forced_last, jnp.asarray(rules.opening)[step])
+    return jnp.where(last, rules.forced_last, jnp.asarray(rules.opening)[..., step])
 
 
 def _penalise_repeats(table: Scores, seen: History, step: Step, penalty: Array | None) -> Scores:
@@ -108,7 +126,14 @@ def _repeating_ngrams(seen: History, step: Step, n: int) -> Bool[Array, "..."]:
     return matches
 
 
-def _set(table: Scores, tokens: History, where: Bool[Array, "..."], values: Array | float) -> Scores:
+def _all_but_written(seen: History, step: Step, phrases: Array) -> Bool[Array, "batch beam phrase"]:
+    """Marks the phrases that lack only their last token. They are given backwards."""
+    places = step - jnp.arange(phrases.shape[1] - 1)
+    recent = jnp.where(places < 0, -1, seen[..., jnp.maximum(places, 0)])
+    return ((recent[:, :, None] == phrases[:, 1:]) | (phrases[:, 1:] < 0)).all(-1) & (phrases[:, 0] >= 0)
+
+
+def _set(table: Scores, tokens: Array, where: Bool[Array, "..."], values: Array | float) -> Scores:
     batch, beams, vocab = table.shape
     index = (jnp.arange(batch)[:, None, None], jnp.arange(beams)[:, None], jnp.where(where, tokens, vocab))
     return table.at[index].set(values, mode="drop")

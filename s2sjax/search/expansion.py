@@ -14,6 +14,7 @@ from s2sjax.interface import IMPOSSIBLE, State, TopK, take_beams
 from s2sjax.search.config import Rules
 from s2sjax.search.constraints import Step, next_top_k
 from s2sjax.search.problem import Hypotheses, Problem, append, is_possible
+from s2sjax.search.terms import Met, allocate, proposals
 
 LENGTH_PENALTIES: dict[str, Callable[[Array, Array], Array]] = {
     "power": lambda length, alpha: length**alpha,
@@ -28,6 +29,7 @@ class Beams(NamedTuple):
     tokens: Int[Array, "batch beam max_length"]
     log_probs: Float[Array, "batch beam"]
     coverage: Float[Array, "batch beam source"] | None  # summed attention, for the coverage penalty
+    met: Met | None = None  # of the request's terms
 
 
 def first_beams(problem: Problem) -> tuple[Beams, State]:
@@ -38,6 +40,7 @@ def first_beams(problem: Problem) -> tuple[Beams, State]:
         jnp.zeros((batch, rules.beams, rules.max_length), jnp.int32),
         jnp.full((batch, rules.beams), IMPOSSIBLE, jnp.float32).at[:, 0].set(0),
         jnp.zeros((batch, rules.beams, problem.request.source.ids.shape[1])) if covering else None,
+        None if problem.request.terms is None else Met.nothing(problem.request.terms, rules.beams),
     )
     return beams, problem.model.init_state(problem.memory, rules.beams, rules.max_length)
 
@@ -47,7 +50,9 @@ def predict(
 ) -> tuple[TopK, Beams, State]:
     """Runs the model one step. No beam can supply more than `count` of the `count` best extensions."""
     live = wanted & is_possible(beams.log_probs)
-    best, attention, state = next_top_k(problem, beams.tokens, state, step, live, count)
+    terms = problem.request.terms
+    asked = proposals(terms, beams.met, problem.specials.end) if terms and beams.met else None
+    best, attention, state = next_top_k(problem, beams.tokens, state, step, live, count, asked)
     if beams.coverage is not None and attention is not None:
         beams = beams._replace(coverage=beams.coverage + attention)
     return best, beams, state
@@ -64,10 +69,23 @@ def extend(beams: Beams, best: TopK, step: Step, count: int) -> tuple[Beams, Int
     return chosen._replace(tokens=append(chosen.tokens, new, step), log_probs=totals), parents
 
 
-def pruned(rules: Rules, ranked: Beams) -> Beams:
-    """Freitag and Al-Onaizan 2017, absolute threshold pruning: drops what is too far behind the first."""
-    near = ranked.log_probs >= ranked.log_probs[:, :1] - rules.beam_threshold
-    return ranked._replace(log_probs=jnp.where(near, ranked.log_probs, IMPOSSIBLE))
+def choose(
+    problem: Problem, beams: Beams, best: TopK, step: Step, count: int
+) -> tuple[Beams, Int[Array, "batch count"]]:
+    """As `extend`, but within the threshold, and where there are terms, in the order of their allocation."""
+    if beams.met is None:
+        ranked, parents = extend(beams, best, step, count)
+        # Freitag and Al-Onaizan 2017, absolute threshold pruning: drops what is too far behind the first.
+        near = ranked.log_probs >= ranked.log_probs[:, :1] - problem.rules.beam_threshold
+        return ranked._replace(log_probs=jnp.where(near, ranked.log_probs, IMPOSSIBLE)), parents
+
+    offers = best._replace(log_probs=jnp.maximum(beams.log_probs[..., None] + best.log_probs, IMPOSSIBLE))
+    totals, places, met = allocate(problem, beams.met, offers, step, count)
+    parents, new = places // best.tokens.shape[-1], take_beams(best.tokens.reshape(len(places), -1), places)
+    chosen = take_beams(beams, parents)
+    # A place that holds nothing may have drawn the -1 that pads the proposals, which no model can read.
+    tokens = append(chosen.tokens, jnp.maximum(new, 0), step)
+    return chosen._replace(tokens=tokens, log_probs=totals, met=met), parents
 
 
 def finish(problem: Problem, beams: Beams, lengths: Int[Array, "..."]) -> Hypotheses:
@@ -84,5 +102,8 @@ def finish(problem: Problem, beams: Beams, lengths: Int[Array, "..."]) -> Hypoth
 
 
 def normalised(rules: Rules, log_probs: Float[Array, "..."], lengths: Int[Array, "..."]) -> Array:
-    counted = jnp.maximum(lengths - rules.prompt_length, 1).astype(jnp.float32)
+    prompt = rules.prompt_length
+    if jnp.ndim(prompt):  # each sentence has its own
+        prompt = jnp.expand_dims(prompt, range(1, log_probs.ndim))
+    counted = jnp.maximum(lengths - prompt, 1).astype(jnp.float32)
     return log_probs / LENGTH_PENALTIES[rules.length_penalty](counted, rules.alpha)

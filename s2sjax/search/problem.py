@@ -1,14 +1,37 @@
 """What goes into a search, and what comes out."""
 
-from collections.abc import Callable
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from s2sjax.interface import IMPOSSIBLE, Accelerated, Memory, Seq2Seq, Specials, Tokens, take_beams
 from s2sjax.search.config import Rules
+
+
+class Terms(NamedTuple):
+    """Each sentence's terms, end to end, with a slot for each token."""
+
+    tokens: Int[Array, "batch slot"]  # -1 in an empty slot
+    places: Int[Array, "batch slot"]  # in its term, from 0
+    lasts: Int[Array, "batch slot"]  # the last slot of its term
+    times: Int[Array, "batch slot"]  # how often its term must appear
+
+    @staticmethod
+    def of(sentences: Sequence[Sequence[tuple[int, ...]]], rows: int, slots: int) -> "Terms":
+        terms = Terms(*(np.full((rows, slots), empty, np.int32) for empty in (-1, 0, 0, 0)))  # type: ignore[arg-type]
+        for row, wanted in enumerate(sentences):
+            end = 0
+            for term, times in Counter(wanted).items():
+                start, end = end, end + len(term)
+                for field, value in zip(terms, (term, range(len(term)), end - 1, times), strict=True):
+                    field[row, start:end] = value
+        return terms
 
 
 class Request(NamedTuple):
@@ -17,6 +40,9 @@ class Request(NamedTuple):
     source: Tokens
     limits: Int[Array, " batch"]  # the most tokens to write, end token included; 0 for a filler row
     seeds: UInt32[Array, "batch 2"]  # for sampling
+    terms: Terms | None = None  # that each output must hold, in a beam search
+    # Each sentence's own `opening` and `prompt_length`, in place of those of the rules.
+    openings: tuple[Int[Array, "batch max_length"], Int[Array, " batch"]] | None = None
 
 
 # The caller's own constraint: from log-probabilities, the outputs so far and their length, to new ones.
@@ -37,6 +63,8 @@ class Problem(NamedTuple):
 
     @staticmethod
     def encoded(model: Seq2Seq, request: Request, rules: Rules, specials: Specials) -> "Problem":
+        if request.openings is not None:
+            rules = dataclasses.replace(rules, opening=request.openings[0], prompt_length=request.openings[1])
         return Problem(model, model.encode(request.source), request, rules, specials)
 
     def model_for(self, live: Bool[Array, "batch beam"]) -> Any:

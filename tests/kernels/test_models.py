@@ -7,8 +7,9 @@ import pytest
 from s2sjax.data.tokenizers.trained import SPECIALS
 from s2sjax.inference.precision import with_kernels
 from s2sjax.kernels import library
+from s2sjax.search.rescoring import rescore
 from tests import toys
-from tests.models.test_contract import SOURCE, SOURCES, TARGET, assert_close, rescore
+from tests.models.test_contract import SOURCE, SOURCES, TARGET, assert_close
 from tests.models.zoo import NAMES, build, randomised, transformer
 
 BEAM = {"beam_size": 3, "n_best": 3}
@@ -44,12 +45,16 @@ def test_every_model_finds_the_same_on_both_paths(name):
         ],
         [
             BEAM
+            | {"terms": [[(5, 6), (9,), (9,)], [(8,)], []], "joining": [7], "prefixes": [(6,), None, (5, 5)]}
+        ],
+        [
+            BEAM
             | {"beam_rule": "textbook", "no_repeat_ngram": 2, "repetition_penalty": 1.3, "renormalize": True}
         ],
         [{"strategy": "sample", "samples": 3, "top_p": 0.8, "temperature": 1.5, "banned_tokens": [5]}],
         [{"strategy": "sample", "top_k": 3, "forced_prefix": [6]}],
     ],
-    ids=["constraints", "history", "top-p", "top-k"],
+    ids=["constraints", "terms", "history", "top-p", "top-k"],
 )
 def test_every_strategy_and_constraint_finds_the_same_on_both_paths(name, options):
     for each in options:
@@ -70,7 +75,7 @@ def test_a_recurrent_encoder_with_as_many_sentences_as_tokens_reads_them_all():
 def test_teacher_forcing_is_the_same_on_both_paths(name):
     library.load()
     ours, theirs = (
-        rescore(m, SOURCE, TARGET, 2) for m in (with_kernels(build(name), "float32"), build(name))
+        jax.jit(rescore)(m, SOURCE, TARGET, 2) for m in (with_kernels(build(name), "float32"), build(name))
     )
     mask = np.asarray(TARGET.mask)
     assert_close((ours.log_probs, ours.attention[mask]), (theirs.log_probs, theirs.attention[mask]))

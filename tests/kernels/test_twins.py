@@ -87,19 +87,24 @@ class Echo(nnx.Module):
 
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize(("vocab", "count"), [(5, 8), (3001, 1), (3001, 40)])
-def test_top_k_equals_a_stable_sort_of_the_log_softmax(fused, vocab, count):
+def test_top_k_equals_a_stable_sort_of_the_log_softmax_and_is_followed_by_what_was_asked_for(
+    fused, vocab, count
+):
     x, weight = (array.round() for array in normal(vocab, (3, 4, 20), (vocab, 20)))  # so that many tie
     live, banned, forced = some(1, 3, 4), ~some(2, vocab), np.array([-1, 3, -1])
     head = packed_linear(weight, None, "float32", None) if fused else None
     step = jax.jit(KernelModel.step_top_k, static_argnums=4)
-    best = step(
-        KernelModel(Echo(), head).only(live), None, x if fused else x @ weight.T, live, count, banned, forced
-    )[0]
+    asked = np.random.default_rng(0).integers(-1, vocab, (3, 4, 3), np.int32) if count > 1 else None
+    if asked is not None:
+        asked[..., :2] = 3, -1
+    model, state = KernelModel(Echo(), head).only(live), x if fused else x @ weight.T
+    best = step(model, None, state, live, count, banned, forced, asked)[0]
 
     allowed = np.where(forced[:, None, None] < 0, ~banned, np.arange(vocab) == forced[:, None, None])
     table = np.where(allowed & live[..., None], log_softmax(x @ weight.T), IMPOSSIBLE)
     order = np.argsort(-table, kind="stable")[..., :count]
-    expected = np.take_along_axis(table, order, -1)
+    order = order if asked is None else np.append(order, asked, -1)
+    expected = np.where(order < 0, IMPOSSIBLE, np.take_along_axis(table, order, -1))
     np.testing.assert_allclose(best.log_probs, expected, rtol=1e-6, atol=1e-5)
     np.testing.assert_array_equal(best.tokens[expected > IMPOSSIBLE], order[expected > IMPOSSIBLE])
 

@@ -20,6 +20,7 @@ class Arrays {
   T* data(size_t i) const {
     return static_cast<T*>(at(i).untyped_data());
   }
+  size_t result_count() const { return results_.size(); }
   Size size(size_t i) const { return at(i).element_count(); }
   Size shape(size_t i, int axis) const {
     auto shape = at(i).dimensions();
@@ -51,13 +52,16 @@ void Dense(const Arrays& a) {
   });
 }
 
-// From six arrays in a row, the first of which is `first`.
+// From the arrays that start at `first`. Tokens that are asked for add one argument and one result.
 TopK top_k_job(const Arrays& a, int first) {
-  const int live = first, banned = first + 1, forced = first + 2, scores = first + 3, tokens = first + 4,
-            sums = first + 5;
-  return {a.data<bool>(live), a.data<bool>(banned),    a.data<int32_t>(forced),
-          a.data(scores),     a.data<int32_t>(tokens), a.data(sums),
-          a.size(live),       a.size(banned),          a.shape(scores, -1)};
+  const bool asks = a.result_count() == 4;
+  const int live = first, banned = first + 1, forced = first + 2, asked = first + 3, scores = asked + asks,
+            tokens = scores + 1, sums = scores + 2, answers = scores + 3;
+  TopK job{a.data<bool>(live), a.data<bool>(banned),    a.data<int32_t>(forced),
+           a.data(scores),     a.data<int32_t>(tokens), a.data(sums),
+           a.size(live),       a.size(banned),          a.shape(scores, -1)};
+  if (asks) job.asked = a.data<int32_t>(asked), job.answers = a.data(answers), job.asks = a.shape(asked, -1);
+  return job;
 }
 
 void Rank(const Arrays& a) { top_k(top_k_job(a, 1), a.data(0)); }

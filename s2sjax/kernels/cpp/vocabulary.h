@@ -25,6 +25,9 @@ struct TopK {
   int32_t* tokens;        // [rows, count]
   float* normalisers;     // [rows]: the logsumexp of all logits, banned ones too
   Size rows, vocab, count;
+  const int32_t* asked = nullptr;  // [rows, asks]: tokens whose logits are wanted whatever their rank; or -1
+  float* answers = nullptr;        // [rows, asks]: those logits, and impossible where a row may not take one
+  Size asks = 0;
 };
 
 // Takes the logits a chunk at a time, so that they need never leave the cache.
@@ -38,7 +41,9 @@ class Ranking {
         chunks(round_up(job.vocab, kChunk) / kChunk),
         parts(Helpers::get().parts_for(bytes)),
         sums_(places.size() * chunks),
-        best_(places.size() * parts * job.count, Candidate{kImpossible, 0}) {}
+        best_(places.size() * parts * job.count, Candidate{kImpossible, 0}) {
+    std::fill_n(job.answers, job.rows * job.asks, kImpossible);
+  }
 
   Size size_of(Size chunk) const { return std::min(kChunk, job_.vocab - chunk * kChunk); }
 
@@ -49,6 +54,12 @@ class Ranking {
     for (Size i = 0; i < size; i += kLanes)
       total += exponential(load(logits + i, size - i, -INFINITY) - peak);
     sums_[row * chunks + chunk] = {peak, sum_of(total)};
+
+    for (Size i = places[row] * job_.asks; i < (places[row] + 1) * job_.asks; ++i) {
+      const Size token = job_.asked[i];
+      if (token >= first && token < first + size && (forced < 0 ? !job_.banned[token] : token == forced))
+        job_.answers[i] = logits[token - first];
+    }
 
     // A heap, with the worst of the best on top.
     Candidate *best = &best_[(row * parts + part) * job_.count], *end = best + job_.count;
