@@ -12,8 +12,9 @@ from s2sjax.inference.task import Task
 
 CARRIED = {
     *("n_best", "alpha", "beam_size", "samples", "temperature", "top_k", "top_p", "min_length", "max_length"),
-    *("no_repeat_ngram", "repetition_penalty", "banned_tokens", "banned_words", "truncate"),
+    *("no_repeat_ngram", "repetition_penalty", "banned_tokens", "banned_phrases", "banned_words"),
     *("forced_first_token", "forced_prefix", "target_prefix", "coverage_penalty", "replace_unknown"),
+    "truncate",
 }
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu-tanh": "GELUTanh", "silu": "SWISH"}
 
@@ -114,6 +115,7 @@ def _norm(spec: Any, model: Transformer, name: str) -> None:
 def _decoding(task: Task, vocabulary: Sequence[str]) -> dict[str, object]:
     config, search = task.config, task.search
     first = () if search.forced_first_token is None else (search.forced_first_token,)
+    banned = [*zip(search.banned_tokens, strict=True), *search.banned_phrases]
     options = {
         "beam_size": search.beam_size if search.strategy == "beam" else 1,
         "num_hypotheses": search.n_best,
@@ -121,7 +123,7 @@ def _decoding(task: Task, vocabulary: Sequence[str]) -> dict[str, object]:
         "coverage_penalty": search.coverage_penalty,
         "repetition_penalty": search.repetition_penalty,
         "no_repeat_ngram_size": search.no_repeat_ngram,
-        "suppress_sequences": [[vocabulary[i]] for i in search.banned_tokens],
+        "suppress_sequences": [[vocabulary[i] for i in ids] for ids in banned],
         "min_decoding_length": search.min_length,
         "max_decoding_length": task.limit(TYPICAL_SOURCE),
         "max_input_length": task.bundle.source_limit if config.truncate else 0,  # 0 cuts nothing

@@ -18,7 +18,7 @@ from s2sjax.pretrained.generation import generation_settings
 CARRIED = {
     *("beam_size", "alpha", "temperature", "top_k", "top_p", "min_length", "max_length"),
     *("no_repeat_ngram", "repetition_penalty", "banned_tokens", "banned_words", "renormalize"),
-    *("forced_first_token", "forced_last_token"),
+    *("banned_phrases", "forced_first_token", "forced_last_token"),
 }
 # By `norm` and `embedding_norm`: the model's type, its class, and the unused rows of its table of positions.
 _HOMES = {
@@ -47,6 +47,8 @@ def write(task: Task, folder: Path, prefix: str) -> None:
     options = task.config.model_dump() | task.search.model_dump() | {"max_length": task.limit(TYPICAL_SOURCE)}
     options["alpha"] *= task.search.length_penalty != "none"
     generation, _ = generation_settings(ids, options, sorted(CARRIED))
+    if task.search.banned_phrases:
+        generation["bad_words_ids"] = task.search.banned_phrases
     for name, content in {"config.json": config, "generation_config.json": generation}.items():
         (folder / name).write_text(json.dumps(content, indent=2))
     tensors = {name: np.ascontiguousarray(tensor, np.float32) for name, tensor in tensors.items()}

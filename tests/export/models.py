@@ -33,6 +33,6 @@ def task(bundle, **options):
     return Task(bundle, DecodeConfig.layered(*bundle.defaults, options))
 
 
-def transformer(halves=None, **keys):
-    half = zoo.transformer(layers=2, max_positions=64) | (halves or {})
+def transformer(both=None, **keys):
+    half = zoo.transformer(layers=2, max_positions=64) | (both or {})
     return zoo.model(half | keys.pop("encoder", {}), half | keys.pop("decoder", {}), **keys)

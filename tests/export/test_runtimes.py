@@ -83,19 +83,18 @@ def test_transformers_gives_our_probabilities(kind, out, example):
 def test_a_run_decodes_there_with_its_settings(trained, runtime, out, example, caplog, monkeypatch):
     monkeypatch.setattr("s2sjax.machine.prepare_process", lambda: None)
     plain = s2sjax.load(trained, strategy="greedy")
-    banned = plain.generate(LINES)[0].split()[1]
-    options = {"banned_words": [banned], "prefix": "the ", "min_length": 3, "max_length": 9}
-    flags = ["--banned-words", banned, "--prefix=the ", "--min-length=3", "--max-length=9"]
-    flags += [
-        "--strategy=greedy",
-        "--split-sentences",
-        *["--format=ctranslate2"] * (runtime != "transformers"),
-    ]
+    first, second = plain.generate(LINES[:2], prefix="the ")
+    word, phrase = first.split()[1], " ".join(second.split()[1:3])
+    options = {"banned_words": [word, phrase], "prefix": "the ", "min_length": 3, "max_length": 9}
+    flags = [f"--banned-words={word}", f"--banned-words={phrase}", "--prefix=the ", "--min-length=3"]
+    flags += ["--max-length=9", "--strategy=greedy", "--split-sentences"]
+    flags += ["--format=ctranslate2"] * (runtime != "transformers")
     typer.main.get_command(app).main(
         ["export", str(trained), "--out", str(out), *flags], standalone_mode=False
     )
     assert "not in the export: split_sentences\n" in caplog.text
-    assert example(runtime, LINES)["outputs"] == plain.generate(LINES, **options) != plain.generate(LINES)
+    outputs = example(runtime, LINES)["outputs"]
+    assert outputs == plain.generate(LINES, **options) and phrase not in outputs[1]
 
 
 @pytest.mark.parametrize("family", sorted({*FAMILIES} - {"t5-1.1", "mt5", "byt5", "mbart-50", "nllb"}))
