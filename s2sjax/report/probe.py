@@ -39,9 +39,10 @@ class Sample(NamedTuple):
 
 class Probe:
     def __init__(self, bundle: Bundle) -> None:
-        """Decodes as `generate` does. The tree is of a beam, whatever the run's own strategy."""
+        """Decodes as `generate` does. The tree is always of a beam, and has no glossary."""
         layers = [*bundle.defaults, {"n_best": 1, "truncate": True}]
         self.task = Task(bundle, DecodeConfig.layered(*layers))
+        layers.append({"glossary": None})
         self.beam_task = Task(bundle, DecodeConfig.layered(*layers, {"strategy": "beam"}))
         if self.beam_task.search.strategy == "greedy":  # which is what a beam of 1 is under our own rule
             self.beam_task = Task(bundle, DecodeConfig.layered(*layers, {"beam_rule": "default"}))

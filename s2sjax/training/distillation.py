@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import json
 import logging
+import textwrap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.generator import Generator, OnePrecision
 from s2sjax.inference.loading import open_models
 from s2sjax.inference.task import Task
+from s2sjax.inference.terms import read_glossary
 from s2sjax.metrics.scoring import ScoreOptions, score
 from s2sjax.models.weights import named_weights
 from s2sjax.pretrained.languages import TAG, Coded, code_of, matching
@@ -89,9 +91,10 @@ def _translate(
     folder: RunFolder,
 ) -> None:
     """Writes the shards that the folder lacks, once all that can be checked has been."""
-    generator, pairs = OnePrecision(teacher, **options), splits.train
-    readings = readings_of(config.data, teacher.tokenizer)
-    decode = DecodeConfig.layered(*teacher.defaults, options)
+    if isinstance(path := DecodeConfig.layered(*teacher.defaults, options).glossary, str):
+        options = {**options, "glossary": read_glossary(path)}  # so that the record has its terms
+    generator, decode = OnePrecision(teacher, **options), DecodeConfig.layered(*teacher.defaults, options)
+    pairs, readings = splits.train, readings_of(config.data, teacher.tokenizer)
     record = {
         "teachers": list(names),
         "weights": _weights_hash(teacher),
@@ -165,7 +168,9 @@ def _check_record(folder: RunFolder, record: Mapping[str, Any]) -> None:
     elif "pairs" in changed:
         fault = "from other pairs of data.train"
     elif key := next((key for key in old | new if old.get(key) != new.get(key)), None):
-        there, here = (repr(each[key]) if key in each else "the default" for each in (old, new))
+        there, here = (
+            textwrap.shorten(repr(each[key]), 80) if key in each else "the default" for each in (old, new)
+        )
         fault = f"with other options: {key} is {there} there and {here} here"
     else:
         return

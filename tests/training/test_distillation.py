@@ -148,6 +148,17 @@ def test_what_would_mix_two_teachers_translations_is_refused_and_changes_nothing
     assert jobs.contents(copy) == before
 
 
+def test_a_glossary_is_known_by_its_terms_and_not_by_its_file(trained, config, tmp_path):
+    source, target = (text.split()[0] for text in FIRST[0])
+    options = {"strategy": "beam", "temperature": 1.0, "glossary": str(tmp_path / "terms.tsv")}
+    (tmp_path / "terms.tsv").write_text(f"{source}\t{target}\n", "utf-8")
+    with mock.patch.object(OnePrecision, "stream", lambda _, sources: ([each] for each in sources)):
+        distill([trained], config, tmp_path / "run", **options)
+    (tmp_path / "terms.tsv").write_text(f"{source}\t{target} {target}\n", "utf-8")
+    with pytest.raises(UserError, match="with other options: glossary is"):
+        distill([trained], config, tmp_path / "run", **options)
+
+
 def test_a_damaged_shard_is_named_and_made_again_once_it_is_removed(trained, config, copy):
     shard = sorted(copy.glob("distilled/*.jsonl"))[1]
     whole = shard.read_bytes()
