@@ -77,8 +77,6 @@ def ignored_settings(config: Mapping[str, Any], separate: Mapping[str, Any] | No
             and value != idle.get(key)
             and key not in separate
         ]
-    if any(len(ids) > 1 for ids in given.get("bad_words_ids", ())):
-        ignored.append("bad_words_ids of several tokens")
     if given.get("do_sample") and given.get("num_beams", 1) > 1:
         ignored.append("num_beams when sampling")
     if (config.get("prefix") or "").strip() and "prefix" not in config.get(OWN_KEY, {}):
@@ -89,7 +87,9 @@ def ignored_settings(config: Mapping[str, Any], separate: Mapping[str, Any] | No
 def decode_options(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Where a checkpoint states no length limit, ours applies, and not transformers' 20 tokens."""
     given = {key: value for key, value in settings.items() if value is not None}
-    beams, phrases = given.get("num_beams", 1), given.get("bad_words_ids", [])
+    beams, end = given.get("num_beams", 1), given.get("eos_token_id")
+    # transformers never bans the end token by itself.
+    phrases = [ids for ids in given.get("bad_words_ids", []) if ids not in (end, [end])]
     options = {ours: given[theirs] for theirs, ours in _SAME_MEANING.items() if theirs in given}
     options |= {
         "strategy": "sample" if given.get("do_sample") else "beam" if beams > 1 else "greedy",
@@ -97,6 +97,7 @@ def decode_options(settings: Mapping[str, Any]) -> dict[str, Any]:
         "transformers_stop": _STOPS.get(given.get("early_stopping", False)),
         "alpha": given.get("length_penalty", 1.0),
         "banned_tokens": [*given.get("suppress_tokens", []), *(ids[0] for ids in phrases if len(ids) == 1)],
+        "banned_phrases": [ids for ids in phrases if len(ids) > 1],
     }
     if options["strategy"] == "beam":
         options["beam_size"] = beams
@@ -118,6 +119,7 @@ def generation_settings(
     search = {"num_beams": options["beam_size"] if strategy == "beam" else 1, "do_sample": sampling}
     if sampling:
         search |= {key: options[key] or 0 for key in ("temperature", "top_k", "top_p")}
+    lone = [ids for ids in settings.get("bad_words_ids") or () if len(ids) == 1]
     theirs: dict[str, dict[str, Any]] = {
         **{ours: {key: options[ours]} for key, ours in _SAME_MEANING.items()},
         **dict.fromkeys(("beam_size", "temperature", "top_k", "top_p"), search),
@@ -126,6 +128,7 @@ def generation_settings(
         "min_length": {"min_length": None, "min_new_tokens": options["min_length"]},
         "max_length": {"max_length": None, "max_new_tokens": options["max_length"]},
         "banned_tokens": {"suppress_tokens": list(options["banned_tokens"]) or None},
+        "banned_phrases": {"bad_words_ids": [*lone, *map(list, options["banned_phrases"])] or None},
     }
     changed = dict(settings)
     for key in chosen:

@@ -65,6 +65,9 @@ SETTINGS = {
 def test_a_checkpoints_own_settings_give_transformers_output(checkpoint, copy, family):
     _, model, tokenizer = checkpoint(family)
     settings = SETTINGS[family] | {"max_length": 17}
+    if "bad_words_ids" in settings:  # and a phrase that it would write, and the end, which cannot be banned
+        first = max(their_outputs(model, tokenizer, SOURCES, **settings), key=len)
+        settings["bad_words_ids"] = [*settings["bad_words_ids"], first[:2], [tokenizer.eos_token_id]]
     theirs = their_outputs(model, tokenizer, SOURCES, **settings)
     assert len(set(map(tuple, theirs))) > 1
     generator = s2sjax.load(copy(family, generation_config=settings), **languages(family))
@@ -120,12 +123,13 @@ def in_transformers(folder):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_an_export_is_the_same_model_and_knows_its_languages(checkpoint, tmp_path, family):
     folder, model, tokenizer = checkpoint(family)
-    export_models([str(folder)], tmp_path, **languages(family))
+    export_models([str(folder)], tmp_path, banned_phrases=[[5, 6]], **languages(family))
     exported = in_transformers(tmp_path)
     np.testing.assert_array_equal(
         *(their_logits(*each, PAIRS[:3])[0] for each in (exported, (model, tokenizer)))
     )
-    expected = their_outputs(model, tokenizer, SOURCES[:3], max_new_tokens=4)
+    expected = their_outputs(model, tokenizer, SOURCES[:3], max_new_tokens=4, bad_words_ids=[[5, 6]])
+    assert exported[0].generation_config.bad_words_ids == [[5, 6]]
     assert their_outputs(*exported, SOURCES[:3], max_new_tokens=4) == expected
     assert exported[0].generation_config.max_new_tokens >= 64
     assert "max_length" not in Description(tmp_path).decode_options
