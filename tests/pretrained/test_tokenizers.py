@@ -1,6 +1,7 @@
 import io
 import json
 import random
+import re
 import shutil
 
 import pytest
@@ -8,8 +9,10 @@ import sentencepiece
 import tokenizers
 import transformers
 
+import s2sjax
 from s2sjax import UserError
 from s2sjax.inference.bundle import Bundle
+from s2sjax.inference.terms import Glossary
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.languages import BUILT_IN, Tagging, token_for
 from s2sjax.pretrained.tokenizers import read_tokenizer, with_tokens
@@ -186,3 +189,21 @@ def test_marians_tag_goes_before_a_prefix_so_tagged_corpora_cannot_have_one(chec
     assert bundle.in_languages(None, "fr").tagged("cat", "say: ") == ">>fr<< say: cat"
     with pytest.raises(UserError, match="only at the start"):
         bundle.for_fine_tuning(tagged=True)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_term_is_spelt_as_in_the_middle_of_a_sentence_and_its_end_is_known(checkpoint, family):
+    folder, _, theirs = checkpoint(family)
+    glossary = Glossary(Description(folder).tokenizer, [("queen", "reine"), ("x", "reinesse")])
+    [queen, longer], opening = glossary.find("queen x"), theirs.encode("la", add_special_tokens=False)
+    assert theirs.decode([*opening, *queen]) == "la reine"
+    assert glossary.joining[longer[-1]] and not glossary.joining[queen[0]]
+    assert not glossary.joining[theirs.eos_token_id]
+
+
+def test_terms_and_a_lines_prefix_follow_the_forced_language_code(checkpoint):
+    model = s2sjax.load(checkpoint("nllb")[0], **languages("nllb"))
+    [output] = model.generate(
+        ["The queen sings ."], glossary={"queen": "la reine"}, target_prefixes=["Le chat"]
+    )
+    assert output.startswith("Le chat") and re.search(r" la reine\b", output)
