@@ -63,6 +63,7 @@ def home(tmp_path, monkeypatch, trained, hub_model):
         Path(("train.en", "train.de")[side]).write_text("".join(f"{pair[side]}\n" for pair in PAIRS), "utf-8")
     for name in ("pairs.csv", "test.csv"):
         Path(name).write_text("English,German\n" + "".join(f'"{s}","{t}"\n' for s, t in PAIRS), "utf-8")
+    Path("terms.tsv").write_text("dog\tchien\nthe queen\tla reine\n")
     for name in ("MODEL", "RUN", "run1", "run2"):
         shutil.copytree(trained, name)
     config = Path("run1/config.yaml")
