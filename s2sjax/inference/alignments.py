@@ -55,8 +55,17 @@ def aligned_words(
     # Where attention says nothing, words keep their order (Dyer et al. 2013).
     places = [(np.arange(len(side)) + 0.5) / len(side) for side in (words, source_words)]
     weights = 1e-4 * np.exp(-8 * abs(np.subtract.outer(*places))) * [bool(word) for word in source_words]
-    if seen.alignment is not None:
-        weights += _normalised(written.T @ _normalised(seen.alignment @ _normalised(read)))
+
+    def by_word(attention: np.ndarray) -> np.ndarray:
+        return _normalised(written.T @ _normalised(attention @ _normalised(read)))
+
+    if seen.attention is not None:
+        weights += (last := by_word(seen.attention))
+    if (first := seen.first_attention) is not None:
+        # In many Transformers the first layer aligns best, but to the token that was just written (Chen et
+        # al. 2020, "Accurate word alignment induction"). The last layer tells whether this is one of them.
+        views = by_word(first), by_word(np.pad(first[1:], ((0, 1), (0, 0))))
+        weights += max(views, key=lambda view: (view * last).sum())
     weights /= np.sqrt(weights.sum(0) + 1e-3)  # since a few words draw attention from everywhere
     spellings = [np.array([word.casefold() for word in side], object) for side in (words, source_words)]
     weights = _normalised(np.where(np.equal.outer(*spellings), _SAME_SPELLING, 1) * weights)

@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import functools
 import itertools
 import logging
 import re
@@ -12,15 +13,17 @@ from s2sjax.data.sentences import Paragraph, split
 from s2sjax.data.text import TextFile
 from s2sjax.errors import UserError
 from s2sjax.inference.alignments import aligned_words, split_words
-from s2sjax.inference.decoding import Result
+from s2sjax.inference.decoding import Output, Result
 from s2sjax.inference.engine import Engine
 from s2sjax.inference.inspection import Inspected, inspect_pairs
 from s2sjax.inference.markup import MOST_TAGS, Marked, Piece, find_markup, masked
 from s2sjax.inference.records import Record, as_record, rounded
 from s2sjax.inference.task import Task
+from s2sjax.inference.terms import Line
 
 Windows = Callable[[Iterable[str]], Iterator[list[Result]]]
 
+_LIKELY = 0.2  # for a copy of a letter; models that do not copy give it far less
 _FAULTS = {
     "placed": "with a placeholder that the model did not write, which went where its neighbours did",
     "unknown": "with an <unk>, which would be a tag and so became its source word",
@@ -111,8 +114,13 @@ class Documents:
             own = pieces[bisect.bisect_left(starts, start) : bisect.bisect_left(starts, end)]
             if sum(piece.is_tag for piece in own) > MOST_TAGS:
                 raise UserError(f"line {number:,} has more than {MOST_TAGS} tags in one sentence")
-            marked = Marked(text, (start, end), own, self._can_write) if own else None
+            marked = self._marked(text, (start, end), own) if own else None
             parts.append(_Part(text[start:end], tag + (marked.text if marked else text[start:end]), marked))
+        if prefix := getattr(line, "target_prefix", "").strip():
+            self._check_prefix(prefix)
+            if not parts:
+                raise UserError(f"line {number:,} has no words, but has the target prefix {prefix!r}")
+            parts[0] = parts[0]._replace(read=Line(parts[0].read, prefix))
         self._task.check_lengths([part.read for part in parts], number)
         edges = [0, *itertools.chain.from_iterable(spans), len(text)]
         gaps = [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
@@ -216,7 +224,7 @@ class Documents:
     def _minding_outputs(self, part: _Part, result: Result) -> _Part:
         """A source with no markup is looked after too, if the model has written some."""
         if self._config.keep_markup and not part.marked and any(find_markup(o.text) for o in result.outputs):
-            return part._replace(marked=Marked(part.source, (0, len(part.source)), [], self._can_write))
+            return part._replace(marked=self._marked(part.source, (0, len(part.source)), []))
         return part
 
     def _opening_tag(self, line: str) -> str:
@@ -226,9 +234,27 @@ class Documents:
     def _words(self, line: str) -> list[str]:
         return split_words(line[len(self._opening_tag(line)) :].strip())
 
-    def _can_write(self, text: str) -> bool:
+    def _marked(self, text: str, span: tuple[int, int], pieces: Sequence[Piece]) -> Marked:
         bundle = self._task.bundle
-        return bundle.copies or not any(bundle.tokenizer.lacking(text, target=side) for side in (False, True))
+
+        def can_copy(read: str) -> bool:
+            if bundle.copies:
+                return True
+            lacks = any(bundle.tokenizer.lacking(read, target=side) for side in (False, True))
+            return not lacks and (not (read.isascii() and read.isalpha()) or self._copies_letters)
+
+        return Marked(text, span, pieces, can_copy)
+
+    @functools.cached_property
+    def _copies_letters(self) -> bool:
+        """A small model makes a letter into some word, and does better with a gap in its source."""
+        task, text = self._task, "X, Y, Z"
+        [source], [ids] = task.encode([text]), task.bundle.tokenizer.encode_targets([text])
+        [seen] = inspect_pairs(
+            self._engine, [source.ids], [ids], task.bundle.tokenizer.specials, aligning=True
+        )
+        words = aligned_words(task, text, split_words(text), source, Output(text, ids, 0, 0, True), seen)
+        return any(word.confidence > _LIKELY for word in words if word.text.isalpha())
 
     def _check_prefix(self, prefix: str) -> None:
         if self._config.keep_markup and find_markup(prefix):

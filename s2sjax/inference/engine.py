@@ -82,13 +82,13 @@ class Engine:
             searchers.shutdown(wait=False, cancel_futures=True)
 
     def search(self, job: Job) -> Hypotheses:
-        return Hypotheses(*self._call(search, *job))
+        return Hypotheses(*self.call(search, *job))
 
     def rescore(self, source: Tokens, target: Tokens) -> Rescored:
         """The rows are a multiple of the devices."""
-        return Rescored(*self._call(_rescore, (source, target), None))
+        return Rescored(*self.call(_rescore, (source, target), None))
 
-    def _call(self, function: Callable[..., Any], rows: Any, shared: Any) -> Any:
+    def call(self, function: Callable[..., Any], rows: Any, shared: Any) -> Any:
         """Programs take and give flat lists, so that neither calling nor loading one walks the model."""
         data, structure = jax.tree.flatten((rows, shared))
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
@@ -23,7 +22,7 @@ class Inspected(NamedTuple):
     log_probs: Float[np.ndarray, " target"]
     attention: Float[np.ndarray, "target source"] | None
     copy: Float[np.ndarray, " target"] | None
-    alignment: Float[np.ndarray, "target source"] | None  # the attention, with more evidence if asked for
+    first_attention: Float[np.ndarray, "target source"] | None  # of a Transformer's first layer, if asked for
 
 
 def inspect_pairs(
@@ -46,31 +45,26 @@ def inspect_pairs(
             for side in (sources, targets)
         )
         if aligning:
-            log_probs, attention, copy, alignment = engine._call(_align, (source, target), None)
+            log_probs, attention, copy, first = engine.call(_rescore_with_first, (source, target), None)
         else:
-            log_probs, attention, copy = engine.rescore(source, target)
-            alignment = attention
+            (log_probs, attention, copy), first = engine.rescore(source, target), None
         for row, place in enumerate(group.members):
             written, read = len(targets[place]), len(sources[place])
             results[place] = Inspected(
                 log_probs[row, :written],
                 None if attention is None else attention[row, :written, :read],
                 None if copy is None else copy[row, :written],
-                None if alignment is None else alignment[row, :written, :read],
+                None if first is None else first[row, :written, :read],
             )
     return [results[place] for place in range(len(lengths))]
 
 
-def _align(
+def _rescore_with_first(
     model: Seq2Seq, pairs: tuple[Tokens, Tokens], shared: None, specials: Specials
 ) -> tuple[Array | None, ...]:
-    """A Transformer's last layer looks for the token that it is about to write, and its first for the one
-    that it has just written (Chen et al. 2020, "Accurate word alignment induction from NMT")."""
-    last = rescore(model, *pairs, specials.start)
-    first = rescore(jax.tree.map(_first_layer, model, is_leaf=_is_deep), *pairs, specials.start).attention
-    assert first is not None and last.attention is not None
-    once_written = jnp.pad((first * pairs[1].mask[..., None])[:, 1:], ((0, 0), (0, 1), (0, 0)))
-    return *last, last.attention + once_written
+    """A model shows its last layer's attention, so a copy with no other layer shows the first's."""
+    shallow = jax.tree.map(_first_layer, model, is_leaf=_is_deep)
+    return *rescore(model, *pairs, specials.start), rescore(shallow, *pairs, specials.start).attention
 
 
 def _is_deep(node: Any) -> bool:

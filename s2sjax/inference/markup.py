@@ -124,7 +124,7 @@ class Marked:
     """A sentence of a line, as its words and a tree of its tags. `text` is what the model reads."""
 
     def __init__(
-        self, line: str, span: tuple[int, int], pieces: Sequence[Piece], can_write: Callable[[str], bool]
+        self, line: str, span: tuple[int, int], pieces: Sequence[Piece], can_copy: Callable[[str], bool]
     ) -> None:
         self._line, (cursor, end) = line, span
         self.words: list[SourceWord] = []
@@ -141,7 +141,7 @@ class Marked:
                 tags.append((len(self.words), piece))
             elif piece:
                 read = piece.name if piece.kind == "entity" else next(stand_ins)
-                legible = read.isprintable() and not read.isspace() and can_write(read)
+                legible = read.isprintable() and not read.isspace() and can_copy(read)
                 self.words.append(SourceWord(before, self._spelt(piece), read * legible, piece.kind))
                 before = ""
             cursor = piece.end if piece else end

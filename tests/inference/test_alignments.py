@@ -8,8 +8,9 @@ import tokenizers
 
 import s2sjax
 from s2sjax.demo.grammar import _AFTER_NOUN, _BEINGS, _THINGS
-from s2sjax.inference.alignments import WORD, _overlaps, split_words
-from s2sjax.inference.inspection import inspect_pairs
+from s2sjax.inference.alignments import WORD, _overlaps, aligned_words, split_words
+from s2sjax.inference.decoding import Output
+from s2sjax.inference.inspection import Inspected, inspect_pairs
 from tests.inference.test_generator import SOURCES
 
 
@@ -42,6 +43,17 @@ def test_a_words_confidence_is_the_probability_of_its_tokens(records):
     assert [records[-1][key] for key in ("source_words", "words", "alignments")] == [[]] * 3
 
 
+@pytest.mark.parametrize("delay", [0, 1])
+def test_the_first_layer_is_read_in_step_or_a_step_later_as_the_last_layer_agrees(trained, delay):
+    task, line, text = s2sjax.load(trained, prefix="We are ")._task({}), "a red car", "une voiture rouge"
+    [source], [ids] = task.encode([line]), task.bundle.tokenizer.encode_targets([text])
+    # The last layer looks mostly at the prefix and the end, and gets "rouge" wrong by a little.
+    last = np.array([[9, 9, 2, 1, 1, 9], [9, 9, 1, 1, 2, 9], [9, 9, 1, 2, 2.2, 9], [0, 0, 0, 0, 0, 1]])
+    seen = Inspected(np.zeros(4), last, None, np.roll(np.eye(6)[[2, 4, 3, 5]], delay, 0))
+    words = aligned_words(task, line, line.split(), source, Output(text, ids, 0, 0, True), seen)
+    assert [word.link for word in words] == [0, 2, 1]
+
+
 @pytest.mark.parametrize("bytes_", [True, False])
 def test_tokens_are_matched_to_words_as_the_tokenizers_own_offsets_say(bytes_):
     draw, inner = random.Random(0), tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<unk>"))
@@ -61,7 +73,7 @@ def test_tokens_are_matched_to_words_as_the_tokenizers_own_offsets_say(bytes_):
                 assert row.tolist() == [start < word.end() and end > word.start(2) for word in found]
 
 
-def test_a_deep_transformer_adds_its_first_layers_attention_a_step_later_and_its_prefix_is_no_word(tmp_path):
+def test_a_deep_transformer_shows_its_first_layers_attention_and_its_prefix_is_no_word(tmp_path):
     from tests.pretrained.checkpoints import make_checkpoint
 
     theirs, tokenizer = make_checkpoint("t5", tmp_path)
@@ -78,7 +90,6 @@ def test_a_deep_transformer_adds_its_first_layers_attention_a_step_later_and_its
     first, last = (
         each[0].mean(0).detach().numpy() for each in theirs(**batch, output_attentions=True).cross_attentions
     )
-    last[:-1] += first[1:]
     engine, ids = model._engine(model._task({})), [batch[key].tolist() for key in ("input_ids", "labels")]
     [seen] = inspect_pairs(engine, *ids, model.specials, aligning=True)
-    np.testing.assert_allclose(seen.alignment, last, atol=1e-4)
+    np.testing.assert_allclose([seen.first_attention, seen.attention], [first, last], atol=1e-4)

@@ -144,6 +144,27 @@ def test_a_tag_for_the_model_opens_each_sentence_and_is_no_word(trained, monkeyp
     assert record["source_words"] == f"{SOURCES[0]} {SOURCES[1]}".split() and "<" not in record["text"]
 
 
+@pytest.mark.parametrize(("likely", "read"), [(0.2, "The cat ."), (0.0, "The X cat .")])
+def test_only_a_model_that_copies_letters_reads_one_for_a_placeholder(model, monkeypatch, likely, read):
+    monkeypatch.setattr(model._bundle.tokenizer, "lacking", lambda *_, **__: [])
+    monkeypatch.setattr("s2sjax.inference.documents._LIKELY", likely)
+    record, *_ = model.records(["The {kind} cat .", *SOURCES], keep_markup=True, attention=True)
+    assert record["sentences"][0]["source_tokens"][:-1] == read.split() and "{kind}" in record["text"]
+
+
+def test_terms_reach_every_sentence_and_a_lines_prefix_its_first(model):
+    lines, prefixes = ["<p>The <b>cat</b> is singing . A cat is dancing .</p>"] * 20, ["Une", ""] * 10
+    options = {"keep_markup": True, "split_sentences": True, "glossary": {"cat": "lapin"}}
+    prefixed, free, *_ = model.records(lines, target_prefixes=prefixes, **options)
+    assert [each["text"].count("lapin") for each in free["sentences"]] == [1, 1]
+    assert re.sub("<.*?>", "", prefixed["text"]).startswith("Une ") and "Une" not in free["text"]
+    assert prefixed["sentences"][1] == free["sentences"][1]
+    assert_keeps(lines[0], prefixed["text"], ["<p>", "<b>", "</b>", "</p>"])
+    for line, prefix, message in ("<br>", "Une", "line 1 has no words"), ("A cat", "<b>Un", "leave it out"):
+        with pytest.raises(UserError, match=message):
+            model.generate([line], target_prefixes=[prefix], keep_markup=True)
+
+
 def test_the_command_writes_alignments_as_jsonl(trained, tmp_path, monkeypatch):
     monkeypatch.setattr("s2sjax.machine.prepare_process", lambda **_: None)
     (tmp_path / "in").write_text("".join(f"<b>{source}</b>\n" for source in SOURCES))

@@ -13,8 +13,8 @@ PLACEHOLDERS = ["{name%d}", "{{x%d}}", "%%%d$s", "${v%d}", "%%(n%d)s", "`f(%d)`"
 PLACEHOLDERS += ["me%d@b.org", "&#x25a%d;"]
 
 
-def marked(line, can_write=lambda text: True):
-    return Marked(line, (0, len(line)), find_markup(line), can_write)
+def marked(line, can_copy=lambda text: True):
+    return Marked(line, (0, len(line)), find_markup(line), can_copy)
 
 
 def restored(line, output, links, **keys):
