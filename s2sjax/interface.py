@@ -192,3 +192,9 @@ def take_beams(tree: Any, beams: Int[Array, "batch chosen"]) -> Any:
     """Picks along the second axis of every leaf, for each sentence. Scalars pass through."""
     rows = jnp.arange(len(beams))[:, None]
     return jax.tree.map(lambda leaf: leaf[rows, beams] if leaf.ndim else leaf, tree)
+
+
+def shown(tree: Any) -> str:
+    """For a message: such as `(float32[3, 2], 5)`."""
+    leaves = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}" if hasattr(x, "dtype") else x, tree)
+    return " ".join(repr(leaves).replace("'", "").split())

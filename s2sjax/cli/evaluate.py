@@ -7,50 +7,31 @@ import typer
 
 from s2sjax.cli.aligned_files import check_words, print_scores, read_aligned, score_texts
 from s2sjax.cli.decode_options import Models, TargetPrefixes, load_generator, with_decode_options
-from s2sjax.cli.score_options import (
-    Baseline,
-    Encoding,
-    Json,
-    Lowercase,
-    MaxOrder,
-    Metric,
-    References,
-    Stem,
-    Tokenize,
-)
+from s2sjax.cli.score_options import Scoring, with_score_options
 
 
+@with_score_options
 @with_decode_options
 def evaluate(
     models: Models,
     source: Annotated[str, typer.Option(metavar="FILE", help="One source a line.")],
-    references: References,
+    scoring: Scoring,
     output: Annotated[str | None, typer.Option(metavar="FILE", help="Keep the outputs here.")] = None,
     target_prefixes: TargetPrefixes = None,
-    metrics: Metric = None,
     perplexity: Annotated[
         bool, typer.Option("--perplexity", help="Add that of the first reference.")
     ] = False,
     by_length: Annotated[bool, typer.Option("--by-length", help="Add scores by source length.")] = False,
-    baseline: Baseline = None,
-    tokenize: Tokenize = None,
-    lowercase: Lowercase = False,
-    max_order: MaxOrder = 4,
-    stem: Stem = False,
-    encoding: Encoding = "utf-8",
-    as_json: Json = False,
     **options: Any,
 ) -> None:
     """Decode a test set and score the outputs."""
     from s2sjax.data.losses import Losses
     from s2sjax.data.output import check_apart, replacing
     from s2sjax.data.text import as_lines, read_lines
-    from s2sjax.metrics import scoring
     from s2sjax.metrics.survey import Survey, present
 
-    scoring.check_metrics(metrics := metrics or list(scoring.DEFAULT_METRICS))
-    given = {"tokenize": tokenize, "lowercase": lowercase, "max_order": max_order, "stem": stem}
-    settings = scoring.ScoreOptions.parse(given | {"target_language": options.get("target_language")})
+    metrics, settings = scoring.settings(options.get("target_language"))
+    references, baseline, encoding = scoring.references, scoring.baseline, scoring.encoding
     check_apart(output, [source, *references, baseline, target_prefixes, options.get("glossary")])
     lines = read_aligned([source, *references, baseline], encoding)
     check_words({path: texts for path, texts in lines.items() if path != source}, metrics)
@@ -77,4 +58,4 @@ def evaluate(
 
         firsts = [present(texts)[0] for texts in zip(*targets, strict=True)]
         scores["perplexity"] = perplexity_score(generator.score(sources, firsts))
-    print_scores(scores, as_json=as_json)
+    print_scores(scores, as_json=scoring.as_json)

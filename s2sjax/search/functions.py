@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from s2sjax.errors import UserError
-from s2sjax.interface import Prediction, Seq2Seq, Specials, Tokens
+from s2sjax.interface import Prediction, Seq2Seq, Specials, Tokens, shown
 from s2sjax.search.config import SearchConfig
 from s2sjax.search.problem import Hypotheses, Problem, Process, Request
 from s2sjax.search.run import solve
@@ -127,7 +127,7 @@ def _search(
     state = jax.tree.map(jnp.asarray, state)
     rows = [leaf for leaf in jax.tree.leaves(state) if leaf.ndim]
     if len({len(leaf) for leaf in rows}) != 1:
-        raise UserError(f"state should hold arrays with the batch as their first axis, not {_shapes(state)}")
+        raise UserError(f"state should hold arrays with the batch as their first axis, not {shown(state)}")
     batch = len(rows[0])
     start = jnp.asarray(start, jnp.int32)
     if start.shape not in ((), (batch,)):
@@ -139,7 +139,7 @@ def _search(
     elif isinstance(state, Tokens):
         memory = model.encode(state)
     else:
-        raise UserError(f"a Seq2Seq is searched from its source as Tokens, not from {_shapes(state)}")
+        raise UserError(f"a Seq2Seq is searched from its source as Tokens, not from {shown(state)}")
     # Made like the state, so that under `shard_map` they vary from device to device as it does.
     limits = sum(jnp.zeros_like(leaf, jnp.int32, (batch,)) for leaf in rows) + max_length
     seeds = None if key is None else jax.random.bits(key, (batch, 2), jnp.uint32)
@@ -164,16 +164,12 @@ class _StepModel(NamedTuple):
     def step(self, memory: Any, state: Any, tokens: Int[Array, "batch beam"]) -> tuple[Prediction, Any]:
         result = self.function(state, tokens.ravel())
         if not isinstance(result, tuple) or len(result) != 2:
-            raise UserError(f"step should return (logits, state), not {_shapes(result)}")
+            raise UserError(f"step should return (logits, state), not {shown(result)}")
         logits, after = result
         if getattr(logits, "ndim", 0) != 2 or len(logits) != tokens.size:
-            raise UserError(
-                f"step should return logits of shape [{tokens.size}, vocab], not {_shapes(logits)}"
-            )
-        if _shapes(after) != _shapes(state):
-            raise UserError(
-                f"step should return a state like its own, {_shapes(state)}, not {_shapes(after)}"
-            )
+            raise UserError(f"step should return logits of shape [{tokens.size}, vocab], not {shown(logits)}")
+        if shown(jax.tree.map(jnp.asarray, after)) != shown(state):
+            raise UserError(f"step should return a state like its own, {shown(state)}, not {shown(after)}")
         return Prediction(logits.reshape(*tokens.shape, -1)), after
 
     def reorder(self, state: Any, parents: Int[Array, "batch beam"]) -> Any:
@@ -185,11 +181,7 @@ def _checked(process: Process) -> Process:
     def checked(log_probs: Array, tokens: Array, position: Array) -> Array:
         result = process(log_probs, tokens, position)
         if getattr(result, "shape", None) != log_probs.shape:
-            raise UserError(f"process should return {_shapes(log_probs)}, not {_shapes(result)}")
+            raise UserError(f"process should return {shown(log_probs)}, not {shown(result)}")
         return result.astype(jnp.float32)
 
     return checked
-
-
-def _shapes(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: f"{jnp.asarray(leaf).dtype}{list(jnp.shape(leaf))}", tree)
