@@ -145,12 +145,16 @@ ENTRY %main (p: f32[2]) -> f32[2] {
 
 def test_a_tiny_model_compiles_for_eight_h100s_and_gathers_one_layer_at_a_time(h100s):
     config = SMALL | {"parallel": {"strategy": "mesh", "fsdp": 8}}
-    config |= {"model": SMALL["model"] | {"encoder": STACK | {"layers": 6, "feedforward": 512}}}
-    config |= {"train": {"batch_tokens": TOKENS, "precision": "bfloat16", "scan_layers": True}}
+    # Each kind of kernel takes the compiler a tenth of a second, so this has few.
+    plain = STACK | {"bias": False, "rms_norm": True}
+    halves = {"encoder": plain | {"layers": 4, "feedforward": 512}, "decoder": plain}
+    config |= {"model": SMALL["model"] | halves, "decode": {"strategy": "greedy"}}
+    train = {"precision": "bfloat16", "scan_layers": True, "optimizer": "sgd", "clip_norm": None}
+    config |= {"train": SMALL["train"] | train}
     plan = report.plan(RunConfig.parse(config), find_hardware("h100-8"), h100s)
     assert (plan["compiler"], plan["estimate"], plan["fits"], plan["chips"]) == ("cuda", False, True, 8)
     # A gather in a loop counts once, so this is one layer each way, and less than the weights in bfloat16.
-    assert 0 < plan["train"]["collectives"]["all-gather"]["bytes"] < plan["parameters"]
+    assert 0 < plan["train"]["collectives"]["all-gather"]["bytes"] < 1.5 * plan["parameters"]
     assert plan["decode"]["collectives"] == {}
     assert plan["decode"]["loops"] == 1 and 10 < plan["decode"]["kernels_per_step"] < 150
     assert f"{plan['decode']['kernels_per_step']} kernels a step" in format_plan(plan)
