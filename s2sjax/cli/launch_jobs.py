@@ -1,6 +1,6 @@
 """Reads what `launch` is asked to run: a config, a table or another command."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,11 +11,12 @@ import typer
 from s2sjax.cli.reproduce import chosen_cells
 from s2sjax.cloud.launch import job
 from s2sjax.cloud.launch.job import Job, Word, Work
-from s2sjax.cloud.plan.programs import abstract_bundle, outline
+from s2sjax.cloud.plan.programs import abstract_bundle, abstract_pretrained
 from s2sjax.data.files import is_remote
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.task import Task
+from s2sjax.inference.terms import read_glossary
 from s2sjax.reproduce.plan import Cell, needs_of
 from s2sjax.reproduce.provenance import COMMIT, commit
 from s2sjax.reproduce.table_file import forebears, like_name
@@ -64,9 +65,10 @@ def _of_config(path: Path, options: Options) -> Request:
     def try_model() -> None:
         if models and not is_remote(models[0]):
             jax.eval_shape(partial(to_train, config), (bundle := abstract_bundle(config)).model)
-            Task(bundle, DecodeConfig.layered(*bundle.defaults))
+            Task(bundle, DecodeConfig.layered(*bundle.defaults, _readable(config.decode)))
 
-    work = Work(path, [run_need(config, path)], options.prepared, (), models, [config.parallel], try_model)
+    needs, inputs = [run_need(config, path)], _glossaries([config.decode])
+    work = Work(path, needs, options.prepared, inputs, models, [config.parallel], try_model)
     changes = [f"--set={change}" for change in options.changes or ()]
     return Request(
         work,
@@ -81,15 +83,8 @@ def _of_table(path: Path, cells: Sequence[Cell], options: Options) -> Request:
         dict.fromkeys(recipe.model["pretrained"] for recipe in used if "pretrained" in recipe.model)
     )
     meshes = [training.run.parallel for cell in cells for training in cell.trial(0).trainings]
-    work = Work(
-        path,
-        needs_of(cells, path),
-        options.prepared,
-        (),
-        models,
-        meshes,
-        partial(_try_decoding, models, None),
-    )
+    inputs, try_models = _glossaries(recipe.decode for recipe in used), partial(_try_decoding, models, None)
+    work = Work(path, needs_of(cells, path), options.prepared, inputs, models, meshes, try_models)
     chosen = [f"--scale={options.scale or 'full'}", f"--seeds={options.seeds or 1}", *options.shared]
     chosen += [f"--row={row}" for row in options.rows or ()]
     chosen += [f"--column={column}" for column in options.columns or ()]
@@ -128,19 +123,34 @@ def _of_command(context: typer.Context, given: Sequence[str], options: Options) 
     )
     inputs, models = ([str(word.value) for word in words if word.names == kind] for kind in ("file", "model"))
     words = [*map(Word, names), *words]
-    work = Work(Path.cwd(), inputs=inputs, models=models, try_models=partial(_try_decoding, models, decoding))
+    try_models = partial(_try_decoding, models, decoding, parsed.params.get("encoding", ""))
+    work = Work(Path.cwd(), inputs=inputs, models=models, try_models=try_models)
     return Request(
         work, job.command_arguments(words, options.out), lambda: job.command_job(words, options.out)
     )
 
 
-def _try_decoding(models: Sequence[str], options: dict[str, Any] | None) -> None:
+def _try_decoding(models: Sequence[str], options: dict[str, Any] | None, encoding: str = "utf-8") -> None:
     """An ensemble decodes as its first member does."""
     for place, name in enumerate(models):
         if not is_remote(name):
-            bundle = outline(name)
+            bundle = abstract_pretrained(name)
             if options is not None and place == 0:
-                Task(bundle, DecodeConfig.layered(*bundle.defaults, options)).encode([""])
+                config = DecodeConfig.layered(*bundle.defaults, _readable(options, encoding))
+                Task(bundle, config).encode([""])  # refused if the model needs a language
+
+
+def _glossaries(sections: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Those that are files."""
+    given = (section.get("glossary") for section in sections)
+    return list(dict.fromkeys(name for name in given if isinstance(name, str)))
+
+
+def _readable(options: dict[str, Any], encoding: str = "utf-8") -> dict[str, Any]:
+    """With the terms of its glossary. Only the workers read one that is in a bucket."""
+    for name in _glossaries([options]):
+        return options | {"glossary": {} if is_remote(name) else read_glossary(name, encoding)}
+    return options
 
 
 def _words(command: Any, given: Sequence[str]) -> list[Word]:

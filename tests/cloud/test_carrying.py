@@ -128,6 +128,14 @@ def test_a_run_that_is_continued_travels_and_a_revision_or_a_bucket_is_only_name
     np.testing.assert_equal(*(RunFolder(run).read_weights() for run in (section(job)["pretrained"], trained)))
 
 
+def test_a_glossary_travels_inside_a_config_and_beside_a_command(cloud):
+    Path("terms.tsv").write_text("dog\tHund\n")
+    job = carried(["config.yaml"], changes=["decode.glossary=terms.tsv"])
+    assert yaml.safe_load(job.written["config.yaml"])["decode"] == {"glossary": {"dog": "Hund"}}
+    job = carried(["generate", "org/model", "--input=gs://bucket/in", "--glossary", "terms.tsv"])
+    assert job.files == {job.arguments[-1].removeprefix("--glossary="): Path("terms.tsv").absolute()}
+
+
 def test_a_carried_table_names_the_same_work_and_finds_its_files(cloud, monkeypatch, tmp_path):
     def seen(path):
         cells = plan(read_table(path, "small"))
@@ -136,11 +144,13 @@ def test_a_carried_table_names_the_same_work_and_finds_its_files(cloud, monkeypa
     (ours := tmp_path / "ours/paper").mkdir(parents=True)
     base = tables.tiny_table(ours)
     tables.saved(base, ours.parent, "base.yaml")
-    path = tables.saved(base | {"like": "../base.yaml", "recipe": {"train": {"steps": 90}}}, ours)
+    Path("terms.tsv").write_text("dog\tHund\n")
+    recipe = {"train": {"steps": 90}, "decode": {"glossary": "terms.tsv"}}
+    path = tables.saved(base | {"like": "../base.yaml", "recipe": recipe}, ours)
     here, job = seen(path), carried([str(path)], scale="small", rows=["model"])
     on_a_worker(job, monkeypatch, tmp_path)
     shutil.rmtree(ours.parent)
-    assert seen(Path(job.arguments[3])) == here
+    assert seen(Path(job.arguments[3])) == here and Path("terms.tsv").is_file()
     assert {"reproduce", "--scale=small", "--row=model", "--distributed"} <= set(job.arguments)
 
 

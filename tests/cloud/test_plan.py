@@ -60,6 +60,15 @@ def test_the_planned_step_has_aligned_rows_and_its_micro_batches_all_count(h100s
     assert "stablehlo.all_reduce" in step.lowered.as_text()  # pmap's own, where a mesh would leave it to XLA
 
 
+def test_the_planned_search_has_room_for_terms_if_there_is_a_glossary():
+    config = RunConfig.parse(SMALL | {"decode": {"glossary": {"dog": "Hund"}}})
+    lowered, _, sizes = programs.decoding(config, programs.abstract_bundle(config), jax.devices()[:1])
+    _, request, rules = lowered.args_info[0]
+    assert request.terms.tokens.shape == (sizes["rows"], sizes["target_length"]) and rules.joining.shape == (
+        VOCAB,
+    )
+
+
 def planned_with(monkeypatch, compiler):
     """Both programs hold 1 GiB."""
     held = jax.ShapeDtypeStruct((GIB,), "int8", sharding=jax.sharding.SingleDeviceSharding(jax.devices()[0]))
@@ -181,7 +190,7 @@ def test_a_pretrained_model_is_planned_without_its_weights(tmp_path):
     weights = named_weights(programs.abstract_bundle(config).model)
     assert weights["embedding.table"].shape == weights["output.weight"].shape == (100, 8)
     (tmp_path / "config.json").write_text(json.dumps(t5 | {"vocab_size": 3}))
-    assert programs.outline(str(tmp_path), tokens=["new"], tags=["<2de>"]).model.vocab_size == 5
+    assert programs.abstract_pretrained(str(tmp_path), tokens=["new"], tags=["<2de>"]).model.vocab_size == 5
 
 
 def test_a_continued_run_is_planned_with_the_very_state_that_it_trains(trained, tmp_path):

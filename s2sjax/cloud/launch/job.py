@@ -1,6 +1,7 @@
 """A command made ready for machines that have none of our files."""
 
 import hashlib
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,6 +17,7 @@ from s2sjax.data.config import SPLITS
 from s2sjax.data.files import STANDARD_INPUT, check_file, is_remote, split_zip
 from s2sjax.data.output import explain_write_faults, write_whole
 from s2sjax.errors import UserError
+from s2sjax.inference.terms import read_glossary
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.parallel.config import ParallelConfig
 from s2sjax.pretrained.hub import DESCRIPTION_FILES, PICKLE, SAFETENSORS, is_hub_id, weight_files
@@ -31,7 +33,7 @@ class Work(NamedTuple):
     beside: Path  # where its corpora are looked for first
     needs: Sequence[Need] = ()
     prepared: str | None = None
-    inputs: Sequence[str] = ()  # files that are no corpus
+    inputs: Sequence[str] = ()  # files that are no corpus, which for a config or a table are glossaries
     models: Sequence[str] = ()
     meshes: Sequence[ParallelConfig] = ()
     # Opens those of the models that are in no bucket, and tries the job's options on them.
@@ -72,6 +74,8 @@ def config_job(values: dict[str, Any], work: Work, options: Sequence[str]) -> Jo
                 corpus["references"][place] = carried(name, f"{stem}-target-{place + 2}")
     for name in work.models:
         values = with_value(values, ["model", "pretrained"], _carry_model(files, name, "files/model"))
+    for name in itertools.filterfalse(is_remote, work.inputs):  # the run is to open without that file
+        values = with_value(values, ["decode", "glossary"], read_glossary(name))
     config = yaml.safe_dump(values, sort_keys=False).encode()
     return Job(["-m", "s2sjax", "train", "config.yaml", *options], {"config.yaml": config}, files)
 
@@ -90,9 +94,13 @@ def table_job(path: Path, others: Mapping[str, Path], work: Work, options: Seque
         if local := _local_corpus(name, work):
             places[name] = _carry(files, local, f"corpus-{number}")
     for name in work.models:
-        if not is_remote(name) and _model_files(name) and not re.fullmatch(_PLAIN_PATH, name):
-            raise UserError(f"model.pretrained: to be carried, {name} must be named from the working folder")
         _carry_model(files, name, name)
+    for name in itertools.filterfalse(is_remote, work.inputs):
+        read_glossary(name)
+        files[name] = Path(name).absolute()
+    for name in (*work.models, *work.inputs):
+        if not (is_remote(name) or is_hub_id(name) or re.fullmatch(_PLAIN_PATH, name)):
+            raise UserError(f"to be carried with a table, {name} must be named from the working folder")
     arguments = ["-m", "s2sjax", "reproduce", f"table/{path.name}", *options]
     return Job(arguments, written, files, {CARRIED: json.dumps(places)} if places else {})
 

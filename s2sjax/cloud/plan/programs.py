@@ -12,7 +12,6 @@ from s2sjax.data.batches import Batch
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.data.tokenizers.trained import TrainedTokenizer
-from s2sjax.data.tokenizers.words import WordTokenizer
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.decoding import batches
@@ -30,7 +29,7 @@ from s2sjax.pretrained.adaptation import adapted
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.hub import find_folder, read_json
 from s2sjax.runs.folder import RunFolder
-from s2sjax.search.problem import Request
+from s2sjax.search.problem import Request, Terms
 from s2sjax.search.run import search
 from s2sjax.training.flops import matmul_flops
 from s2sjax.training.preparation import row_lengths
@@ -50,15 +49,20 @@ def abstract_bundle(config: RunConfig) -> Bundle:
     config.check_custom()
     section, tags = config.model, config.data.tags
     if isinstance(section, PretrainedConfig):
-        bundle = outline(section.pretrained, tokens=section.add_tokens, tags=tags, dropout=section.dropout)
+        bundle = abstract_pretrained(
+            section.pretrained, tokens=section.add_tokens, tags=tags, dropout=section.dropout
+        )
         return bundle._replace(defaults=[*bundle.defaults, config.decode]).for_fine_tuning(tagged=bool(tags))
-    tokenizer = WordTokenizer.train([], config.tokenizer.vocab_size).with_tokens((), tags)  # for its ids
-    model = abstract_model(section, config.tokenizer.vocab_size, tokenizer.specials.unknown)
-    # These cannot be spelt before there is a vocabulary, and they take no room.
-    return Bundle(model, tokenizer, [section], [config.decode, {"banned_words": (), "target_prefix": ""}])
+    size = config.tokenizer.vocab_size
+    tokenizer = config.tokenizer.updated(kind="word").train((f"w{number}" for number in range(size)), tags)
+    # These cannot be spelt before there is a vocabulary. Only whether there is a glossary changes the search.
+    unspelt: dict[str, Any] = {"banned_words": (), "target_prefix": ""}
+    unspelt |= {"glossary": {}} if config.decode.get("glossary") is not None else {}
+    model = abstract_model(section, size, tokenizer.specials.unknown)
+    return Bundle(model, tokenizer, [section], [config.decode, unspelt])
 
 
-def outline(
+def abstract_pretrained(
     name: str, *, tokens: Sequence[str] = (), tags: Sequence[str] = (), dropout: float | None = None
 ) -> Bundle:
     """A run's model or a Hugging Face one, with a vocabulary grown by these, and shapes for weights."""
@@ -118,6 +122,8 @@ def decoding(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Progr
     (group,) = batches([longest], options.batch_size, len(devices), is_large(bundle.model), task)
     rows, rules = group.rows, task.rules(group.length)
     request = Request(_tokens(rows, group.length), _array((rows,), np.int32), _array((rows, 2), np.uint32))
+    if task.glossary:
+        request = request._replace(terms=Terms.of([], rows, rules.max_length))
 
     mesh = Mesh(np.array(devices), "batch")
     whole, by_rows = (
