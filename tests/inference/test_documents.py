@@ -10,6 +10,8 @@ import s2sjax
 from s2sjax import UserError
 from s2sjax.cli.generate import generate
 from s2sjax.data.sentences import split
+from s2sjax.inference.bundle import Bundle
+from s2sjax.inference.engine import Engine
 from tests.inference.test_generator import SOURCES
 from tests.inference.test_markup import assert_keeps, random_text
 
@@ -219,3 +221,15 @@ def test_what_is_no_text_is_named(model, texts, message):
 def test_a_target_that_is_no_text_is_named(model):
     with pytest.raises(UserError, match=r"targets\[0\] is None"):
         model.score(["A dog."], [None])
+
+
+def test_a_model_with_no_attention_places_markup_by_word_order_and_gives_no_alignments(model, monkeypatch):
+    rescore = Engine.rescore
+    monkeypatch.setattr(Engine, "rescore", lambda *arguments: rescore(*arguments)._replace(attention=None))
+    monkeypatch.setattr(Bundle, "has_attention", False)
+    plain, marked, *_ = model.generate(
+        ["The cat is a dog .", "<b>The</b> cat is a dog .", *SOURCES], keep_markup=True
+    )
+    assert marked == "<b>" + plain.replace(" ", "</b> ", 1)
+    with pytest.raises(UserError, match="no attention to align words by"):
+        model.records(SOURCES, alignments=True)
