@@ -103,20 +103,8 @@ def rules(model, max_length, **options):
     return SearchConfig.parse(options).rules(model.vocab_size, max_length)
 
 
-def find(
-    model,
-    sources,
-    limits,
-    *,
-    specials=SPECIALS,
-    rows=None,
-    length=8,
-    terms=None,
-    joining=(),
-    prefixes=None,
-    **options,
-):
-    """For each source, its (output, score) pairs. `terms` and `prefixes` have an entry for each."""
+def job(model, sources, limits, *, rows=None, length=8, terms=None, joining=(), prefixes=None, **options):
+    """A request and its rules. `terms` and `prefixes` have an entry for each source."""
     asked, room = request(sources, limits, rows, length), int(np.max(limits))
     given = rules(model, room, **options)
     if terms is not None:
@@ -125,7 +113,12 @@ def find(
     if prefixes is not None:
         openings = [SearchConfig.parse(options).opening(room, prefix) for prefix in prefixes]
         asked = asked._replace(openings=tuple(map(np.stack, zip(*openings, strict=True))))
-    found = jax.device_get(compiled_search(model, asked, given, specials))
+    return asked, given
+
+
+def find(model, sources, limits, *, specials=SPECIALS, **options):
+    """For each source, its (output, score) pairs."""
+    found = jax.device_get(compiled_search(model, *job(model, sources, limits, **options), specials))
     return [
         [(tuple(tokens[:n].tolist()), float(s)) for tokens, n, _, s in zip(*row, strict=True) if n]
         for row in itertools.islice(zip(*found, strict=True), len(sources))

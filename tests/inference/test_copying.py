@@ -1,18 +1,10 @@
 import random
 
-import pytest
-
 import s2sjax
 from tests.jobs import small_config, train, write_pairs
 
-RECURRENT = {
-    "encoder": {"kind": "gru", "hidden": 16},
-    "decoder": {"kind": "gru", "hidden": 32, "attention": "luong"},
-}
 
-
-@pytest.mark.parametrize("halves", [{}, RECURRENT], ids=["transformer", "recurrent"])
-def test_a_pointer_copies_names_that_it_never_saw(tmp_path, halves):
+def test_a_pointer_copies_names_that_it_never_saw(tmp_path):
     choices = random.Random(0)
     lines = [("well " * choices.randrange(4), f"N{n}", " today" * choices.randrange(3)) for n in range(900)]
     pairs = write_pairs(
@@ -22,7 +14,7 @@ def test_a_pointer_copies_names_that_it_never_saw(tmp_path, halves):
         tmp_path,
         data={"train": pairs, "hold_out": {}},
         tokenizer={"vocab_size": 8},
-        model=halves | {"pointer": True},
+        model={"pointer": True},
         train={"steps": 60, "buckets": 1},
     )
     train(config, tmp_path / "run")

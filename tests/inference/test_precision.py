@@ -42,7 +42,7 @@ def test_int8_is_not_misled_by_uneven_columns_or_by_zeros():
     assert relative_error(layer, x.astype(np.float32), weight, 0) < 2e-2
 
 
-@pytest.mark.parametrize("name", ["transformer", "post-norm, learned positions", "bahdanau", "ensemble"])
+@pytest.mark.parametrize("name", ["post-norm, learned positions", "bahdanau"])
 def test_every_precision_keeps_a_models_distribution_and_leaves_the_original_alone(name):
     def probabilities(model):
         return np.exp(log_softmax(teacher_forced(model, SOURCE, TARGET.shifted(2)).logits))

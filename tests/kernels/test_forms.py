@@ -13,6 +13,7 @@ from s2sjax.kernels import library
 
 HERE = Path(__file__).parent
 STRICT = ["-O0", "-Wall", "-Wextra", "-Werror", "-fsanitize=address"]
+STRICT += ["--param=asan-instrumentation-with-call-threshold=0"]  # the same checks, and quicker to build
 # The compiler's flags, the CPU's flags that it takes to run, and the lanes that a vector then has.
 FORMS = {
     "portable": ("-march=x86-64", "", 4),
@@ -39,20 +40,10 @@ def run(*command, **options):
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_equals_scalar_loops(form, tmp_path):
     flags, needed, lanes = FORMS[form]
-    program = tmp_path / "forms"
-    run(
-        "c++",
-        *library.FLAGS,
-        *STRICT,
-        *flags.split(),
-        "-I",
-        library.SOURCES,
-        "forms.cc",
-        "-o",
-        program,
-        cwd=HERE,
-    )
-    if not set(needed.split()) <= set(machine.cpu_fact("flags").split()):
+    program, runs = tmp_path / "forms", set(needed.split()) <= set(machine.cpu_fact("flags").split())
+    options = [*library.FLAGS, *STRICT, *flags.split(), *([] if runs else ["-c", "-fno-sanitize=address"])]
+    run("c++", *options, "-I", library.SOURCES, "forms.cc", "-o", program, cwd=HERE)
+    if not runs:
         pytest.skip(f"it builds, but this CPU cannot run {form}")
     assert run(program).startswith(f"{lanes} lanes")
 

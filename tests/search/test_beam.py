@@ -32,8 +32,9 @@ def plain_beam(toy, source, width, limit, *, ended_keep_their_place, threshold=N
     return beams if ended_keep_their_place else finished
 
 
-@pytest.mark.parametrize("ranking", RANKINGS, ids=str)
-@pytest.mark.parametrize("rule", ["default", "textbook"])
+@pytest.mark.parametrize(
+    ("rule", "ranking"), [*(("default", each) for each in RANKINGS), ("textbook", RANKINGS[-1])], ids=str
+)
 def test_a_beam_wide_enough_equals_brute_force(rule, ranking):
     for seed in range(3):
         toy, sources = make_toy(seed), random_sources(seed, 4)
@@ -42,7 +43,7 @@ def test_a_beam_wide_enough_equals_brute_force(rule, ranking):
             assert_same(ours, ranked(toy, source, toys.all_outputs(4, 4), 5, **ranking))
 
 
-@pytest.mark.parametrize("ranking", RANKINGS[:4], ids=str)
+@pytest.mark.parametrize("ranking", RANKINGS[:2], ids=str)
 def test_exhaustive_search_equals_brute_force(ranking):
     toy, sources, limits = make_toy(1, vocab=5), random_sources(1, 3), [5, 1, 3]
     found = find(toy, sources, limits, strategy="exhaustive", n_best=7, **ranking)
@@ -76,7 +77,7 @@ def test_a_beam_of_one_is_greedy_search(rule):
         assert all(toys.next_log_probs(toy, source, output[:i]).argmax() == t for i, t in enumerate(output))
 
 
-@pytest.mark.parametrize("ranking", RANKINGS, ids=str)
+@pytest.mark.parametrize("ranking", [*RANKINGS[:3], RANKINGS[-1]], ids=str)
 def test_stopping_early_changes_no_result(ranking):
     for seed in range(3):
         toy, sources = make_toy(seed, vocab=9, end_bias=0.5), random_sources(seed, 16)

@@ -10,7 +10,6 @@ import pytest
 import s2sjax
 from tests import toys
 from tests.models.test_contract import SOURCE, SOURCES
-from tests.models.zoo import build
 from tests.search.test_beam import ranked
 from tests.toys import END, ROWS, SPECIALS
 
@@ -56,15 +55,15 @@ def test_vmap_pmap_and_shard_map_give_what_one_call_gives(search):
     def run(sums):
         return search(step, begin(sums), **ENDS)
 
-    expected, rows = run(SUMS), jax.sharding.PartitionSpec("rows")
+    expected, rows = jax.device_get(jax.jit(run)(SUMS)), jax.sharding.PartitionSpec("rows")
     mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), "rows")
     for found in (
-        jax.vmap(run)(SUMS.reshape(2, 2)),
+        jax.jit(jax.vmap(run))(SUMS.reshape(2, 2)),
         jax.pmap(run)(SUMS[None]),
         jax.jit(jax.shard_map(run, mesh=mesh, in_specs=rows, out_specs=rows))(SUMS),
     ):
         for ours, theirs in zip(found, expected, strict=True):
-            np.testing.assert_allclose(np.reshape(ours, theirs.shape), theirs, rtol=1e-5)
+            np.testing.assert_allclose(np.asarray(ours).reshape(theirs.shape), theirs, rtol=1e-5)
     for total, [(ids, _)], [log_prob] in zip(SUMS, pairs(expected), expected.log_probs, strict=True):
         assert log_prob == pytest.approx(toys.log_prob(TOY, [total], ids), abs=1e-4)
 
@@ -77,8 +76,8 @@ def test_each_row_may_have_a_start_of_its_own():
 
 
 def test_a_seq2seq_is_searched_from_its_source():
-    found = jax.jit(partial(s2sjax.beam_search, **ENDS))(build("transformer"), SOURCE)
-    for ours, expected in zip(pairs(found), toys.find(build("transformer"), SOURCES, 4), strict=True):
+    found = jax.jit(partial(s2sjax.beam_search, **ENDS))(TOY, SOURCE)
+    for ours, expected in zip(pairs(found), toys.find(TOY, SOURCES, 4), strict=True):
         toys.assert_same(ours, expected)
 
 

@@ -23,6 +23,7 @@ BATCH, BEAMS, SOURCE, VOCAB = 7, 3, 13, 5003
 STRATEGIES = [
     {"beam_size": BEAMS},
     {"beam_size": BEAMS, "beam_rule": "textbook", "no_repeat_ngram": 2, "repetition_penalty": 1.2},
+    {"beam_size": BEAMS, "terms": [[(5, 6)]], "prefixes": [(7,)] * BATCH, "banned_phrases": [[8, 9]]},
     {"strategy": "greedy"},
     {"strategy": "sample", "top_p": 0.9},
     {"strategy": "sample", "top_k": 5},
@@ -37,13 +38,16 @@ def lowered(name, precision="float32", platform="tpu", **options):
     )
     with jax.default_matmul_precision("default"):
         traced = jax.jit(program).trace(
-            model, toys.request([[5, 6]], 2, BATCH, SOURCE), toys.rules(model, 20, **options)
+            model, *toys.job(model, [[5, 6]], 20, rows=BATCH, length=SOURCE, **options)
         )
         return traced.lower(lowering_platforms=(platform,)).as_text()
 
 
-@pytest.mark.parametrize("options", STRATEGIES, ids=str)
-@pytest.mark.parametrize(("name", "encoder_loops"), [("relative positions", 0), ("recurrent pointer", 2)])
+@pytest.mark.parametrize(
+    ("name", "encoder_loops", "options"),
+    [*(("relative positions", 0, each) for each in STRATEGIES), ("recurrent pointer", 2, STRATEGIES[0])],
+    ids=str,
+)
 def test_a_search_for_a_tpu_is_one_program_with_one_loop_and_no_call_to_the_host(
     name, encoder_loops, options
 ):

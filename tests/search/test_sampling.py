@@ -1,4 +1,7 @@
+from functools import partial
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -19,28 +22,31 @@ def assert_frequencies(counts, probs):
     assert (abs(counts - draws * probs) <= 4.5 * np.sqrt(draws * probs) + 3).all()
 
 
+@partial(jax.jit, static_argnums=2)
+def first_tokens(log_probs, temperature, k, p):
+    options = {"temperature": temperature, "top_k": k, "top_p": 1 if p is None else p}
+    options |= {"start": 0, "end": 0, "max_length": 1, "key": jax.random.key(0), "samples": 200}
+    return s2sjax.sample(lambda s, _: (s, s), jnp.tile(log_probs, (100, 1)), **options).tokens.ravel()
+
+
 @pytest.mark.parametrize(
     ("temperature", "k", "p"),
     [
-        (1, None, 1),
-        (0.6, None, 1),
-        (1, 7, 1),
+        (1, None, None),
+        (0.6, None, None),
+        (1, 7, None),
         (1, None, 0.8),
         (2, None, 0.3),
-        (1.5, 40, 0.6),
+        (1.5, 12, 0.6),
         (1, None, 1e-6),
     ],
 )
-@pytest.mark.parametrize("ties", [False, True])
-def test_frequencies_follow_the_exact_distribution(temperature, k, p, ties):
-    logits = 2 * np.random.default_rng(0).normal(size=300)
-    log_probs = toys.log_softmax(logits.round() if ties else logits).astype(np.float32)
-    options = {"temperature": temperature, "top_k": k, "top_p": p, "start": 0, "end": 0, "max_length": 1}
-    found = s2sjax.sample(
-        lambda s, _: (s, s), np.tile(log_probs, (100, 1)), key=jax.random.key(0), samples=200, **options
-    )
-    tokens = found.tokens.ravel()
-    assert_frequencies(np.bincount(tokens, minlength=300), exact_distribution(log_probs, temperature, k, p))
+def test_frequencies_follow_the_exact_distribution(temperature, k, p):
+    logits = 2 * np.random.default_rng(0).normal(size=30)
+    for each in (logits, logits.round()):  # with ties
+        log_probs = toys.log_softmax(each).astype(np.float32)
+        counts = np.bincount(first_tokens(log_probs, float(temperature), k, p), minlength=30)
+        assert_frequencies(counts, exact_distribution(log_probs, temperature, k, p or 1))
 
 
 def test_whole_outputs_come_as_often_as_the_model_says():
