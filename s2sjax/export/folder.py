@@ -49,6 +49,7 @@ def export_models(
                 _write_as_it_came(task, draft, description, [*bundle.defaults[1:], options])
             else:
                 convert(task, draft, runtime)
+    task.bundle.tagged.warn(task.config.prefix)
 
 
 def convert(task: Task, folder: Path, runtime: str) -> None:

@@ -61,6 +61,7 @@ def built_in_bundle(config: ModelConfig, tokenizer: Tokenizer, weights: Weights)
 
 
 def pretrained_bundle(description: Description, weights: Weights) -> Bundle:
+    description.warn_before_use()
     config = description.model_config(own_output="output.weight" in weights)
     abstract = abstract_model(config, description.vocab_size, description.tokenizer.specials.unknown)
     return Bundle(

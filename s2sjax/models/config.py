@@ -152,7 +152,7 @@ class LoraConfig(Settings):
 class PretrainedConfig(Settings):
     """The other form of the section: a model to fine-tune, which brings its own shape and tokenizer."""
 
-    pretrained: str  # a run folder, a Hugging Face model id, or a folder in that format
+    pretrained: str = Field(min_length=1)  # a run folder, a Hugging Face model id, or a folder in that format
     dropout: float | None = Field(None, ge=0, lt=1)  # the model's own by default
     add_characters: bool = False  # those of the training pairs that its vocabulary lacks
     add_tokens: tuple[str, ...] = ()  # words that become single tokens

@@ -15,11 +15,14 @@ import jax
 import numpy as np
 
 from s2sjax.data.pairs import Pairs
+from s2sjax.data.splits import untagged
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.data.tokenizers.trained import TrainedTokenizer
+from s2sjax.data.tokenizers.words import WordTokenizer, glued_forms
 from s2sjax.models.weights import VOCABULARY_WEIGHTS, Weights
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.generation import OWN_KEY
+from s2sjax.pretrained.languages import TAG
 from s2sjax.pretrained.tokenizers import CLOSED_UP, with_pieces, with_tokens
 
 _log = logging.getLogger(__name__)
@@ -38,12 +41,13 @@ def adapted(
     *,
     chosen: Collection[str],
     tokens: Sequence[str],
+    tags: Sequence[str] = (),
     add_characters: bool,
 ) -> tuple[Description, Files, Weights]:
     """`chosen` holds the keys of the `decode` section that the user has set, which need no second thought."""
     files, tokenizer = description.files(), description.tokenizer
     characters, added = _lacking(tokenizer, pairs) if add_characters else [], 0
-    for add, new in ((with_pieces, characters), (with_tokens, tokens)):
+    for add, new in ((with_pieces, characters), (with_tokens, [*tokens, *tags])):
         if new:
             files, count = add(files, new)
             added += count
@@ -51,7 +55,9 @@ def adapted(
         rows = max(description.vocab_size, tokenizer.vocab_size + added)
         _edit(files, "config.json", lambda config: _resized(config, rows))
         weights = _with_new_rows(weights, tokenizer.vocab_size, added, rows)
-        _announce(added, [*tokens, *characters])
+        _announce(added, [*tokens, *tags, *characters])
+    if unmarked := [tag for tag in tags if not TAG.fullmatch(tag)]:  # a language's is known by its form
+        _note(files, "tags", unmarked)
     _keep_special_tokens(files, description, pairs)
     texts = [pair.target for pair in pairs.sample(_SAMPLE_CHARACTERS)]
     _keep_spaces(files, description, texts)
@@ -76,7 +82,8 @@ def extended(
     """The same for the vocabulary of a model that was trained here."""
     assert isinstance(tokenizer, TrainedTokenizer)
     new = [*tokens, *(_lacking(tokenizer, pairs) if add_characters else ())]
-    grown = tokenizer.with_tokens(new, tags)
+    glued = glued_forms(new) if isinstance(tokenizer, WordTokenizer) else ()
+    grown = tokenizer.with_tokens([*new, *glued], tags)
     if added := grown.vocab_size - tokenizer.vocab_size:
         weights = _with_new_rows(weights, tokenizer.vocab_size, added, grown.vocab_size)
         _announce(added, [*tags, *new])
@@ -89,7 +96,7 @@ def _announce(added: int, wanted: Sequence[str]) -> None:
 
 def _lacking(tokenizer: Tokenizer, pairs: Pairs) -> list[str]:
     counts: Counter[str] = Counter()
-    for source, target in pairs.spool:
+    for source, target in untagged(pairs, pairs.parts):
         counts.update([*tokenizer.lacking(source, target=False), *tokenizer.lacking(target, target=True)])
     return [piece for piece, _ in counts.most_common()]
 
@@ -116,9 +123,7 @@ def _keep_special_tokens(files: Files, description: Description, pairs: Pairs) -
         targets = "\n".join(target for _, target in chunk)
         used.update(token for token in description.tokenizer.hidden_tokens if token in targets)
     if used:
-        written = sorted({*used, *description.own_settings.get("written_tokens", ())})
-        own = description.own_settings | {"written_tokens": written}
-        _edit(files, "config.json", lambda config: config | {OWN_KEY: own})
+        _note(files, "written_tokens", used)
         _log.info(f"Special tokens that outputs will keep, as the targets use them: {_listed(sorted(used))}")
 
 
@@ -187,6 +192,13 @@ def _change_settings(files: Files, changes: dict[str, Any]) -> None:
     _edit(files, "config.json", without)
     name = "generation_config.json" if "generation_config.json" in files else "config.json"
     _edit(files, name, lambda settings: without(settings) | new)
+
+
+def _note(files: Files, key: str, tokens: Collection[str]) -> None:
+    """Adds them to a list among our own settings."""
+    own = json.loads(files["config.json"]).get(OWN_KEY, {})
+    own[key] = sorted({*tokens, *own.get(key, ())})
+    _edit(files, "config.json", lambda config: config | {OWN_KEY: own})
 
 
 def _edit(files: Files, name: str, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:

@@ -59,12 +59,14 @@ class Description:
             raise UserError(f"the description of the model in {folder} lacks {error}") from None
         if isinstance(self.tokenizer, Coded) and self.tokenizer.first_token is not None:
             self.decode_options["forced_first_token"] = self.tokenizer.first_token
-        ignored = ignored_settings(config, separate) + ["auto_map"] * ("auto_map" in config)
-        ignored += [
+        self._ignored = ignored_settings(config, separate) + ["auto_map"] * ("auto_map" in config)
+        self._ignored += [
             f"its tokenizer's {key}" for key in _IGNORED_BY_TOKENIZER if self._tokenizer_config.get(key)
         ]
-        if ignored:
-            _log.warning(f"These settings of the model are ignored: {', '.join(ignored)}")
+
+    def warn_before_use(self) -> None:
+        if self._ignored:
+            _log.warning(f"These settings of the model are ignored: {', '.join(self._ignored)}")
 
     def warn_before_training(self) -> None:
         if ignored := [key for key, rate in self._config.items() if key.endswith("_layerdrop") and rate]:

@@ -113,10 +113,15 @@ class Tagging:
             return f"{self.tag} {prefix}{source}"
         if self.tag:
             return f"{prefix}{self.tag} {source}"
-        if self._warning and source.strip():
+        if source.strip():
+            self.warn(prefix)
+        return prefix + source
+
+    def warn(self, prefix: str) -> None:
+        """Once, if the language that was asked for, or the lack of one, leaves the model without a tag."""
+        if self._warning and not any(tag in prefix for tag in self._tags):
             _log.warning(self._warning)
             self._warning = ""
-        return prefix + source
 
 
 class Coded(Tokenizer):

@@ -51,7 +51,8 @@ class CheckpointTokenizer(Tokenizer):
             raise UserError(f"models with several end tokens are not supported, and this one has {ends}")
         self.specials = Specials(pad, ids.get("<unk>", 0), settings.get("decoder_start_token_id", pad), end)
         self.files, self.vocab_size, self.added = files, max(ids.values()) + 1, added
-        self.tags = tuple(sorted(filter(TAG.fullmatch, {piece.removeprefix("▁") for piece in ids})))
+        languages = filter(TAG.fullmatch, {piece.removeprefix("▁") for piece in ids})
+        self.tags = tuple(sorted({*languages, *settings.get(OWN_KEY, {}).get("tags", ())}))
         self.closes_up = bool(stated_in(files).get("clean_up_tokenization_spaces"))
         self._frame = {pad, self.specials.start, end, *self.encode_targets([""])[0]}
         self._special = {

@@ -40,7 +40,7 @@ from s2sjax.training.resumption import DATA_HASHES, check_config, check_data, ch
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model, to_train
 from s2sjax.training.step import Learner, Loss
-from s2sjax.training.validation import HeldOut, evaluate, validate
+from s2sjax.training.validation import HeldOut, evaluate, splits_sentences, validate
 
 _RESULTS = "results.json"
 TEACHER = "distilled/teacher.json"  # which only a student's folder has
@@ -127,7 +127,8 @@ def train(
         results = _summary(config, loop.progress) | {"parameters": parameters}
         del loop  # decoding needs the devices' memory
 
-        generator = Generator(bundle._replace(model=with_weights(bundle.model, folder.read_weights())))
+        bundle = bundle._replace(model=with_weights(bundle.model, folder.read_weights()))
+        generator = Generator(bundle, split_sentences=splits_sentences(bundle))
         for each in held_out.values():
             results |= evaluate(generator, each, folder)
         results |= {"data": hashes, "machine": machine.describe()}

@@ -1,13 +1,17 @@
 """The model that a run starts from. Nothing here writes to the run folder."""
 
+import itertools
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from s2sjax.data.config import DataConfig
 from s2sjax.data.corpus import Pair
 from s2sjax.data.pairs import Pairs
+from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
+from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.loading import built_in_bundle, is_run, open_run, pretrained_bundle
 from s2sjax.interface import Seq2Seq
 from s2sjax.models.build import abstract_model, build_model
@@ -19,6 +23,7 @@ from s2sjax.parallel import hosts
 from s2sjax.pretrained.adaptation import adapted, extended
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.hub import find_folder
+from s2sjax.pretrained.languages import CODE, TAG, Coded, listed, matching
 from s2sjax.pretrained.weights import read_weights
 from s2sjax.runs.folder import PRETRAINED, RunFolder
 from s2sjax.training.capacity import check_capacity
@@ -37,11 +42,13 @@ class Start(NamedTuple):
 def first_model(
     config: RunConfig, pairs: Iterable[Pair], folder: RunFolder, build: Builder | None = None
 ) -> Start:
+    pairs = Pairs.of(pairs)
     if isinstance(config.model, PretrainedConfig):
-        return _pretrained_start(config, config.model, Pairs.of(pairs), folder)
+        return _pretrained_start(config, config.model, pairs, folder)
     # Until it has a checkpoint, a folder's tokenizer may be that of an attempt with another config.
     if not (tokenizer := folder.read_tokenizer() if folder.holds_work() or not hosts.is_first() else None):
-        tokenizer = new_tokenizer(config, Pairs.of(pairs))
+        tokenizer = new_tokenizer(config, pairs)
+    _check_tags(config.data, tokenizer, DecodeConfig.layered(config.decode), pairs)
     if build is not None:
         custom, member = custom_model(build, tokenizer.vocab_size, config.train.seed)
         if config.train.pack:
@@ -58,7 +65,7 @@ def to_train(config: RunConfig, model: Seq2Seq) -> Seq2Seq:
     section = config.model
     if not isinstance(section, PretrainedConfig) or not section.lora:
         return model
-    grows = bool(section.add_characters or section.add_tokens or config.data.tags)
+    grows = bool(section.add_characters or section.add_tokens or _training_tags(config.data))
     return with_lora(model, section.lora.rank, config.train.seed, train_vocabulary=grows)
 
 
@@ -79,7 +86,57 @@ def _pretrained_start(config: RunConfig, model: PretrainedConfig, pairs: Pairs, 
     abstract = abstract_model(shape, bundle.model.vocab_size, bundle.tokenizer.specials.unknown)
     tuned = with_weights(abstract, named_weights(bundle.model))
     bundle = Bundle(tuned, bundle.tokenizer, [shape], [*bundle.defaults, config.decode])
-    return Start(bundle.for_fine_tuning(tagged=bool(config.data.tags)), files)
+    decode = DecodeConfig.layered(*bundle.defaults)
+    _check_tags(config.data, bundle.tokenizer, decode, pairs)
+    in_file = decode.target_language and _opens_with_language(pairs, 0, bundle.tokenizer)
+    return Start(bundle.for_fine_tuning(tagged=bool(_training_tags(config.data) or in_file)), files)
+
+
+def _opens_with_language(pairs: Pairs, place: int, tokenizer: Tokenizer) -> bool:
+    """A file may hold its own tags."""
+    source, _ = next(itertools.islice(pairs, place, None))
+    return source.startswith(tuple(filter(TAG.fullmatch, tokenizer.tags)))
+
+
+def _training_tags(data: DataConfig) -> list[str]:
+    return list(dict.fromkeys(direction.tag for direction in data.directions("train") if direction.tag))
+
+
+def _check_tags(data: DataConfig, tokenizer: Tokenizer, decode: DecodeConfig, pairs: Pairs) -> None:
+    """Training must tell the model its languages as decoding will."""
+    for split in ("valid", "test"):
+        for name, tag, _ in data.directions(split):
+            if tag and tag not in tokenizer.tags:
+                raise UserError(
+                    f"data.{split}: {name} has the tag {tag}, which data.train and the model lack"
+                )
+    if isinstance(tokenizer, Coded):
+        asked = [f"the tag {tag}" for tag in data.tags if TAG.fullmatch(tag) or CODE.fullmatch(tag)]
+        if decode.source_language != decode.target_language:
+            asked += ["direction: both" for corpus in data.corpora() if corpus.direction == "both"]
+        if asked:
+            raise UserError(
+                "a fine-tune of this model has one pair of languages, which decode.source_language and "
+                f"decode.target_language name; remove {asked[0]}"
+            )
+        return
+    languages, language = tuple(filter(TAG.fullmatch, tokenizer.tags)), decode.target_language
+    if not languages or any(tag in decode.prefix for tag in languages):
+        return
+    chosen, start = matching(language, languages) if language else [], 0
+    for (name, tag, _), size, _ in pairs.parts:
+        if not tag and not _opens_with_language(pairs, start, tokenizer):
+            if chosen and _training_tags(data):
+                raise UserError(
+                    f"data.train: {name} has no tag, but decode.target_language would put {chosen[0]} before "
+                    "its sources in decoding; give it a tag, or set that key to null"
+                )
+            if not chosen and len(languages) > 1:
+                _log.warning(
+                    f"data.train: {name} has no tag, so it trains none of this model's languages "
+                    f"({listed(languages)}); give it one, as in tag: '{languages[0]}'"
+                )
+        start += size
 
 
 def _continued(config: RunConfig, model: PretrainedConfig, pairs: Pairs, run: RunFolder) -> Start:
@@ -87,6 +144,8 @@ def _continued(config: RunConfig, model: PretrainedConfig, pairs: Pairs, run: Ru
     stored, origin = run.read_config(), run.read_origin()
     if "model" in stored.get("custom", ()):
         raise UserError(f"model.pretrained needs a built-in model, and that of {run} was built in Python")
+    if run.holds_work() and not run.read_json("results.json"):
+        _log.warning(f"{run} has not finished training, so this run begins with its best checkpoint so far")
     origin = origin._replace(decode=[*origin.decode, stored["decode"]])
     if run.is_described():
         description, weights = Description(run.pretrained), run.read_weights()
@@ -98,7 +157,7 @@ def _continued(config: RunConfig, model: PretrainedConfig, pairs: Pairs, run: Ru
             named_weights(earlier.model),
             pairs,
             tokens=model.add_tokens,
-            tags=config.data.tags,
+            tags=_training_tags(config.data),
             add_characters=model.add_characters,
         )
         bundle = built_in_bundle(ModelConfig.parse(origin.model or {}), tokenizer, weights)
@@ -124,7 +183,8 @@ def _fitted(
             weights,
             pairs,
             chosen=chosen,
-            tokens=[*model.add_tokens, *config.data.tags],
+            tokens=model.add_tokens,
+            tags=_training_tags(config.data),
             add_characters=model.add_characters,
         )
     bundle = pretrained_bundle(description, weights)

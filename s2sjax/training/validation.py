@@ -5,7 +5,6 @@ import logging
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 from s2sjax.data.corpus import Pair
@@ -50,7 +49,6 @@ class HeldOut:
     ) -> None:
         """With several `parts`, each is also scored alone."""
         self.split, self._metrics = split, config.score.metrics
-        self.split_sentences = bool(config.decode.get("split_sentences"))
         self.sources = [pair.source for pair in by_reference[0]]
         given = [[pair.target for pair in pairs] for pairs in by_reference]
         self.targets = [present(texts)[0] for texts in zip(*given, strict=True)]  # for the loss
@@ -121,11 +119,16 @@ def _as_saved(text: str) -> str:
     return composed(one_line(text))
 
 
+def splits_sentences(bundle: Bundle) -> bool:
+    """As the run or one that it continues has set it. Left unset, each decoding would warn of paragraphs."""
+    return bool(DecodeConfig.layered(*bundle.defaults).split_sentences)
+
+
 def validate(config: TrainConfig, bundle: Bundle, valid: HeldOut, weights: Weights) -> dict[str, float]:
     """The loss, with no label smoothing, and the score of greedy search, which is several times quicker
     than a beam and ranks checkpoints much as it does."""
     sources, targets = valid.sources, valid.targets
-    options = {"strategy": "greedy", "n_best": 1, "split_sentences": valid.split_sentences}
+    options = {"strategy": "greedy", "n_best": 1, "split_sentences": splits_sentences(bundle)}
     task = Task(bundle, DecodeConfig.layered(*bundle.defaults, options))
     engine = Engine(with_weights(bundle.model, weights), bundle.tokenizer.specials)
 
@@ -146,10 +149,9 @@ def validate(config: TrainConfig, bundle: Bundle, valid: HeldOut, weights: Weigh
 def evaluate(generator: Generator, held_out: HeldOut, folder: RunFolder) -> dict[str, Any]:
     """Leaves the set's sources, references and outputs in the folder, a line for each pair."""
     split, sources = held_out.split, held_out.sources
-    generate = partial(generator.generate, split_sentences=held_out.split_sentences)
     _log.info(f"Decoding the {len(sources):,} sources of the {split} set")
     started = time.perf_counter()
-    outputs = list(divided(generate, sources))
+    outputs = list(divided(generator.generate, sources))
     seconds = time.perf_counter() - started
     if hosts.is_first():
         held_out.save(folder, outputs)

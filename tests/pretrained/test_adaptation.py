@@ -11,6 +11,7 @@ import transformers
 import s2sjax
 from s2sjax.export.folder import export_models
 from s2sjax.inference.config import DecodeConfig
+from s2sjax.inference.loading import open_models
 from s2sjax.interface import Tokens
 from s2sjax.models.weights import named_weights, with_weights
 from s2sjax.runs.checkpoints import Checkpoint, Checkpoints
@@ -21,10 +22,10 @@ from s2sjax.training.start import first_model, to_train
 from tests.pretrained.checkpoints import PAIRS
 
 
-def begin(model, pairs, decode=None, name="run", **keys):
+def begin(model, pairs, decode=None, name="run", corpus=None, **keys):
     """A run beside the model. Its checkpoint has the first weights, with LoRA's drawn at random."""
     sections = {"model": {"pretrained": str(model), **keys}, "decode": decode or {}}
-    config = RunConfig.parse({"data": {"train": {"path": "pairs.tsv"}}, **sections})
+    config = RunConfig.parse({"data": {"train": {"path": "pairs.tsv", **(corpus or {})}}, **sections})
     folder = RunFolder(model.parent / name)
     bundle, files = first_model(config, pairs, folder)
     if not folder.holds_run():
@@ -79,6 +80,34 @@ def test_an_export_has_lora_merged_and_the_new_tokens_even_through_a_second_run(
     np.testing.assert_allclose(ours, expected.detach(), atol=1e-4)
     old = checkpoint("t5")[1].decoder.block[0].layer[0].SelfAttention.v.weight
     assert not torch.allclose(theirs.decoder.block[0].layer[0].SelfAttention.v.weight, old, atol=0.01)
+
+
+def test_a_fine_tune_remembers_a_tag_that_is_no_language(copy, tmp_path):
+    begin(copy("t5"), PAIRS[:9], corpus={"tag": "[formal]"}, name="first")
+    begin(tmp_path / "first", PAIRS[:9], corpus={"tag": "<2fr>"})
+    assert open_models([str(tmp_path / "run")]).tokenizer.tags == ("<2fr>", "[formal]")
+
+
+def test_the_target_language_is_not_put_before_sources_that_hold_a_tag(copy):
+    model, decode = copy("marian"), {"target_language": "fr"}
+    for name, own, added in (("plain", "", ">>fr<< "), ("tagged", ">>fr<< ", "")):
+        bundle, _ = begin(model, [(own + source, target) for source, target in PAIRS[:9]], decode, name)
+        assert DecodeConfig.layered(*bundle.defaults).prefix == added
+
+
+def test_a_model_with_language_codes_is_fine_tuned_on_one_pair_of_them(copy):
+    model, decode = copy("mbart-50"), {"source_language": "en", "target_language": "fr"}
+    for corpus, fault in (({"tag": "<2fr>"}, "the tag <2fr>"), ({"direction": "both"}, "direction: both")):
+        with pytest.raises(s2sjax.UserError, match=f"one pair of languages.*remove {fault}"):
+            begin(model, PAIRS[:9], decode, corpus=corpus)
+
+
+def test_an_ignored_setting_or_language_is_named_once(copy, tmp_path, caplog):
+    begin(model := copy("t5", generation_config={"typical_p": 0.5}), PAIRS[:9], add_tokens=["Zyxwv"])
+    assert caplog.text.count("are ignored: typical_p") == 1
+    caplog.clear()
+    export_models([str(model)], tmp_path / "out", target_language="de")
+    assert caplog.text.count("are ignored: typical_p") == caplog.text.count("no tag for 'de'") == 1
 
 
 def test_special_tokens_that_the_targets_use_stay_in_outputs(checkpoint, copy):

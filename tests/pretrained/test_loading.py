@@ -199,8 +199,9 @@ def test_every_setting_that_is_ignored_is_named_and_no_other(checkpoint, copy, c
         config={"min_length": 9, "max_length": 20, "num_beams": 4, "encoder_layerdrop": 0.1},
         tokenizer_config={"do_lower_case": True},
     )
-    Description(checkpoint("bart")[0]).warn_before_training()
-    Description(folder).warn_before_training()
+    for description in map(Description, (checkpoint("bart")[0], folder)):
+        description.warn_before_use()
+        description.warn_before_training()
     assert [message.partition(": ")[2] for message in caplog.messages] == [
         "typical_p, temperature, invented, min_length in config.json, its tokenizer's do_lower_case",
         "encoder_layerdrop",

@@ -9,6 +9,8 @@ import pytest
 import s2sjax
 from s2sjax import UserError
 from s2sjax.data.batches import Batch
+from s2sjax.data.corpus import Pair
+from s2sjax.data.splits import read_splits
 from s2sjax.demo.grammar import make_pairs
 from s2sjax.interface import Tokens
 from s2sjax.models.build import build_model
@@ -18,6 +20,7 @@ from s2sjax.models.weights import named_weights, with_weights
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model
+from s2sjax.training.validation import HeldOut, validate
 from tests.jobs import STACK, last_checkpoint, records, small_config, train, write_pairs
 
 PAIRS = make_pairs(200, seed=9)
@@ -107,6 +110,53 @@ def test_new_tokens_leave_the_old_ones_alone(trained, tmp_path):
     np.testing.assert_array_equal(table[:-2], old.read_weights()["embedding.table"])
 
 
+def test_added_characters_serve_a_vocabulary_of_words_and_are_not_those_of_a_tag(trained, tmp_path):
+    pairs = [*PAIRS, ("¡cat!", "«chat» ! (!)")]
+    config = adapting(tmp_path, trained, pairs, add_characters=True)
+    config["data"] = {"train": config["data"]["train"] | {"tag": "<2fr>"}}
+    tokenizer = begin(config, tmp_path, read_splits(RunConfig.parse(config).data).train).tokenizer
+    for text in pairs[-1]:
+        assert tokenizer.decode(tokenizer.encode_targets([text])[0]) == text
+    assert tokenizer.lacking("2fr <", target=True) == ["2fr", "<"]
+
+
+def test_tags_that_training_and_decoding_would_use_differently_are_named(trained, tmp_path, caplog):
+    def start(*tags, valid=None, **decode):
+        config = adapting(tmp_path, trained) | {"decode": decode}
+        corpus = config["data"]["train"]
+        config["data"] = {"train": [corpus | {"tag": tag} for tag in tags], "valid": corpus | {"tag": valid}}
+        begin(config, tmp_path, read_splits(RunConfig.parse(config).data).train)
+
+    with pytest.raises(UserError, match=r"data\.valid: .* the tag <2fra>, which .* lack"):
+        start("<2fr>", valid="<2fra>")
+    with pytest.raises(UserError, match=r"has no tag, but decode\.target_language would put <2fr> before"):
+        start("<2fr>", None, target_language="fr")
+    start("<2fr>", None, target_language="de")
+    start("<2fr>", "<2de>", target_language="fr")
+    assert "has no tag" not in caplog.text
+    start("<2fr>", "<2de>", None)
+    assert "has no tag, so it trains none of this model's languages (de, fr)" in caplog.text
+
+
+def test_validation_splits_sentences_if_the_earlier_run_did(trained, tmp_path):
+    config = shutil.copytree(trained, tmp_path / "earlier") / "config.yaml"
+    config.write_text(config.read_text().replace("decode: {}", "decode: {split_sentences: true}"))
+    config = RunConfig.parse(adapting(tmp_path, config.parent))
+    bundle, sources = begin(config, tmp_path), ["The cat is big. The cow is small.", "I sleep. They run."]
+    outputs = s2sjax.load(trained).generate(sources, strategy="greedy", split_sentences=True)
+    valid = HeldOut("valid", [list(map(Pair, sources, outputs))], config)
+    scores = validate(config.train.updated(select_by="chrf"), bundle, valid, named_weights(bundle.model))
+    assert scores["chrf"] == pytest.approx(100)
+
+
+def test_a_run_that_has_not_finished_is_continued_with_a_warning(trained, tmp_path, caplog):
+    config = adapting(tmp_path, earlier := shutil.copytree(trained, tmp_path / "earlier"))
+    begin(config, tmp_path)
+    (earlier / "results.json").unlink()
+    begin(config, tmp_path)
+    assert caplog.text.count("has not finished training") == 1
+
+
 @pytest.fixture(scope="module")
 def model():
     stack = STACK | {"layers": 2, "gated": True}
@@ -147,5 +197,7 @@ def test_what_cannot_be_adapted_is_named(model, tmp_path):
         with_lora(recurrent, 2, 0, train_vocabulary=False)
     with pytest.raises(UserError, match=r"model\.add_tokens: .* 'New York' is not"):
         RunConfig.parse(adapting(tmp_path, "run", add_tokens=["New York"]))
+    with pytest.raises(UserError, match=r"^model\.pretrained: "):  # and is not taken for the current folder
+        RunConfig.parse(adapting(tmp_path, ""))
     with pytest.raises(UserError, match=r"lora.*pretrained"):
         RunConfig.parse(small_config(tmp_path, model={"lora": {"rank": 2}}))

@@ -9,7 +9,7 @@ import sentencepiece
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
 from s2sjax.data.tokenizers.base import tidy
-from s2sjax.data.tokenizers.trained import NORMALIZING, SPECIALS, TrainedTokenizer
+from s2sjax.data.tokenizers.trained import ADDING, NORMALIZING, SPECIALS, TrainedTokenizer
 from s2sjax.errors import UserError
 
 # The trainer skips text that spells a special token, and so would not learn its characters.
@@ -21,7 +21,7 @@ _USER_DEFINED = ModelProto.SentencePiece.USER_DEFINED
 class SubwordTokenizer(TrainedTokenizer):
     file_name = "tokenizer.model"
     tab = "\t"
-    remedies = NORMALIZING | {"unknown": "a run with model.pointer: true can copy them from the source"}
+    remedies = NORMALIZING | {"unknown": f"a run with model.pointer: true can copy them, and {ADDING}"}
 
     def __init__(self, saved: bytes) -> None:
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=saved)

@@ -11,6 +11,7 @@ from s2sjax.interface import Specials
 SPECIALS = Specials(pad=0, unknown=1, start=2, end=3)
 SPECIAL_PIECES = ("<pad>", "<unk>", "<s>", "</s>")
 NORMALIZING = dict.fromkeys(("spaces", "accents"), "a run with tokenizer.normalize: false keeps them")
+ADDING = "one that continues this model adds them with model.add_characters: true"
 
 
 def longest_first(tokens: Iterable[str]) -> str:

@@ -9,7 +9,13 @@ from typing import Self
 import regex
 
 from s2sjax.data.tokenizers.base import tidy
-from s2sjax.data.tokenizers.trained import NORMALIZING, SPECIAL_PIECES, TrainedTokenizer, longest_first
+from s2sjax.data.tokenizers.trained import (
+    ADDING,
+    NORMALIZING,
+    SPECIAL_PIECES,
+    TrainedTokenizer,
+    longest_first,
+)
 
 # Punctuation carries this mark on each side where it touches its neighbour. Words never do, so a
 # word is the same token wherever it stands, and the text can be put back together exactly.
@@ -24,7 +30,8 @@ class WordTokenizer(TrainedTokenizer):
     file_name = "vocabulary.json"
     tab = f"{GLUE}\t{GLUE}"
     remedies = NORMALIZING | {
-        "unknown": "a run with a larger tokenizer.vocab_size, or with tokenizer.kind: bpe, lacks fewer"
+        "unknown": "a run with a larger tokenizer.vocab_size, or with tokenizer.kind: bpe, lacks fewer, "
+        f"and {ADDING}"
     }
 
     def __init__(self, saved: bytes) -> None:
@@ -49,7 +56,7 @@ class WordTokenizer(TrainedTokenizer):
     def _extended(self, tokens: Sequence[str], tags: Sequence[str]) -> Self:
         new = {
             "words": [token for token in (*tokens, *tags) if token not in self._ids],
-            "whole": [token for token in (*tokens, *tags) if len(_split(token)) > 1],
+            "whole": [token for token in (*tokens, *tags) if len(_split(token.strip(GLUE))) > 1],
             "tags": tags,
         }
         return type(self)(_saved({key: [*self._stored[key], *new[key]] for key in new}))
@@ -66,6 +73,12 @@ class WordTokenizer(TrainedTokenizer):
 
     def lacking(self, text: str, *, target: bool) -> list[str]:
         return [piece.strip(GLUE) for piece in super().lacking(text, target=target)]
+
+
+def glued_forms(tokens: Iterable[str]) -> list[str]:
+    """The other tokens that each punctuation mark among these is, by the neighbours that it touches."""
+    marks = [token for token in tokens if len(token) == 1 and not regex.match(_LETTER, token)]
+    return [form for mark in marks for form in (GLUE + mark, mark + GLUE, GLUE + mark + GLUE)]
 
 
 def first_words(text: str, count: int) -> str:
