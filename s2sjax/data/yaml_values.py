@@ -16,8 +16,9 @@ class _Constructor(SafeConstructor):
     def flatten_mapping(self, node: Any) -> None:
         """Every key is text, such as a row called 2016, and none may come twice."""
         keys = [key for key, _ in node.value if isinstance(key, ScalarNode) and key.tag != _TAG + "merge"]
+        first: dict[str, int] = {}
         for place, key in enumerate(keys if node.merge is None else ()):
-            if any(key.value == earlier.value for earlier in keys[:place]):
+            if first.setdefault(key.value, place) != place:
                 raise MarkedYAMLError(
                     problem=f"the key {key.value!r} comes twice", problem_mark=key.start_mark
                 )

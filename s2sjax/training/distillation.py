@@ -68,6 +68,7 @@ def distill(
         checkpoint: The teachers'.
         options: Keys of a `decode` section, laid over the teacher's own.
     """
+    config = config.with_terms()
     config.check_custom()
     if options.setdefault("n_best", 1) != 1:
         raise UserError("a student learns one output for each source, so n_best must be 1")

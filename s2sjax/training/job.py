@@ -82,7 +82,7 @@ def train(
     """
     if splits is None and folder.read_json(TEACHER):
         raise UserError(f"{folder} holds a student; carry it on with s2sjax distill, or name a new folder")
-    custom = custom or Custom()
+    config, custom = config.with_terms(), custom or Custom()
     config.check_custom(custom.given)
     devices = build_strategy(config.parallel)
     # The data first, since a config that was sized to it changes when it does.

@@ -10,6 +10,7 @@ from s2sjax.data.config import DataConfig
 from s2sjax.data.tokenizers.config import TokenizerConfig
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
+from s2sjax.inference.terms import read_glossary
 from s2sjax.metrics.scoring import DEFAULT_METRICS, ScoreOptions, check_metrics
 from s2sjax.models.config import ModelConfig, PretrainedConfig
 from s2sjax.parallel.config import ParallelConfig
@@ -108,6 +109,12 @@ class RunConfig(Settings):
             raise UserError(
                 f"this config is that of a run from Python, which needs s2sjax.train with {parts}"
             )
+
+    def with_terms(self) -> Self:
+        """With a glossary's terms in place of its file's name, so that the run opens without that file."""
+        if not isinstance(name := self.decode.get("glossary"), str):
+            return self
+        return self.model_copy(update={"decode": self.decode | {"glossary": read_glossary(name)}})
 
     def stored(self) -> dict[str, Any]:
         """With every default written out."""
