@@ -1,5 +1,7 @@
 from unittest import mock
 
+import pytest
+
 from s2sjax.data.pairs import Pairs
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training import preparation
