@@ -62,7 +62,7 @@ def read_glossary(path: str, encoding: str = "utf-8") -> dict[str, str]:
         source, target, *rest = (tidy(cell or "") for cell in (*row.cells, ""))
         if not source or not target or any(rest):
             raise UserError(
-                f"{table.place(row)}: a glossary's row is a source term, a tab and a target term, "
+                f"{table.place(row)}: a glossary's row is just a source term, a tab and a target term, "
                 f"not {reprlib.repr(list(row.cells))}"
             )
         if count == 0 and table.names is None and _is_header(source, target):
