@@ -4,9 +4,9 @@ data:
   hold_out: {valid: 500, test: 2000}
 model: {pretrained: runs/en-fr-small, add_characters: true}
 train:
-  steps: 400
+  steps: 100
   batch_tokens: 2048
   optimizer: muon
   learning_rate: 0.006
-  warmup_steps: 50
+  warmup_steps: 20
   weight_decay: 0.05

@@ -7,9 +7,9 @@ data:
   hold_out: {valid: 600, test: 2600}
 model: {pretrained: runs/en-fr-small, add_characters: true}
 train:
-  steps: 400
+  steps: 100
   batch_tokens: 2048
   optimizer: muon
   learning_rate: 0.006
-  warmup_steps: 50
+  warmup_steps: 20
   weight_decay: 0.05

@@ -9,10 +9,10 @@ model:
   decoder: {layers: 2}
   dropout: 0.0
 train:
-  steps: 400
+  steps: 100
   batch_tokens: 2048
   optimizer: muon
   learning_rate: 0.006
-  warmup_steps: 50
+  warmup_steps: 20
   weight_decay: 0.05
 decode: {beam_size: 4, alpha: 1.0}
