@@ -1,4 +1,4 @@
-"""`s2sjax generate`."""
+"""`s2sjax generate` and `s2sjax chat`."""
 
 import contextlib
 import os
@@ -83,3 +83,24 @@ def generate(
             stream.write(line.encode() + b"\n")
             stream.flush()
     losses.report("Outputs")
+
+
+@with_decode_options
+def chat(models: Models, **options: Any) -> None:
+    """Reply to each line that you type, until Ctrl-D. The model sees that line alone."""
+    from s2sjax.data.losses import Losses
+    from s2sjax.data.text import read_lines
+
+    generator, losses = load_generator(models, options | {"batch_size": 1}), Losses()
+    for replies in generator.stream(_typed_lines() if sys.stdin.isatty() else read_lines("-")):
+        print(*map(losses.as_line, replies), sep="\n", flush=True)
+    losses.report("Outputs")
+
+
+def _typed_lines() -> Iterator[str]:
+    while True:
+        try:
+            yield input("> ")
+        except EOFError:
+            print()
+            return

@@ -16,18 +16,16 @@ import typer
 from typer.core import TyperCommand
 
 from s2sjax.cli.bench import bench
-from s2sjax.cli.chat import chat
 from s2sjax.cli.cloud import plan, prepare, status
 from s2sjax.cli.data import data
 from s2sjax.cli.demo import demo
 from s2sjax.cli.distill import distill
-from s2sjax.cli.evaluate import evaluate
 from s2sjax.cli.export import export
-from s2sjax.cli.generate import generate
+from s2sjax.cli.generate import chat, generate
 from s2sjax.cli.launch import launch
 from s2sjax.cli.report import report
 from s2sjax.cli.reproduce import reproduce
-from s2sjax.cli.score import score
+from s2sjax.cli.score import evaluate, score
 from s2sjax.cli.train import train
 from s2sjax.errors import TRY_AGAIN, UserError, exit_status, first_line, is_passing
 

@@ -22,8 +22,7 @@ from s2sjax.interface import Accelerated, Seq2Seq, Specials, Tokens
 from s2sjax.kernels import library
 from s2sjax.search.config import Rules
 from s2sjax.search.problem import Hypotheses, Request
-from s2sjax.search.rescoring import Rescored, rescore
-from s2sjax.search.run import search
+from s2sjax.search.run import Rescored, rescore, search
 
 _MOST_WORKERS = 8
 

@@ -5,7 +5,8 @@ import itertools
 import logging
 import re
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,16 +18,16 @@ from s2sjax.data.text import TextFile
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import LENGTH_KEYS, DecodeConfig
-from s2sjax.inference.decoding import Result, decode_windows, warm_up
+from s2sjax.inference.decoding import Result, decode_windows, refined, warm_up
 from s2sjax.inference.documents import Documents
 from s2sjax.inference.engine import Engine
 from s2sjax.inference.likelihood import score_pairs
 from s2sjax.inference.records import Record
-from s2sjax.inference.refinement import refined
 from s2sjax.inference.tally import Tally
 from s2sjax.inference.task import Task
 from s2sjax.inference.terms import with_prefixes
 from s2sjax.interface import Seq2Seq, Specials, Tokens
+from s2sjax.parallel import hosts
 from s2sjax.waiting import waiting
 
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
@@ -104,7 +105,7 @@ class Generator:
         """
         if options.get("alignments"):
             raise UserError("alignments come in records, so ask records for them, not generate or stream")
-        records = self._records(checked_lines(texts, target_prefixes), self._task(options))
+        records = self._records(_lines(texts, target_prefixes), self._task(options))
         return ([hypothesis["text"] for hypothesis in record["hypotheses"]] for record in records)
 
     def records(
@@ -123,7 +124,7 @@ class Generator:
             target_prefixes: As for `generate`.
             options: Keys of a config's `decode` section.
         """
-        lines = checked_lines(texts, target_prefixes)
+        lines = _lines(texts, target_prefixes)
         return self._records(lines, self._task(options), detailed=True, attention=attention)
 
     def score(self, sources: Iterable[str], targets: Iterable[str], **options: Any) -> list[Record]:
@@ -199,7 +200,7 @@ class OnePrecision(Generator):
         return engine
 
 
-def checked_lines(texts: Iterable[str], prefixes: Iterable[str] | None) -> Iterable[str]:
+def _lines(texts: Iterable[str], prefixes: Iterable[str] | None) -> Iterable[str]:
     texts = _checked(texts)
     return texts if prefixes is None else with_prefixes(texts, _checked(prefixes, "target_prefixes"))
 
@@ -230,3 +231,36 @@ def _checked(texts: Iterable[str], name: str = "texts") -> Iterable[str]:
         return texts
     stream = itertools.starmap(checked, enumerate(texts))
     return list(stream) if isinstance(texts, Sized) else stream
+
+
+def shared(generator: Generator) -> Generator:
+    return generator if hosts.count() == 1 else _Shared(generator)
+
+
+class _Shared(Generator):
+    """Several hosts decode one input, each its own part. All make the same calls, and get all results."""
+
+    def __init__(self, own: Generator) -> None:
+        vars(self).update(vars(own), _engine=own._engine)  # which may let go of the original weights
+
+    def stream(self, texts: Iterable[str], **options: Any) -> Iterator[list[str]]:
+        lines = list(_lines(texts, options.pop("target_prefixes", None)))
+        return divided(partial(super().stream, **options), lines)
+
+    def records(self, texts: Iterable[str], **options: Any) -> Iterator[Record]:
+        lines = list(_lines(texts, options.pop("target_prefixes", None)))
+        return divided(partial(super().records, **options), lines)
+
+    def score(self, sources: Iterable[str], targets: Iterable[str], **options: Any) -> list[Record]:
+        score, sources, targets = super().score, list(sources), list(targets)
+        if len(sources) != len(targets):
+            return score(sources, targets, **options)  # which says so
+        return hosts.divided(lambda own: score(sources[own], targets[own], **options), len(sources))
+
+
+def divided(decode: Callable[[list[str]], Iterable[Any]], texts: list[str]) -> Iterator[Any]:
+    def part(own: slice) -> list[Any]:
+        # Blank lines cost nothing and keep each source's number, which seeds its sampling.
+        return list(decode([*[""] * own.start, *texts[own]]))[own.start :]
+
+    return iter(hosts.divided(part, len(texts)))

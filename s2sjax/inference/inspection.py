@@ -13,7 +13,7 @@ from s2sjax.inference.engine import Engine
 from s2sjax.inference.shapes import group_by_length
 from s2sjax.interface import Seq2Seq, Specials, Tokens
 from s2sjax.models.transformer.stack import TransformerDecoder
-from s2sjax.search.rescoring import rescore
+from s2sjax.search.run import rescore
 
 _ROWS = 16
 

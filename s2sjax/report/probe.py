@@ -8,10 +8,9 @@ import numpy as np
 from s2sjax.data.encoded import padded
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import DecodeConfig
-from s2sjax.inference.decoding import Result, decode_windows
+from s2sjax.inference.decoding import Result, decode_windows, refined
 from s2sjax.inference.engine import Engine
 from s2sjax.inference.inspection import inspect_pairs
-from s2sjax.inference.refinement import refined
 from s2sjax.inference.shapes import round_up
 from s2sjax.inference.task import Task
 from s2sjax.report.trace import trace_beam

@@ -21,9 +21,8 @@ from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.errors import UserError
 from s2sjax.inference import programs
 from s2sjax.inference.config import DecodeConfig
-from s2sjax.inference.generator import Generator
+from s2sjax.inference.generator import Generator, shared
 from s2sjax.inference.loading import open_models
-from s2sjax.inference.sharing import shared
 from s2sjax.metrics.rouge import sentences
 from s2sjax.metrics.scoring import METRIC_OF
 from s2sjax.metrics.survey import Survey, composed, present

@@ -1,10 +1,13 @@
-"""Any model, any strategy, one XLA program."""
+"""Any model on a batch, as one XLA program: a search by any strategy, or the scores of known outputs."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
-from s2sjax.interface import Seq2Seq, Specials
+from s2sjax.interface import Seq2Seq, Specials, Tokens
 from s2sjax.search.beam import beam_search
 from s2sjax.search.config import Rules
 from s2sjax.search.exhaustive import exhaustive_search
@@ -28,3 +31,16 @@ def solve(problem: Problem) -> Hypotheses:
     found = _STRATEGIES[problem.rules.strategy](problem)
     written = jnp.arange(problem.rules.max_length) < found.lengths[..., None]
     return found._replace(tokens=jnp.where(written, found.tokens, problem.specials.pad))
+
+
+class Rescored(NamedTuple):
+    log_probs: Float[Array, "batch target"]  # 0 on padding
+    attention: Float[Array, "batch target source"] | None
+    copy: Float[Array, "batch target"] | None
+
+
+def rescore(model: Seq2Seq, source: Tokens, target: Tokens, start: int) -> Rescored:
+    prediction = model.teacher_force(model.encode(source), target.shifted(start))
+    chosen = jnp.take_along_axis(prediction.logits, target.ids[..., None], axis=-1)[..., 0]
+    log_probs = chosen - jax.nn.logsumexp(prediction.logits, axis=-1)
+    return Rescored(jnp.where(target.mask, log_probs, 0), prediction.attention, prediction.copy)

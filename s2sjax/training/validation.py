@@ -13,14 +13,12 @@ from s2sjax.data.text import as_lines, one_line
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import DecodeConfig
-from s2sjax.inference.decoding import Result, decode_windows
+from s2sjax.inference.decoding import Result, decode_windows, refined
 from s2sjax.inference.documents import Documents
 from s2sjax.inference.engine import Engine
-from s2sjax.inference.generator import Generator
+from s2sjax.inference.generator import Generator, divided
 from s2sjax.inference.likelihood import check_targets, mean_loss, score_pairs
 from s2sjax.inference.records import Record
-from s2sjax.inference.refinement import refined
-from s2sjax.inference.sharing import divided
 from s2sjax.inference.task import Task
 from s2sjax.metrics.scoring import score
 from s2sjax.metrics.survey import Survey, composed, present

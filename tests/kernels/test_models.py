@@ -8,7 +8,7 @@ from s2sjax.data.encoded import padded
 from s2sjax.data.tokenizers.trained import SPECIALS
 from s2sjax.inference.precision import with_kernels
 from s2sjax.kernels import library
-from s2sjax.search.rescoring import rescore
+from s2sjax.search.run import rescore
 from tests import toys
 from tests.models.test_contract import SOURCE, SOURCES, TARGET, assert_close, log_probs
 from tests.models.zoo import NAMES, build, randomised, transformer

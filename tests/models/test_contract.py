@@ -14,7 +14,7 @@ from s2sjax.models.build import build_model
 from s2sjax.models.config import ModelConfig
 from s2sjax.models.weights import named_weights, with_weights
 from s2sjax.noise import NO_NOISE
-from s2sjax.search import rescoring
+from s2sjax.search import run
 from s2sjax.training.config import TrainConfig
 from s2sjax.training.step import Learner
 from tests import toys
@@ -97,7 +97,7 @@ def test_padding_and_batch_mates_change_nothing(name):
     "config", [*list(CONFIGS.values())[:3], {"width": 8, "encoder": ROTARY, "decoder": ROTARY}]
 )
 def test_sentences_packed_in_one_row_do_not_see_each_other(config):
-    model, rescore = randomised(config), jax.jit(rescoring.rescore)
+    model, rescore = randomised(config), jax.jit(run.rescore)
     row = np.array([[0, 1, 2, -1]])
     source, target = Ragged.of(SOURCES).lay_out(row, 14, 0), Ragged.of(TARGETS).lay_out(row, 17, 0)
     together = np.asarray(rescore(model, source, target, 2).log_probs)
