@@ -107,7 +107,8 @@ def watch(fork, connection):
     def kill_with_stand_in():
         with contextlib.suppress(OSError):
             connection.recv(1)
-        os.kill(fork, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):  # it has just ended
+            os.kill(fork, signal.SIGKILL)
 
     try:
         threading.Thread(target=kill_with_stand_in).start()

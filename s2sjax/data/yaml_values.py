@@ -1,7 +1,9 @@
-"""Reads YAML 1.2, in which 042 is 42 and `no` is a word."""
+"""Reads YAML 1.2, in which 042 is 42 and `no` is a word, and writes what any version reads alike."""
 
+import re
 from typing import Any
 
+import yaml
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError
@@ -44,6 +46,17 @@ for _kind in ("int", "float"):
     _Constructor.add_constructor(_TAG + _kind, _Constructor.construct_number)
 for _kind in ("timestamp", "value"):  # no key takes a date or a bare =, so what looks like one stays text
     _Constructor.add_constructor(_TAG + _kind, _Constructor.construct_yaml_str)
+
+
+class _Dumper(yaml.SafeDumper):
+    """It quotes the texts that YAML 1.1 would misread, and also those that 1.2 would, such as 1e-3."""
+
+
+_Dumper.add_implicit_resolver(_TAG + "float", re.compile(r"[-+.]*[\d_][\w.+-]*$"), list("-+._0123456789"))
+
+
+def dump_yaml(value: Any) -> bytes:
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, encoding="utf-8")
 
 
 def load_yaml(text: str | bytes) -> Any:

@@ -88,7 +88,7 @@ def find_markup(line: str) -> list[Piece]:
         meets = kind == "open" and pieces and pieces[-1][1:3] == (match.start(), "close")
         if meets and line[match.end() : match.end() + 1].isupper():
             pieces[-1], kind = pieces[-1]._replace(kind="block"), "block"
-        pieces.append(Piece(*match.span(), kind, name))
+        pieces.append(Piece(match.start(), match.end(), kind, name))
     return pieces
 
 

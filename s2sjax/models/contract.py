@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 
 from s2sjax.errors import UserError
-from s2sjax.interface import Prediction, Seq2Seq, Tokens
+from s2sjax.interface import Prediction, Seq2Seq, Tokens, shown
 from s2sjax.models.modes import for_decoding, for_training
 from s2sjax.models.weights import named, named_weights
 from s2sjax.noise import Noise
@@ -87,14 +87,14 @@ def check_shapes(model: Seq2Seq) -> Prediction:
         first = _call(model, "init_state", memory, _BEAMS, _TARGET)
         stepped = _call(model, "step", memory, first, jnp.asarray(beams))
         if isinstance(stepped, Prediction) or not isinstance(stepped, tuple) or len(stepped) != 2:
-            raise UserError(f"{title}.step returned {_shown(stepped)}, and should return (Prediction, state)")
+            raise UserError(f"{title}.step returned {shown(stepped)}, and should return (Prediction, state)")
         _check_prediction(model, "step", stepped[0], _BEAMS, "beam")
         reordered = _call(model, "reorder", first, jnp.asarray(beams))
         for method, state in (("step", stepped[1]), ("reorder", reordered)):
-            if _shown(state) != _shown(first):
+            if shown(state) != shown(first):
                 raise UserError(
-                    f"{title}.{method} returned the state {_shown(state)}, and should keep the shapes "
-                    f"and types that init_state gave it: {_shown(first)}"
+                    f"{title}.{method} returned the state {shown(state)}, and should keep the shapes "
+                    f"and types that init_state gave it: {shown(first)}"
                 )
         _check_training(model, source, target)
         return whole
@@ -134,7 +134,7 @@ def _check_parts(model: Any) -> None:
 def _check_prediction(model: Seq2Seq, method: str, prediction: Any, queries: int, axis: str) -> None:
     said = f"{_title(model)}.{method} returned"
     if not isinstance(prediction, Prediction):
-        raise UserError(f"{said} {_shown(prediction)}, where there should be an s2sjax.Prediction(logits)")
+        raise UserError(f"{said} {shown(prediction)}, where there should be an s2sjax.Prediction(logits)")
     logits, attention = jnp.shape(prediction.logits), prediction.attention
     rows = (_BATCH, queries)
     if logits not in [(*rows, model.vocab_size + copied) for copied in (0, _SOURCE)]:
@@ -232,19 +232,10 @@ def _call(model: Seq2Seq, method: str, *arguments: Any) -> Any:
     try:
         return getattr(model, method)(*arguments)
     except Exception as error:
-        given, reason = ", ".join(map(_shown, arguments)), str(error).strip().partition("\n")[0]
+        given, reason = ", ".join(map(shown, arguments)), str(error).strip().partition("\n")[0]
         raise UserError(
             f"{_title(model)}.{method}({given}) raised {type(error).__name__}: {reason}"
         ) from error
-
-
-def _shown(tree: Any) -> str:
-    """Such as `(float32[3, 2], 5)`."""
-
-    def shown(leaf: Any) -> Any:
-        return f"{leaf.dtype}{list(leaf.shape)}" if hasattr(leaf, "dtype") else leaf
-
-    return " ".join(repr(jax.tree.map(shown, tree)).replace("'", "").split())
 
 
 def _title(model: Any) -> str:

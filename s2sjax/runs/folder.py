@@ -12,14 +12,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
-import yaml
 from ruamel.yaml.error import YAMLError
 
 from s2sjax.data.files import as_path, explain_read_faults, is_remote, read_bytes
 from s2sjax.data.output import explain_write_faults, write_whole
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.data.tokenizers.config import TOKENIZERS
-from s2sjax.data.yaml_values import load_yaml, plain
+from s2sjax.data.yaml_values import dump_yaml, load_yaml, plain
 from s2sjax.disk_cache import remove_abandoned_drafts
 from s2sjax.errors import UserError
 from s2sjax.runs.checkpoint_folders import CheckpointFolders
@@ -147,8 +146,7 @@ class RunFolder:
         return config
 
     def write_config(self, config: Mapping[str, Any]) -> None:
-        text = yaml.safe_dump({"format": FORMAT_VERSION, **config}, sort_keys=False, allow_unicode=True)
-        self.write(_CONFIG, text.encode())
+        self.write(_CONFIG, dump_yaml({"format": FORMAT_VERSION, **config}))
 
     def read_tokenizer(self) -> Tokenizer | None:
         for kind in TOKENIZERS:

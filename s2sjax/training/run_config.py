@@ -42,13 +42,21 @@ class RunConfig(Settings):
         Annotated[ModelConfig, Tag("<new>")] | Annotated[PretrainedConfig, Tag("<pretrained>")],
         Discriminator(_model_form),
     ] = ModelConfig()
-    train: TrainConfig = TrainConfig()
+    train: TrainConfig = pydantic.Field(TrainConfig(), validate_default=True)
     parallel: ParallelConfig = ParallelConfig()
     # As given, since its keys are laid over a pretrained model's own.
     decode: dict[str, Any] = pydantic.Field(default_factory=dict)
     score: ScoreConfig = ScoreConfig()
     # The parts that a caller of `s2sjax.train` gave as Python objects. A run folder holds no code.
     custom: tuple[Literal["model", "optimizer", "loss"], ...] = ()
+
+    @pydantic.field_validator("train")
+    @classmethod
+    def _save_memory(cls, train: TrainConfig, known: pydantic.ValidationInfo) -> TrainConfig:
+        """Under LoRA most of a step's memory is activations, so it recomputes them unless told not to."""
+        if getattr(known.data.get("model"), "lora", None) and "remat" not in train.model_fields_set:
+            return train.model_copy(update={"remat": True})
+        return train
 
     @pydantic.field_validator("decode")
     @classmethod

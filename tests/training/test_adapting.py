@@ -189,6 +189,21 @@ def test_only_the_factors_change_under_any_way_of_running_the_step(model):
         assert changed == after.keys() - named_weights(model).keys()
 
 
+def test_lora_recomputes_its_layers_unless_told_not_to(tmp_path):
+    config = adapting(tmp_path, "run", lora={})
+    assert RunConfig.parse(config).train.remat and RunConfig.parse({**config, "train": {}}).train.remat
+    assert RunConfig.parse({key: config[key] for key in ("data", "model")}).stored()["train"]["remat"]
+    assert not RunConfig.parse({**config, "train": {"remat": False}}).train.remat
+    assert not RunConfig.parse(adapting(tmp_path, "run")).train.remat
+
+
+def test_texts_that_look_like_numbers_come_back_from_a_run_as_texts(tmp_path):
+    texts = ["1e-3", "09", "0o17", "+1e3", ".5e3", "1_0e2", "no", "1.5", "0x1F", "_", "-.inf"]
+    config = adapting(tmp_path, "run", add_tokens=texts) | {"decode": {"glossary": {t: t for t in texts}}}
+    (folder := RunFolder(tmp_path)).write_config((config := RunConfig.parse(config)).stored())
+    assert RunConfig.parse(folder.read_config()) == config
+
+
 def test_what_cannot_be_adapted_is_named(model, tmp_path):
     with pytest.raises(UserError, match="rank is 9, and this model has matrices of rank 8"):
         with_lora(model, 9, 0, train_vocabulary=False)

@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
-
 from s2sjax import machine
 from s2sjax.cloud.launch.wheel import PYTHON, Code
 from s2sjax.data.catalog import CARRIED, DOWNLOADS, data_folder, locate
 from s2sjax.data.config import SPLITS
 from s2sjax.data.files import STANDARD_INPUT, check_file, is_remote, split_zip
 from s2sjax.data.output import explain_write_faults, write_whole
+from s2sjax.data.yaml_values import dump_yaml
 from s2sjax.errors import UserError
 from s2sjax.inference.terms import read_glossary
 from s2sjax.models.config import PretrainedConfig
@@ -76,8 +75,7 @@ def config_job(values: dict[str, Any], work: Work, options: Sequence[str]) -> Jo
         values = with_value(values, ["model", "pretrained"], _carry_model(files, name, "files/model"))
     for name in itertools.filterfalse(is_remote, work.inputs):  # the run is to open without that file
         values = with_value(values, ["decode", "glossary"], read_glossary(name))
-    config = yaml.safe_dump(values, sort_keys=False).encode()
-    return Job(["-m", "s2sjax", "train", "config.yaml", *options], {"config.yaml": config}, files)
+    return Job(["-m", "s2sjax", "train", "config.yaml", *options], {"config.yaml": dump_yaml(values)}, files)
 
 
 def table_job(path: Path, others: Mapping[str, Path], work: Work, options: Sequence[str]) -> Job:
