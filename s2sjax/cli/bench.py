@@ -36,6 +36,8 @@ def decode(
         ),
     ] = None,
     prefix: Annotated[str | None, typer.Option(help="Text to put before every source.")] = None,
+    source_language: Annotated[str | None, typer.Option(help="For a multilingual model.")] = None,
+    target_language: Annotated[str | None, typer.Option(help="For a multilingual model.")] = None,
     beam_size: Annotated[int, typer.Option(help="1 is greedy search.")] = 4,
     batch_size: Annotated[int, typer.Option(help="Sentences decoded together.")] = 32,
     max_length: Annotated[int, typer.Option(help="The most new tokens.")] = 64,
@@ -79,13 +81,14 @@ def decode(
         }
     )
     options = {"beam_size": beam_size, "batch_size": batch_size, "max_length": max_length, "n_best": 1}
+    given = {"prefix": prefix, "source_language": source_language, "target_language": target_language}
     with contextlib.ExitStack() as stack:
         picture, curves = (
             stack.enter_context(replacing(name)) if name else None for name in (plot, plot_bleu)
         )
         report = bench_decode(
             config,
-            options if prefix is None else options | {"prefix": prefix},
+            options | {key: value for key, value in given.items() if value is not None},
             lines[source],
             lines[reference] if reference else None,
         )

@@ -69,6 +69,27 @@ def test_all_systems_get_the_same_work_and_the_figures_follow_from_their_outputs
     assert f"{report['ratio']['ctranslate2']:.2f}x" in format_decoding(report)
 
 
+def test_the_languages_reach_our_systems(checkpoint, monkeypatch):
+    def contestant(name, entry, model, *rest):
+        worker = Worker(entry.system, model, entry.precision)
+        return SimpleNamespace(
+            name=name, entry=entry, call=lambda method, *given: getattr(worker, method)(*given), close=list
+        )
+
+    def generate(self, lines, **options):
+        told.add((options["source_language"], options["target_language"]))
+        return lines
+
+    told = set()
+    monkeypatch.setattr("s2sjax.bench.decoding.run.Contestant", contestant)
+    monkeypatch.setattr("s2sjax.machine.prepare_process", lambda **_: None)
+    monkeypatch.setattr("s2sjax.inference.generator.Generator.generate", generate)
+    options = "--input - --source-language fr --target-language de --repeats 1 --latency-lines 0"
+    command = ["bench", "decode", str(checkpoint("nllb")[0]), *options.split()]
+    CliRunner().invoke(app, command, input="cat\n", catch_exceptions=False)
+    assert told == {("fr", "de")}
+
+
 def test_a_sweep_changes_one_setting_at_a_time_and_is_drawn():
     def race(work):
         tokens = work.beam_size + 10 * work.batch_size + 1000 * work.min_length
@@ -98,6 +119,7 @@ def test_bleu_and_speed_are_measured_at_each_beam_size_and_drawn():
     [
         ("a", ["--peer", "marian"], "unknown peer 'marian'"),
         ("a", ["--peer", "transformers"], "cannot open a run folder"),
+        ("a", ["--peer", "ctranslate2", "--target-language", "de"], "is not told the languages"),
         ("a", ["--plot-bleu", "x.png"], "needs --reference"),
         ("a\n\nb", [], "line 2 is blank"),
     ],

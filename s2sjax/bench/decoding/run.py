@@ -39,6 +39,12 @@ def bench_decode(
 ) -> dict[str, Any]:
     """`options` are decoding options. The report's own `ratio` is that of the first precision."""
     entries, model = _entries(config), _folder(config)
+    foreign = [name for name in config.peers if PEERS[name].foreign]
+    if foreign and options.keys() & {"source_language", "target_language"}:
+        raise UserError(
+            f"{foreign[0]} is not told the languages, so it would do other work; "
+            "leave that peer out, or give a language's tag with --prefix"
+        )
     bundle = open_models([model])
     workload, tokenizer = _workload(bundle, options, lines), bundle.tokenizer
     del bundle  # its weights

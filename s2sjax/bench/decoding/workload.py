@@ -20,6 +20,9 @@ class Workload(NamedTuple):
     # The model's own settings, for a peer that does not read them itself.
     alpha: float
     no_repeat_ngram: int
+    # Only our own systems are told these.
+    source_language: str | None = None
+    target_language: str | None = None
 
 
 class System(Protocol):
