@@ -32,7 +32,8 @@ class Bundle(NamedTuple):
             return self._replace(tokenizer=coded, first_token=coded.first_token if target_language else None)
         usual = any(layer.get("target_language") == target_language for layer in self.defaults)
         tags, leading = self.tokenizer.tags, leading_tags(self.tokenizer)
-        return self._replace(tagged=Tagging(tags, target_language, usual=usual, leading=leading))
+        tagged = Tagging(tags, target_language, usual=usual, leading=leading, warned=self.tokenizer.warned)
+        return self._replace(tagged=tagged)
 
     def for_fine_tuning(self, *, tagged: bool = False) -> "Bundle":
         """In the languages of its own options. Unless the pairs are `tagged`, its tag joins their prefix."""

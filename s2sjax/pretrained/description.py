@@ -129,7 +129,8 @@ def _explain_to_transformers(own: Mapping[str, Any], lacking: list[str]) -> None
         _log.warning(
             "Its outputs hold special tokens: in transformers, decode with skip_special_tokens=False."
         )
-    if others := [key for key in ("target_prefix", "banned_words", "split_sentences") if own.get(key)]:
+    ours_alone = ("target_prefix", "banned_words", "split_sentences", "keep_markup")
+    if others := [key for key in ours_alone if own.get(key)]:
         _log.warning(f"Only s2sjax applies these settings of the export: {', '.join(others)}")
     if lacking:
         _log.warning(f"These decode settings of the run are not in the export: {', '.join(lacking)}")

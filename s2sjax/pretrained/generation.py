@@ -12,6 +12,7 @@ OWN_OPTIONS = (
     "banned_words",
     "keep_special_tokens",
     "split_sentences",
+    "keep_markup",
     "source_language",
     "target_language",
     "truncate",

@@ -88,12 +88,13 @@ class Tagging:
         *,
         usual: bool = False,
         leading: Collection[str] = (),
+        warned: set[str] | None = None,
     ) -> None:
         """A `usual` language is that of the model's own options, which may be there only for BLEU's sake.
 
         A tag follows the prefix, as in training, unless it is among the `leading` ones.
         """
-        self._leading = leading
+        self._leading, self._warned = leading, set() if warned is None else warned
         self._tags, self.tag, self._warning = tuple(filter(TAG.fullmatch, tags)), None, ""
         # With one tag, a model may have one more language, which it writes when it sees none.
         if language and (len(self._tags) > 1 or matching(language, self._tags)):
@@ -120,8 +121,13 @@ class Tagging:
     def warn(self, prefix: str) -> None:
         """Once, if the language that was asked for, or the lack of one, leaves the model without a tag."""
         if self._warning and not any(tag in prefix for tag in self._tags):
-            _log.warning(self._warning)
-            self._warning = ""
+            _warn_once(self._warning, self._warned)
+
+
+def _warn_once(warning: str, warned: set[str]) -> None:
+    if warning not in warned:
+        warned.add(warning)
+        _log.warning(warning)
 
 
 class Coded(Tokenizer):
@@ -190,8 +196,8 @@ class Coded(Tokenizer):
             )
         source = self._source or self._english
         if self._insists and not self._source:
-            self._insists = False  # so that it is said once
-            _log.warning(f"Sources are read as {code_of(source)}; --source-language names another language")
+            warning = f"Sources are read as {code_of(source)}; --source-language names another language"
+            _warn_once(warning, self.plain.warned)
         code, end = self._codes[source], self.specials.end
         phrases = map(self.encode_phrase, texts)
         return [Source([*ids, end, code] if self._code_last else [code, *ids, end]) for ids in phrases]

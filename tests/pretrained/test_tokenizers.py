@@ -11,7 +11,10 @@ import transformers
 
 import s2sjax
 from s2sjax import UserError
+from s2sjax.data.tokenizers.subwords import SubwordTokenizer
+from s2sjax.export.folder import export_models
 from s2sjax.inference.bundle import Bundle
+from s2sjax.inference.loading import open_models
 from s2sjax.inference.terms import Glossary
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.languages import BUILT_IN, Tagging, token_for
@@ -172,6 +175,15 @@ def test_a_language_that_is_unknown_unclear_or_missing_is_named(checkpoint, capl
     assert "Sources are read as en_XX" in caplog.text
 
 
+def test_a_warning_about_languages_comes_once_for_a_model(checkpoint, caplog):
+    tagging = SubwordTokenizer.train(["cat"], "char", 100)._extended([], ["<2de>", "<2fr>"])
+    coded = open_models([str(checkpoint("mbart-50")[0])])
+    for _ in range(2):  # as at each validation
+        coded._replace(tokenizer=tagging).in_languages(None, None).tagged("cat")
+        coded.in_languages(None, "de").tokenizer.encode_sources(["cat"])
+    assert caplog.text.count("will guess which") == caplog.text.count("Sources are read as") == 1
+
+
 def test_a_tag_goes_before_each_source_that_has_none(caplog):
     tags = ["<2de>", "<2fr>", "<formal>"]
     assert Tagging(tags, "de")("cat", "say: ") == "say: <2de> cat"
@@ -207,3 +219,9 @@ def test_terms_and_a_lines_prefix_follow_the_forced_language_code(checkpoint):
         ["The queen sings ."], glossary={"queen": "la reine"}, target_prefixes=["Le chat"]
     )
     assert output.startswith("Le chat") and re.search(r" la reine\b", output)
+
+
+def test_an_export_keeps_the_options_for_documents(checkpoint, tmp_path, caplog):
+    export_models([str(checkpoint("marian")[0])], tmp_path, split_sentences=True, keep_markup=True)
+    assert s2sjax.load(tmp_path).generate(["<td>42</td>"]) == ["<td>42</td>"]
+    assert "Only s2sjax applies these settings of the export: split_sentences, keep_markup" in caplog.text

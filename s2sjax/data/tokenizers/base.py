@@ -1,6 +1,7 @@
 """What every tokenizer offers."""
 
 import abc
+import functools
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -31,6 +32,11 @@ class Tokenizer(abc.ABC):
     remedies: Mapping[str, str] = {}  # what avoids each kind of loss that `Losses` counts
     hidden_tokens: Sequence[str] = ()  # special tokens that text can spell, and `decode` leaves out
     closes_up = False  # whether `decode` drops the spaces before punctuation
+
+    @functools.cached_property
+    def warned(self) -> set[str]:
+        """The warnings about its languages that have been given, since each is needed only once."""
+        return set()
 
     @abc.abstractmethod
     def encode_sources(self, texts: Sequence[str]) -> list[Source]: ...
