@@ -77,7 +77,7 @@ def _rows_for(lines: int, engine: Engine, task: Task) -> int:
 
 def _decode_window(engine: Engine, task: Task, lines: Sequence[str], first: int, rows: int) -> list[Result]:
     sources = task.encode(lines, first + 1)
-    demands = [task.demands(line, sources[place], first + place + 1) for place, line in enumerate(lines)]
+    demands = [task.demands(line, number) for number, line in enumerate(lines, first + 1)]
     own_prefixes = any(isinstance(line, Line) for line in lines)
     places = [place for place, line in enumerate(lines) if line.strip()]
     groups = batches(

@@ -55,7 +55,7 @@ class Task:
             self._rules[room] = dataclasses.replace(rules, joining=joining)
         return self._rules[room]
 
-    def demands(self, text: str, source: Source, line: int) -> Demands:
+    def demands(self, text: str, line: int) -> Demands:
         """Refuses those that no output could meet."""
         demands = Demands(self.glossary.find(text) if self.glossary else (), self._own_prefix(text, line))
         for term in demands.terms:
@@ -66,7 +66,7 @@ class Task:
                 )
         needed = demands.size + (self.search.forced_first_token is not None)
         needed += len(self.search.forced_prefix) * (demands.prefix is None)
-        if demands.size and needed > (limit := self.limit(len(source.ids), demands.size)):
+        if demands.size and needed > (limit := self.limit(0, demands.size)):  # a source only adds room
             raise UserError(
                 f"line {line}: its terms and prefix take {needed} tokens, and an output at most {limit}"
             )
@@ -100,10 +100,10 @@ class Task:
         return tokenizer.decode(ids, own_words)
 
     def check_lengths(self, texts: Iterable[str], of_line: int | None = None) -> None:
-        """Refuses now what `encode` would refuse later. A token takes a byte, so most lines need no look."""
+        """Refuses now what `encode` or `demands` would. A token takes a byte, so few lines need encoding."""
         safe = self.bundle.source_limit - len(self.config.prefix.encode()) - _MOST_ADDED_TOKENS
         for line, text in enumerate(texts, 1):
-            self._own_prefix(text, of_line or line)
+            self.demands(text, of_line or line)
             if len(text) > MAX_CHARACTERS or (len(text.encode()) > safe and not self.config.truncate):
                 self.encode([text], of_line or line)
 

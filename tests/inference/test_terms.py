@@ -98,6 +98,33 @@ def test_a_fault_in_a_glossary_is_named_by_its_line(tmp_path, content, message):
         read_glossary(str(tmp_path / "terms.tsv"))
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("terms.json", '{"dog": "chien", "cat": "chat"}'),
+        ("terms.json", '[{"en": "dog", "fr": "chien"}, {"en": "cat", "fr": "chat"}]'),
+        ("terms.jsonl", '{"target": "chien", "source": "dog"}\n{"source": "cat", "target": "chat"}'),
+        ("terms.tsv", "Target term\tSource term\nchien\tdog\nchat\tcat"),
+        ("terms.tsv", "English (US)\tFrench (CA)\ndog\tchien\ncat\tchat"),
+        ("terms.csv", "Term,Translation\ndog,chien\ncat,chat"),
+    ],
+)
+def test_a_header_is_no_term_and_may_put_the_target_first(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    assert read_glossary(str(tmp_path / name)) == {"dog": "chien", "cat": "chat"}
+
+
+@pytest.mark.parametrize("split", [False, True])
+@pytest.mark.parametrize("options", [{"banned_words": ["petit"]}, {"max_length": 2}])
+def test_a_term_that_cannot_be_written_is_named_by_its_line_before_decoding(
+    model, monkeypatch, split, options
+):
+    monkeypatch.setattr("s2sjax.inference.generator.decode_windows", lambda _, __, texts: iter(()))
+    lines = ["We sing. We dance.", "The queen sings."]
+    with pytest.raises(UserError, match="line 2: "):
+        model.generate(lines, glossary=TERMS, split_sentences=split, **options)
+
+
 def test_a_glossary_asks_for_beam_search_and_a_later_strategy_sets_it_aside_aloud(trained, caplog):
     model = s2sjax.load(trained, glossary=TERMS)
     assert model.generate([], strategy="greedy") == [] and "The glossary is set aside" in caplog.text

@@ -83,6 +83,11 @@ class SubwordTokenizer(TrainedTokenizer):
         encoded = self._processor.encode(self.prepared(texts), add_eos=True)
         return [None if SPECIALS.unknown in ids else ids for ids in encoded]
 
+    def encode_phrase(self, text: str) -> list[int]:
+        """For a list SentencePiece starts threads, which cost a glossary far more than its terms do."""
+        ids = self._processor.encode(self.prepared([text])[0])
+        return super().encode_phrase(text) if SPECIALS.unknown in ids else ids
+
     def split(self, texts: Sequence[str]) -> list[list[str]]:
         return self._processor.encode(self.prepared(texts), out_type=str)
 
