@@ -7,6 +7,6 @@ model: {pretrained: google-t5/t5-small, lora: {rank: 8}}
 train:
   steps: 120
   batch_tokens: 512
-  learning_rate: 0.003
+  learning_rate: 0.01
   warmup_steps: 10
 decode: {prefix: "translate English to French: ", beam_size: 4, precision: int8}
