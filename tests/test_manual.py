@@ -13,6 +13,7 @@ import yaml
 
 from s2sjax.cli.main import app
 from s2sjax.demo.grammar import make_pairs
+from s2sjax.kernels import library
 from s2sjax.reproduce.table_file import read_table
 from s2sjax.training.run_config import RunConfig
 from tests import jobs
@@ -49,6 +50,7 @@ def home(tmp_path, monkeypatch, trained, hub_model):
     """The working folder. No program is on the path, so that no example can reach gcloud."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("gcsfs.core.GCSFileSystem.__init__", lambda *_, **__: pytest.fail("a real bucket"))
+    library.load()  # while the compiler can be found, since a process tries only once
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr("s2sjax.machine.prepare_process", lambda **_: None)
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache")

@@ -18,6 +18,7 @@ import yaml
 
 from s2sjax.cli.main import app
 from s2sjax.cloud.launch.wheel import Code
+from s2sjax.kernels import library
 from tests import warm
 from tests.cloud import gcloud
 
@@ -107,6 +108,7 @@ def cloud(tmp_path, monkeypatch, capsys, caplog):
     """The working folder has config.yaml, and the only gcloud on PATH is the stand-in."""
     folder = tmp_path / "cloud"
     monkeypatch.chdir(tmp_path)
+    library.load()  # while the compiler can be found, since a process tries only once
     monkeypatch.setenv("PATH", str(folder / "bin"))
     monkeypatch.setenv("CLOUD", str(folder))
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "a user's cache")

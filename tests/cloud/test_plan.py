@@ -199,7 +199,7 @@ def test_a_continued_run_is_planned_with_the_very_state_that_it_trains(trained, 
     config = RunConfig.parse(
         {"data": {"train": corpora, "max_length": 8}, "model": section, "decode": {"target_language": "fr"}}
     )
-    real, _ = first_model(config, [Pair("a", "b")], RunFolder(tmp_path))
+    real, _ = first_model(config, [Pair("<2de> a", "b")], RunFolder(tmp_path))
     state = jax.eval_shape(Learner(to_train(config, real.model), config.train, start=0).init)
     bundle = programs.abstract_bundle(config)
     planned = programs.train_step(config, bundle, jax.devices()[:1]).held
