@@ -95,7 +95,9 @@ def run_program(program: Callable[[], object]) -> None:
     notes = logging.getLogger("s2sjax")
     notes.handlers, notes.propagate = [_Notes()], False
     notes.setLevel(logging.INFO)
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs each fault that it also raises
+    # Orbax logs each fault that it also raises, and its event loop does so again for every array.
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     sys.unraisablehook = _report_unraisable
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
