@@ -8,6 +8,7 @@ import itertools
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from importlib import metadata
 from typing import Annotated, Any
@@ -98,6 +99,8 @@ def run_program(program: Callable[[], object]) -> None:
     # Orbax logs each fault that it also raises, and its event loop does so again for every array.
     for name in ("absl", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+    # The writes that it had not begun by then are dropped.
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
     sys.unraisablehook = _report_unraisable
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
