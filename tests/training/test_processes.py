@@ -2,13 +2,12 @@
 
 import resource
 import signal
-import subprocess
-import sys
 import time
 
 import numpy as np
 
 from tests.jobs import STACK, last_checkpoint, records, run, saved, small_config, start
+from tests.test_docs import ROOT
 
 
 def without_times(logged):
@@ -85,30 +84,8 @@ def test_a_checkpoint_that_cannot_be_written_gives_one_message_and_loses_nothing
     assert last_checkpoint(tmp_path / "run").progress["step"] == 20
 
 
-FAILING_SAVES = """
-import resource, sys
-from pathlib import Path
-import jax.numpy as jnp, numpy as np, pytest
-from s2sjax.cli.main import run_program
-from s2sjax.errors import UserError
-from s2sjax.runs.checkpoints import Checkpoint, Checkpoints
-from s2sjax.runs.saver import Saver
-
-def save_often():
-    random = np.random.default_rng(0)
-    part = {str(n): jnp.asarray(random.random((64, 64), np.float32)) for n in range(30)}
-    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
-    for attempt in range(20):
-        saver = Saver(Checkpoints(Path(sys.argv[1], str(attempt))), 2)
-        with pytest.raises(UserError, match="File too large"):
-            saver.start(1, Checkpoint({"weights": part, "optimizer": part}, {"best_step": None}))
-            saver.wait()
-
-run_program(save_often)
-"""
-
-
 def test_the_other_arrays_of_a_failed_checkpoint_add_nothing_to_its_message(tmp_path):
     """Whether they report too is a race, so it is run often."""
-    ended = subprocess.run([sys.executable, "-c", FAILING_SAVES, tmp_path], capture_output=True, text=True)
-    assert (ended.returncode, ended.stderr) == (0, "")
+    process = start(tmp_path, module="tests.training.failing_saves", fresh=True, cwd=ROOT)
+    error = process.communicate()[1]
+    assert (process.returncode, error) == (0, "")
