@@ -1,8 +1,8 @@
 """The `train` section of a config."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from s2sjax.settings import Settings
 
@@ -35,6 +35,7 @@ class TrainConfig(Settings):
     average_decay: Fraction = 0.0  # of a moving average of the weights, which then does all decoding
 
     label_smoothing: Fraction = 0.1
+    rdrop: NonNegativeFloat = 0.0  # alpha, the weight of the divergence between two passes with dropout
     coverage_loss: NonNegativeFloat = 1.0  # lambda, for a model with coverage
     coverage_from: NonNegativeInt = 0  # the step at which coverage is switched on
     scheduled_sampling: float = Field(0.0, ge=0, le=1)  # the share of own tokens fed by the last step
@@ -45,3 +46,11 @@ class TrainConfig(Settings):
     validate_every: PositiveInt = 500
     select_by: Literal["loss", "bleu", "chrf", "rougeL"] = "bleu"
     patience: PositiveInt | None = None  # validations with no improvement before stopping
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.rdrop and self.scheduled_sampling:
+            raise ValueError(
+                "rdrop compares two passes over the same inputs, which scheduled_sampling changes"
+            )
+        return self

@@ -153,6 +153,11 @@ def _log_total_backward(
 _log_total.defvjp(_log_total_forward, _log_total_backward)
 
 
+def symmetric_divergence(first: Logits, second: Logits) -> PerToken:
+    """KL(p || q) + KL(q || p) = sum_v (p_v - q_v) (log p_v - log q_v), in which the normalisers cancel."""
+    return ((jax.nn.softmax(first) - jax.nn.softmax(second)) * (first - second)).sum(-1)
+
+
 def coverage_loss(attention: Float[Array, "batch target source"]) -> PerToken:
     """See et al. 2017, equation 12: sum_i min(a_ti, c_ti), where c_t is the sum of earlier attention."""
     return jnp.minimum(attention, attention.cumsum(1) - attention).sum(-1)

@@ -23,7 +23,13 @@ from s2sjax.models.weights import (
 )
 from s2sjax.noise import Noise
 from s2sjax.training.config import TrainConfig
-from s2sjax.training.loss import coverage_loss, cross_entropy, mixed_inputs, summed_cross_entropy
+from s2sjax.training.loss import (
+    coverage_loss,
+    cross_entropy,
+    mixed_inputs,
+    summed_cross_entropy,
+    symmetric_divergence,
+)
 from s2sjax.training.optimizer import build_optimizer, learning_rate
 
 Scalar = Float[Array, ""]
@@ -123,7 +129,9 @@ class Learner:
         return for_decoding(with_weights(self._model, state.average or state.weights))
 
     def summed_loss(self, weights: Weights, batch: Batch, step: Int[Array, ""]) -> Scalar:
-        config, (dropout, sampling, streams) = self.config, Noise(batch.seeds).split(3)
+        config, passes = self.config, 2 if self.config.rdrop else 1
+        batch = _twice(batch) if config.rdrop else batch
+        dropout, sampling, streams = Noise(batch.seeds).split(3)
         layers: dict[str, Any] = {
             "remat": config.remat,
             "scan": config.scan_layers,
@@ -136,7 +144,7 @@ class Learner:
             share = config.scheduled_sampling * (step + 1) / config.steps
             inputs = mixed_inputs(for_decoding(model), memory, inputs, share, sampling)
         if (
-            factors := not self._loss
+            factors := not (self._loss or config.rdrop)
             and isinstance(model, Factorable)
             and model.factors(memory, inputs, decoding)
         ):
@@ -144,12 +152,16 @@ class Learner:
             total = summed_cross_entropy(features, table, batch.target, config.label_smoothing)
         else:
             logits, attention, _ = model.teacher_force(memory, inputs, decoding)
-            losses = self._token_losses(logits.astype(jnp.float32), batch.target.ids)
-            total = jnp.where(batch.target.mask, losses, 0).sum()
+            logits = logits.astype(jnp.float32)
+            total = jnp.where(batch.target.mask, self._token_losses(logits, batch.target.ids), 0).sum()
+            if config.rdrop:  # Liang et al. 2021: alpha / 2 (KL(p || q) + KL(q || p))
+                pairs = logits.reshape(-1, 2, *logits.shape[1:])
+                apart = symmetric_divergence(pairs[:, 0], pairs[:, 1])
+                total += config.rdrop / 2 * jnp.where(batch.target.mask[::2], apart, 0).sum()
         if attention is not None and self._coverage:
             overlap = jnp.where(batch.target.mask, coverage_loss(attention), 0).sum()
             total += config.coverage_loss * (step >= config.coverage_from) * overlap
-        return total
+        return total / passes
 
     def _token_losses(self, logits: Array, targets: Array) -> Float[Array, "batch target"]:
         if self._loss is None:
@@ -193,6 +205,13 @@ class Learner:
         decay = jnp.minimum(self.config.average_decay, (1 + state.step) / (10 + state.step))
         moved: Any = optax.incremental_update(trained, self._trained(state.average), 1 - decay)
         return state.average | moved
+
+
+def _twice(batch: Batch) -> Batch:
+    """Each row, followed by a copy with other noise. On a mesh, the two are on one device."""
+    other: Any = Noise(batch.seeds).fork(3).seeds  # the step itself takes forks 0 to 2
+    seeds = jnp.stack([batch.seeds, other], 1).reshape(-1)
+    return jax.tree.map(partial(jnp.repeat, repeats=2, axis=0), batch)._replace(seeds=seeds)
 
 
 def _seeded(batch: Batch) -> Batch:

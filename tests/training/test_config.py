@@ -35,6 +35,7 @@ EXPERIMENTS = [path for path in YAML_FILES if "rows" not in read_config_file(str
         (["decode.top_p=0"], "top_p: .*greater than 0"),
         (["decode.n_best=5"], "n_best 5 is above beam_size 4"),
         (["decode.strategy=greedy", "decode.top_k=5"], "top_k applies to sampling"),
+        (["train.rdrop=5", "train.scheduled_sampling=0.1"], "the same inputs"),
         (["train.patience=2"], "needs a validation set"),
         (["train.coverage_from=2"], "needs model.coverage"),
         (["model.pretrained=a/b", "tokenizer.kind=word"], "brings its own tokenizer"),

@@ -10,6 +10,7 @@ from s2sjax.data.encoded import padded
 from s2sjax.interface import Tokens
 from s2sjax.models.build import build_model
 from s2sjax.models.config import ModelConfig
+from s2sjax.models.modes import for_training
 from s2sjax.models.weights import named_weights
 from s2sjax.noise import Noise
 from s2sjax.training.config import TrainConfig
@@ -117,10 +118,33 @@ def test_the_coverage_loss_is_the_overlap_with_earlier_attention():
     assert_close(coverage_loss(attention[None])[0], np.array(expected))
 
 
-def test_micro_batches_add_up_to_the_whole_batch_dropout_included():
-    whole, parts = (
-        states("transformer", 2, optimizer="sgd", learning_rate=0.5, accumulate=n)[-1] for n in (1, 2)
-    )
+@pytest.mark.parametrize("name", ["transformer", "recurrent pointer"])
+def test_rdrop_is_the_mean_of_two_passes_and_their_divergence_in_value_and_gradient(name):
+    def one_pass(weights, seeds):
+        model = for_training(build(name), weights, Noise(seeds), dtype="float32")
+        encoding, decoding = Noise(seeds).fork(0).split(2)
+        logits = model.teacher_force(model.encode(BATCH.source, encoding), BATCH.target.shifted(2), decoding)[
+            0
+        ]
+        return jax.nn.log_softmax(logits)
+
+    def papers(weights, alpha):
+        p, q = (one_pass(weights, seeds) for seeds in (BATCH.seeds, Noise(BATCH.seeds).fork(3).seeds))
+        losses = sum(optax.softmax_cross_entropy_with_integer_labels(x, BATCH.target.ids) for x in (p, q))
+        losses += alpha / 2 * sum(optax.losses.kl_divergence_with_log_targets(*x) for x in ((p, q), (q, p)))
+        return (losses * BATCH.target.mask).sum() / 2
+
+    learner = Learner(build(name), {"rdrop": 5, "label_smoothing": 0, "coverage_loss": 0}, start=2)
+    weights = named_weights(build(name))
+    ours, theirs = jax.jit(jax.value_and_grad(learner.summed_loss)), jax.jit(jax.value_and_grad(papers))
+    assert_close(ours(weights, BATCH, 0), theirs(weights, 5.0))
+    assert theirs(weights, 5.0)[0] > 1.01 * theirs(weights, 0.0)[0]  # so the two passes do differ
+
+
+@pytest.mark.parametrize("rdrop", [0, 5])
+def test_micro_batches_add_up_to_the_whole_batch_dropout_included(rdrop):
+    keys = {"optimizer": "sgd", "learning_rate": 0.5, "rdrop": rdrop}
+    whole, parts = (states("transformer", 2, accumulate=n, **keys)[-1] for n in (1, 2))
     assert_close(whole.weights, parts.weights)
 
 

@@ -33,7 +33,7 @@ PEERS = {"torch": "torch_trainer:Torch"}
 
 _FREE_IN_MODEL = {"width", "dropout", "encoder", "decoder"}
 _FREE_IN_STACK = {"transformer": {"layers", "heads", "feedforward", "norm"}, "gru": {"hidden"}}
-_FIXED_IN_TRAIN = {"optimizer", "accumulate", "average_decay", "scheduled_sampling"}
+_FIXED_IN_TRAIN = {"optimizer", "accumulate", "average_decay", "scheduled_sampling", "rdrop"}
 
 
 class BenchConfig(Settings):
