@@ -36,11 +36,19 @@ def scoring_config(options: ScoreOptions) -> dict[str, Any]:
 class Training(NamedTuple):
     run: RunConfig
     prepare: Preparation
+    earlier: "Training | None" = None  # the one that it continues
+
+    @property
+    def stages(self) -> "tuple[Training, ...]":
+        """In the order in which they must run, with itself last."""
+        return (*self.earlier.stages, self) if self.earlier else (self,)
 
     @property
     def config(self) -> dict[str, Any]:
         """Defaults are left out, so that a release with a new key still finds its finished work."""
         values = self.run.model_dump(mode="json", exclude_defaults=True, exclude=_OF_NO_EFFECT)
+        if self.earlier:
+            values["model"]["pretrained"] = self.earlier.key
         values["score"] = scoring_config(self.run.score)
         values["prepare"] = self.prepare.model_dump(mode="json", exclude_defaults=True)
         return {key: section for key, section in values.items() if section}
@@ -59,11 +67,26 @@ class Trial(NamedTuple):
     forced: bool  # it gives the references' probabilities, and no outputs
 
     @property
+    def stages(self) -> list[Training]:
+        """Its trainings, each after those that it continues."""
+        return [stage for training in self.trainings for stage in training.stages]
+
+    @property
     def config(self) -> dict[str, Any]:
         recipe = self.recipe
-        apart = {"data", "tokenizer", "model", "train", "parallel", "decode", "score", "ensemble"}
+        apart = {
+            "data",
+            "tokenizer",
+            "model",
+            "train",
+            "parallel",
+            "decode",
+            "score",
+            "ensemble",
+            "continues",
+        }
         values = recipe.model_dump(mode="json", exclude_defaults=True, exclude=apart) | {
-            "runs": [training.key for training in self.trainings],
+            "runs": [training.key for training in self.stages],
             "model": None if self.trainings or recipe.system == "lead" else recipe.model["pretrained"],
             "data": {"test": recipe.data["test"]} if recipe.test else recipe.data,
             "decode": self.decode,
@@ -82,31 +105,43 @@ class Cell(NamedTuple):
     metric: str
     recipe: Recipe
     validation: ScoreOptions  # the table's own, by which its runs choose their best checkpoints
+    earlier: "Cell | None" = None  # the one in its column whose model it continues
+
+    def training(self, seed_offset: int) -> Training:
+        earlier = self.earlier.training(seed_offset) if self.earlier else None
+        return Training(self.recipe.run_config(seed_offset, self.validation), self.recipe.prepare, earlier)
 
     def trial(self, repeat: int) -> Trial:
         """Each repeat trains and samples with new seeds. Where nothing is random, all are one trial."""
         recipe, forced = self.recipe, self.metric == "perplexity"
         offsets = range(repeat * recipe.ensemble, (repeat + 1) * recipe.ensemble) if recipe.trains else ()
-        runs = [recipe.run_config(offset, self.validation) for offset in offsets]
         decode = {} if recipe.system == "lead" else recipe.reading_options if forced else recipe.decode
         if (search := DecodeConfig.layered(decode)).strategy == "sample":
             decode = decode | {"seed": search.seed + repeat}
-        return Trial(recipe, tuple(Training(run, recipe.prepare) for run in runs), decode, forced)
+        return Trial(recipe, tuple(map(self.training, offsets)), decode, forced)
 
 
 def plan(table: Table) -> list[Cell]:
     """Every cell that can be run, row by row. A fault in any of them is raised before work starts."""
-    cells = []
+    cells: list[Cell] = []
     for row in (name for name, row in table.rows.items() if not row.quoted):
         for name, column in table.columns.items():
             try:
                 recipe = Recipe.parse(recipe_of(table, row, name))
                 _check_metric(column.metric, recipe)
                 validation = ScoreOptions.parse(table.recipe.get("score", {}))
+                earlier = _continued(recipe.continues, name, cells) if recipe.continues else None
             except UserError as error:
                 raise UserError(f"row {row}, column {name}: {error}") from None
-            cells.append(Cell(row, name, column.metric, recipe, validation))
+            cells.append(Cell(row, name, column.metric, recipe, validation, earlier))
     return cells
+
+
+def _continued(row: str, column: str, before: Sequence[Cell]) -> Cell:
+    for cell in before:
+        if (cell.row, cell.column) == (row, column) and cell.recipe.trains:
+            return cell
+    raise UserError(f"continues: {row!r} is not an earlier row that trains a model")
 
 
 def chosen(cells: Sequence[Cell], rows: Collection[str], columns: Collection[str]) -> list[Cell]:
@@ -141,6 +176,11 @@ def needs_of(cells: Sequence[Cell], beside: Path) -> list[Need]:
     needs = []
     for cell in cells:
         recipe = cell.recipe
+        if cell.earlier:
+            raise UserError(
+                f"row {cell.row} continues a model that is not trained yet, so its data cannot be prepared "
+                "ahead; choose other rows with --row"
+            )
         needs += [_of_training(training, beside) for training in cell.trial(0).trainings[:1]]
         if recipe.test:
             needs.append(Need([recipe.test], "test", partial(read_by_reference, recipe.test, beside)))
@@ -152,7 +192,7 @@ def needs_of(cells: Sequence[Cell], beside: Path) -> list[Need]:
 
 
 def _of_training(training: Training, beside: Path) -> Need:
-    run, preparation = training
+    run, preparation, _ = training
     need = run_need(run, beside)
 
     def make() -> None:

@@ -30,6 +30,7 @@ class Recipe(Settings):
     decode: Changes
     score: ScoreOptions = ScoreOptions()
 
+    continues: str | None = None  # an earlier row, whose model and tokenizer this one's training begins with
     prepare: Preparation = Preparation()
     system: Literal["s2sjax", "transformers", "lead"] = "s2sjax"
     lead_sentences: PositiveInt = 3
@@ -69,6 +70,8 @@ class Recipe(Settings):
         """Without the test set, unless training must avoid it, so that columns can share the run too."""
         data = {key: self.data[key] for key in self.data if key != "test" or self.data.get("drop_overlap")}
         sections = {key: getattr(self, key) for key in ("tokenizer", "model", "train", "parallel")}
+        if self.continues:
+            sections["model"] = self.model | {"pretrained": self.continues}
         given = {key: section for key, section in sections.items() if section}
         config = RunConfig.parse(given | {"data": data, "decode": self.reading_options})
         changes: dict[str, Any] = {"train": config.train.updated(seed=config.train.seed + seed_offset)}
@@ -80,6 +83,8 @@ class Recipe(Settings):
     def _check(self) -> Self:
         """Finds now what would otherwise come to light after hours of training."""
         DecodeConfig.layered(self.decode)
+        if self.continues and ("pretrained" in self.model or not self.trains):
+            raise UserError("continues needs data.train, and takes the place of model.pretrained")
         run = self.run_config(0, self.score) if "train" in self.data else None
         if not (self.test or (run and run.data.hold_out.test)):
             raise UserError("it has no test set: give data.test or data.hold_out.test")

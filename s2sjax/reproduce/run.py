@@ -85,7 +85,7 @@ def _trials(cells: Sequence[Cell], seeds: int) -> list[tuple[Trial, Cell, int]]:
 
 
 def _announce(trials: Sequence[Trial]) -> None:
-    runs = {training.key: training.run.train for trial in trials for training in trial.trainings}
+    runs = {training.key: training.run.train for trial in trials for training in trial.stages}
     tokens = sum(train.steps * train.batch_tokens for train in runs.values())
     _log.info(f"Passes over a test set still to make: {len(trials)}")
     _log.info(f"Models that they need: {len(runs)}, trained on at most {tokens:,} tokens in all")

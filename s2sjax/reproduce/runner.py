@@ -77,10 +77,18 @@ class Trainer:
 
     def _train(self, training: Training, folder: RunFolder) -> dict[str, Any]:
         config = training.run.model_copy(update={"data": self.data(training.run.data, training.prepare)})
+        if training.earlier:
+            start = hosts.on_first(partial(_start, folder, self.folder(training.earlier, "earlier")))
+            config = config.model_copy(update={"model": config.model.updated(pretrained=start)})
         commits = hosts.on_first(lambda: _commits(folder))
         results = job.train(config, folder, self._beside)
         record = {"config": without_folders(training.config), "commits": commits}
         return record | {key: results[key] for key in _RECORDED}
+
+
+def _start(folder: RunFolder, earlier: RunFolder) -> str:
+    """A run that is under way keeps the name that it began with, so that the work folder may move."""
+    return folder.read_config()["model"]["pretrained"] if folder.holds_work() else str(earlier.path)
 
 
 def _commits(folder: RunFolder) -> list[str]:
@@ -109,12 +117,12 @@ class Runner:
             self._surveyed.add(test)
         record = hosts.on_first(lambda: folder.read_json(RECORD))
         if record and record["test"] == test and not _weights_changed(trial.recipe, record):
-            for training in trial.trainings:
+            for training in trial.stages:
                 if self._trainer.folder(training, name).holds_run():  # it may have been removed for room
                     self._trainer.finish(training, name)
             _log.info("Already finished")
             return
-        runs = {training.key: self._trainer.finish(training, name) for training in trial.trainings}
+        runs = {training.key: self._trainer.finish(training, name) for training in trial.stages}
         with folder.locked() if hosts.is_first() else contextlib.nullcontext():
             if record and hosts.is_first():
                 (folder.path / RECORD).unlink(missing_ok=True)

@@ -123,7 +123,13 @@ def recipe_of(table: Table, row: str, column: str) -> dict[str, Any]:
     while lineage[0].like:
         lineage.insert(0, table.rows[lineage[0].like])
     changes = [change for each in lineage for change in (each.recipe, each.cells.get(column, {}))]
-    return functools.reduce(overlaid, [table.columns[column].recipe, *changes], table.recipe)
+    return functools.reduce(_changed, [table.columns[column].recipe, *changes], table.recipe)
+
+
+def _changed(recipe: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A model that is continued brings its own shape and tokenizer."""
+    brought = ("model", "tokenizer") if changes.get("continues") else ()
+    return overlaid({key: recipe[key] for key in recipe if key not in brought}, changes)
 
 
 def trains(table: Table) -> bool:

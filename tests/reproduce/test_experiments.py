@@ -41,9 +41,9 @@ def cells(name, scale="full"):
 
 @functools.cache
 def runs(name, scale="full"):
-    """The config of each row's first model, by row and column."""
+    """The config that each row's first model began with, by row and column."""
     trials = {(cell.row, cell.column): cell.trial(0) for cell in cells(name, scale)}
-    return {place: trial.trainings[0].run for place, trial in trials.items() if trial.trainings}
+    return {place: trial.stages[0].run for place, trial in trials.items() if trial.trainings}
 
 
 @functools.cache

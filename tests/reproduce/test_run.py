@@ -179,6 +179,18 @@ def test_a_second_seed_reuses_the_ensembles_second_model(copy):
     assert not {"interval", "p_value"} & figures(copy / "out")["model"].keys()
 
 
+def test_a_row_continues_an_earlier_rows_model_and_its_folder_may_then_move(copy):
+    recipe = {"continues": "model", "model": {"dropout": 0.1}, "train": {"steps": 2, "learning_rate": 1e-9}}
+    path = changed(copy, lambda table: table["rows"].update(more={"title": "More", "recipe": recipe}))
+    assert run(path, copy / "out", rows=["more"]).failures == []
+    assert lines(copy / "out", "more", "output") == lines(copy / "out", "model", "output")
+    results = json.loads((copy / "out/toy.json").read_text())
+    first, second = results["trials"][figures(copy / "out")["more"]["trials"][0]]["config"]["runs"]
+    assert [results["runs"][key]["steps"] for key in (first, second)] == [40, 2]
+    assert results["runs"][second]["config"]["model"] == {"pretrained": first, "dropout": 0.1}
+    assert run(path, (copy / "out").rename(copy / "moved"), rows=["more"]).failures == []
+
+
 def test_a_small_run_has_files_of_its_own_with_no_published_figure(copy):
     full = figures(copy / "out")
     text = run(copy / "toy.yaml", copy / "out", "small", rows=["copy"]).text

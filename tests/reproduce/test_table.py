@@ -19,7 +19,7 @@ from s2sjax.models.config import ModelConfig
 from s2sjax.models.weights import named_weights
 from s2sjax.reproduce import formats, plots
 from s2sjax.reproduce.corpora import Preparation, read_test, rewritten
-from s2sjax.reproduce.plan import plan
+from s2sjax.reproduce.plan import needs_of, plan
 from s2sjax.reproduce.results import Results
 from s2sjax.reproduce.table_file import read_table
 from s2sjax.training.config import TrainConfig
@@ -49,6 +49,10 @@ def with_row(folder, **row):
         ({"recipe": {"system": "transformers", "decode": {"length_penalty": "gnmt"}}}, "cannot follow"),
         ({"published": {"blue": 1}}, "no column is 'blue'"),
         ({"published": {"bleu": 1}, "unchecked": {"bleu": 1}}, "both published and unchecked"),
+        ({"recipe": {"continues": "new"}}, "'new' is not an earlier row that trains"),
+        ({"recipe": {"continues": "copy"}}, "'copy' is not an earlier row that trains"),
+        ({"recipe": {"continues": "model", "model": {"width": 8}}}, "width"),
+        ({"recipe": {"continues": "model", "model": {"pretrained": "a/b"}}}, "place of model.pretrained"),
         ({"like": "new"}, "not an earlier row"),
     ],
 )
@@ -63,6 +67,21 @@ def test_a_mistyped_row_gets_the_near_name_and_a_dry_run_writes_nothing(tmp_path
         run(with_row(tmp_path), tmp_path / "out", rows=["modle"])
     assert run(with_row(tmp_path), tmp_path / "out", dry_run=True).text.count("not run") == 5
     assert not (tmp_path / "out").exists()
+
+
+def test_a_continued_model_is_known_by_the_one_that_it_continues_and_cannot_be_prepared_ahead(tmp_path):
+    def last_cell(change):
+        table = tiny_table(tmp_path)
+        table["rows"]["new"] = {"title": "New", "recipe": {"continues": "model", "ensemble": 2}}
+        table["rows"]["model"]["recipe"] = change
+        return plan(read_table(saved(table, tmp_path), "full"))[-1]
+
+    cell = last_cell({})
+    assert [stage.run.train.seed for stage in cell.trial(1).stages] == [2, 2, 3, 3]
+    assert last_cell({"decode": {"max_length": 9}}).trial(0).key == cell.trial(0).key
+    assert last_cell({"train": {"steps": 9}}).training(0).key != cell.training(0).key
+    with pytest.raises(UserError, match="row new continues a model that is not trained yet"):
+        needs_of([cell], tmp_path)
 
 
 def test_a_table_that_is_like_itself_is_refused(tmp_path):
