@@ -114,6 +114,14 @@ def test_a_header_is_no_term_and_may_put_the_target_first(tmp_path, name, conten
     assert read_glossary(str(tmp_path / name)) == {"dog": "chien", "cat": "chat"}
 
 
+def test_the_remedy_for_a_glossary_with_two_possible_delimiters_works(tmp_path):
+    (path := tmp_path / "terms.csv").write_text("dog,chien; toutou\n")
+    with pytest.raises(UserError, match="a first line such as 'sep=,'"):
+        read_glossary(str(path))
+    path.write_text("sep=,\n" + path.read_text())
+    assert read_glossary(str(path)) == {"dog": "chien; toutou"}
+
+
 @pytest.mark.parametrize("split", [False, True])
 @pytest.mark.parametrize("options", [{"banned_words": ["petit"]}, {"max_length": 2}])
 def test_a_term_that_cannot_be_written_is_named_by_its_line_before_decoding(

@@ -46,7 +46,10 @@ def _find_delimiter(name: str, lines: Iterable[str]) -> str:
     }
     best, second = sorted(evenness, key=lambda delimiter: -evenness[delimiter])[:2]
     if evenness[best] == evenness[second] > 0:
-        raise UserError(f"{name} splits as evenly at {best!r} as at {second!r}; choose with --delimiter")
+        raise UserError(
+            f"{name} splits as evenly at {best!r} as at {second!r}; "
+            f"choose with a first line such as 'sep={best}', or for a corpus with --delimiter"
+        )
     return best
 
 
