@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from s2sjax import platforms
-from s2sjax.interface import Memory, Seq2Seq, State, Tokens
+from s2sjax.interface import IMPOSSIBLE, Memory, Seq2Seq, State, Tokens
 from s2sjax.noise import Noise
 from s2sjax.parallel.axes import batch_shards
 
@@ -155,6 +155,7 @@ _log_total.defvjp(_log_total_forward, _log_total_backward)
 
 def symmetric_divergence(first: Logits, second: Logits) -> PerToken:
     """KL(p || q) + KL(q || p) = sum_v (p_v - q_v) (log p_v - log q_v), in which the normalisers cancel."""
+    first, second = jnp.maximum(first, IMPOSSIBLE), jnp.maximum(second, IMPOSSIBLE)
     return ((jax.nn.softmax(first) - jax.nn.softmax(second)) * (first - second)).sum(-1)
 
 

@@ -14,7 +14,13 @@ from s2sjax.models.modes import for_training
 from s2sjax.models.weights import named_weights
 from s2sjax.noise import Noise
 from s2sjax.training.config import TrainConfig
-from s2sjax.training.loss import coverage_loss, cross_entropy, mixed_inputs, summed_cross_entropy
+from s2sjax.training.loss import (
+    coverage_loss,
+    cross_entropy,
+    mixed_inputs,
+    summed_cross_entropy,
+    symmetric_divergence,
+)
 from s2sjax.training.optimizer import build_optimizer, learning_rate, scale_by_muon
 from s2sjax.training.step import Learner
 from tests.models.papers import softmax
@@ -139,6 +145,11 @@ def test_rdrop_is_the_mean_of_two_passes_and_their_divergence_in_value_and_gradi
     ours, theirs = jax.jit(jax.value_and_grad(learner.summed_loss)), jax.jit(jax.value_and_grad(papers))
     assert_close(ours(weights, BATCH, 0), theirs(weights, 5.0))
     assert theirs(weights, 5.0)[0] > 1.01 * theirs(weights, 0.0)[0]  # so the two passes do differ
+
+
+def test_a_token_that_a_model_rules_out_adds_nothing_to_the_divergence():
+    first, second = np.array([[[1.0, 2.0, -np.inf]]]), np.array([[[0.5, 0.0, -np.inf]]])
+    assert_close(symmetric_divergence(first, second), symmetric_divergence(first[..., :2], second[..., :2]))
 
 
 @pytest.mark.parametrize("rdrop", [0, 5])
