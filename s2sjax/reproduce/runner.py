@@ -39,8 +39,9 @@ from s2sjax.runs.folder import RunFolder
 from s2sjax.training import job
 from s2sjax.training.validation import reference_name
 
-# A hidden file, since a run must start in an empty folder. A resumed run may have several commits.
-_COMMITS = ".commits.json"
+# Hidden files, since a run must start in an empty folder.
+_COMMITS = ".commits.json"  # a resumed run may have several
+_EARLIER = ".earlier.json"  # the records of the runs that it continues, whose folders may be removed
 _RECORDED = ("steps", "best_step", "parameters", "train_seconds", "data", "machine")
 
 Line = tuple[str, ...]  # a source and its references
@@ -60,10 +61,13 @@ class Trainer:
         return self._store.run(training.key, f"{name}-seed{training.run.train.seed}")
 
     def finish(self, training: Training, name: str) -> dict[str, Any]:
-        """Starts or resumes the run, and returns its record. Of a finished one, it only checks the data."""
+        """Starts or resumes the run. Of a finished one, it only checks the data.
+
+        Returns by key the records of the runs that it continues, and its own.
+        """
         if training.key not in self._outcomes:
             try:
-                self._outcomes[training.key] = self._train(training, self.folder(training, name))
+                self._outcomes[training.key] = self._train(training, name)
             except UserError as error:  # the next row would spend as long to fail in the same way
                 self._outcomes[training.key] = error
         if isinstance(outcome := self._outcomes[training.key], UserError):
@@ -75,20 +79,31 @@ class Trainer:
             self._prepared[data, prepare] = rewritten(data, prepare, self._beside, self._store.path)
         return self._prepared[data, prepare]
 
-    def _train(self, training: Training, folder: RunFolder) -> dict[str, Any]:
+    def _train(self, training: Training, name: str) -> dict[str, Any]:
+        folder = self.folder(training, name)
         config = training.run.model_copy(update={"data": self.data(training.run.data, training.prepare)})
+        earlier: dict[str, Any] = {}
         if training.earlier:
-            start = hosts.on_first(partial(_start, folder, self.folder(training.earlier, "earlier")))
+            start, earlier = self._start(folder, training.earlier, f"before-{name}")
             config = config.model_copy(update={"model": config.model.updated(pretrained=start)})
         commits = hosts.on_first(lambda: _commits(folder))
         results = job.train(config, folder, self._beside)
         record = {"config": without_folders(training.config), "commits": commits}
-        return record | {key: results[key] for key in _RECORDED}
+        return earlier | {training.key: record | {key: results[key] for key in _RECORDED}}
+
+    def _start(self, folder: RunFolder, earlier: Training, name: str) -> tuple[str, dict[str, Any]]:
+        """The folder of the model to continue, and its records. A run under way has both already."""
+        if not hosts.on_first(folder.holds_work):
+            records = self.finish(earlier, name)
+            hosts.on_first(partial(_keep, folder, records))
+            return str(self.folder(earlier, name).path), records
+        start = hosts.on_first(lambda: folder.read_config()["model"]["pretrained"])
+        return start, hosts.on_first(lambda: folder.read_json(_EARLIER))
 
 
-def _start(folder: RunFolder, earlier: RunFolder) -> str:
-    """A run that is under way keeps the name that it began with, so that the work folder may move."""
-    return folder.read_config()["model"]["pretrained"] if folder.holds_work() else str(earlier.path)
+def _keep(folder: RunFolder, records: dict[str, Any]) -> None:
+    with folder.locked():
+        folder.write_json(_EARLIER, records)
 
 
 def _commits(folder: RunFolder) -> list[str]:
@@ -122,7 +137,9 @@ class Runner:
                     self._trainer.finish(training, name)
             _log.info("Already finished")
             return
-        runs = {training.key: self._trainer.finish(training, name) for training in trial.stages}
+        runs: dict[str, Any] = {}
+        for training in trial.trainings:
+            runs |= self._trainer.finish(training, name)
         with folder.locked() if hosts.is_first() else contextlib.nullcontext():
             if record and hosts.is_first():
                 (folder.path / RECORD).unlink(missing_ok=True)

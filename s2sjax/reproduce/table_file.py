@@ -1,7 +1,8 @@
 """What a table's YAML file holds at one scale. A cell's recipe is the table's, its column's and its row's."""
 
 import functools
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -123,13 +124,15 @@ def recipe_of(table: Table, row: str, column: str) -> dict[str, Any]:
     while lineage[0].like:
         lineage.insert(0, table.rows[lineage[0].like])
     changes = [change for each in lineage for change in (each.recipe, each.cells.get(column, {}))]
-    return functools.reduce(_changed, [table.columns[column].recipe, *changes], table.recipe)
+    return functools.reduce(overlaid, _for_one_model([table.recipe, table.columns[column].recipe, *changes]))
 
 
-def _changed(recipe: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """A model that is continued brings its own shape and tokenizer."""
-    brought = ("model", "tokenizer") if changes.get("continues") else ()
-    return overlaid({key: recipe[key] for key in recipe if key not in brought}, changes)
+def _for_one_model(layers: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """What was said of a new model does not apply to a continued one, nor the other way round."""
+    _, *rows = itertools.accumulate(layers, lambda row, layer: layer.get("continues", row), initial="")
+    for layer, row in zip(layers, rows, strict=True):
+        applies = bool(row) == bool(rows[-1])
+        yield {key: layer[key] for key in layer if applies or key not in ("model", "tokenizer")}
 
 
 def trains(table: Table) -> bool:

@@ -179,7 +179,7 @@ def test_a_second_seed_reuses_the_ensembles_second_model(copy):
     assert not {"interval", "p_value"} & figures(copy / "out")["model"].keys()
 
 
-def test_a_row_continues_an_earlier_rows_model_and_its_folder_may_then_move(copy):
+def test_a_row_continues_an_earlier_rows_model_and_then_needs_that_ones_folder_no_more(copy):
     recipe = {"continues": "model", "model": {"dropout": 0.1}, "train": {"steps": 2, "learning_rate": 1e-9}}
     path = changed(copy, lambda table: table["rows"].update(more={"title": "More", "recipe": recipe}))
     assert run(path, copy / "out", rows=["more"]).failures == []
@@ -188,7 +188,13 @@ def test_a_row_continues_an_earlier_rows_model_and_its_folder_may_then_move(copy
     first, second = results["trials"][figures(copy / "out")["more"]["trials"][0]]["config"]["runs"]
     assert [results["runs"][key]["steps"] for key in (first, second)] == [40, 2]
     assert results["runs"][second]["config"]["model"] == {"pretrained": first, "dropout": 0.1}
-    assert run(path, (copy / "out").rename(copy / "moved"), rows=["more"]).failures == []
+
+    moved = (copy / "out").rename(copy / "moved")
+    shutil.rmtree(next(moved.glob(f"work/runs/*-{first}")))
+    changed(copy, lambda table: table["rows"]["more"]["recipe"].update(test_pairs=8))
+    assert run(path, moved, rows=["more"]).failures == []
+    assert not list(moved.glob(f"work/runs/*-{first}"))
+    assert json.loads((moved / "toy.json").read_text())["runs"] == results["runs"]
 
 
 def test_a_small_run_has_files_of_its_own_with_no_published_figure(copy):

@@ -84,6 +84,19 @@ def test_a_continued_model_is_known_by_the_one_that_it_continues_and_cannot_be_p
         needs_of([cell], tmp_path)
 
 
+def test_a_row_inherits_the_model_keys_of_its_own_kind_whether_new_or_continued(tmp_path):
+    table = tiny_table(tmp_path)
+    table["rows"] |= {
+        "wide": {"title": "A", "recipe": {"model": {"width": 64}}},
+        "tuned": {"title": "B", "like": "wide", "recipe": {"continues": "wide", "model": {"dropout": 0.2}}},
+        "again": {"title": "C", "like": "tuned", "recipe": {"continues": "tuned"}},
+        "anew": {"title": "D", "like": "tuned", "recipe": {"continues": None}},
+    }
+    recipes = {cell.row: cell.recipe for cell in plan(read_table(saved(table, tmp_path), "full"))}
+    assert recipes["tuned"].model == recipes["again"].model == {"dropout": 0.2}
+    assert recipes["anew"] == recipes["wide"]
+
+
 def test_a_table_that_is_like_itself_is_refused(tmp_path):
     with pytest.raises(UserError, match="leads in a circle"):
         read_table(saved(tiny_table(tmp_path, like="toy.yaml"), tmp_path), "full")
