@@ -1,0 +1,83 @@
+title: What each technique adds on Multi30k
+paper: English to German, on the data and with the scoring of Wu et al. 2021
+notes:
+  - BLEU is of lower-case Moses tokens, at beam 5.
+
+recipe:
+  data:
+    train: &forward {source: multi30k/tok/train.lc.norm.tok.en, target: multi30k/tok/train.lc.norm.tok.de}
+    valid: &valid {source: multi30k/tok/val.lc.norm.tok.en, target: multi30k/tok/val.lc.norm.tok.de}
+  tokenizer: {kind: bpe, vocab_size: 4000}
+  model:
+    preset: transformer-tiny
+    encoder: {layers: 4, positions: rotary, rms_norm: true, bias: false}
+    decoder: {layers: 2, positions: rotary, rms_norm: true, bias: false}
+    dropout: 0.1
+  train:
+    steps: 2400
+    batch_tokens: 4096
+    accumulate: 4
+    optimizer: muon
+    learning_rate: 0.008
+    schedule: constant
+    warmup_steps: 100
+    weight_decay: 0.1
+    average_decay: 0.99
+    validate_every: 600
+    select_by: loss
+  decode: {beam_size: 5, alpha: 1.0, beam_rule: transformers, transformers_stop: full, max_length: 200}
+  score: {tokenize: none}
+
+columns:
+  valid: {title: "BLEU, validation", recipe: {data: {test: *valid}}}
+  test2016:
+    title: BLEU, test2016
+    recipe:
+      data:
+        test:
+          source: multi30k/tok/test_2016_flickr.lc.norm.tok.en
+          target: multi30k/tok/test_2016_flickr.lc.norm.tok.de
+  test2017:
+    title: BLEU, test2017
+    recipe:
+      data:
+        test:
+          source: multi30k/tok/test_2017_flickr.lc.norm.tok.en
+          target: multi30k/tok/test_2017_flickr.lc.norm.tok.de
+
+baseline: forward
+rows:
+  forward-start: {title: English to German at a constant rate}
+  forward:
+    title: + 1,200 steps at a falling rate
+    recipe:
+      continues: forward-start
+      train: &falling {steps: 1200, schedule: linear, warmup_steps: 20, validate_every: 300}
+  both-start:
+    title: Both directions at a constant rate
+    recipe:
+      data:
+        train: {<<: *forward, direction: both}
+      train: {steps: 4800}
+  both:
+    title: + 1,200 steps of English to German at a falling rate
+    recipe: {continues: both-start, train: *falling}
+  subwords:
+    title: The same, with subword dropout
+    like: both
+    recipe: {data: {subword_dropout: 0.05}}
+  rdrop:
+    title: The same, with R-Drop
+    like: both
+    recipe: {train: {rdrop: 1, accumulate: 8}}
+
+small:
+  notes:
+    - The first stage makes 200 steps, or 400 in both directions, and the second makes 100.
+  rows:
+    forward-start: {recipe: {train: {steps: 200}}}
+    forward:
+      title: + 100 steps at a falling rate
+      recipe: {train: &short {steps: 100, schedule: linear, warmup_steps: 20}}
+    both-start: {recipe: {train: {steps: 400}}}
+    both: {title: + 100 steps of English to German at a falling rate, recipe: {train: *short}}
