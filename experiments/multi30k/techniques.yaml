@@ -25,6 +25,7 @@ recipe:
     average_decay: 0.99
     validate_every: 600
     select_by: loss
+  checkpoint: last
   decode: {beam_size: 5, alpha: 1.0, beam_rule: transformers, transformers_stop: full, max_length: 200}
   score: {tokenize: none}
 
@@ -62,6 +63,10 @@ rows:
   both:
     title: + 1,200 steps of English to German at a falling rate
     recipe: {continues: both-start, train: *falling}
+  dropout:
+    title: The same, with dropout and label smoothing of 0.2
+    like: both
+    recipe: {model: {dropout: 0.2}, train: {label_smoothing: 0.2}}
   subwords:
     title: The same, with subword dropout
     like: both
