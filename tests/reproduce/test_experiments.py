@@ -21,6 +21,8 @@ from s2sjax.reproduce.results import Gatherer
 from s2sjax.reproduce.store import Store
 from s2sjax.reproduce.table_file import read_table
 from s2sjax.training.config import TrainConfig
+from s2sjax.training.config_file import read_config_file
+from s2sjax.training.run_config import RunConfig
 from s2sjax.training.step import Learner
 
 FOLDER = Path(__file__).parents[2] / "experiments"
@@ -127,6 +129,19 @@ def test_a_papers_two_tables_share_the_models_that_they_have_in_common(name, oth
         {run.key for cell in cells(each, scale) for run in cell.trial(0).trainings} for each in (name, other)
     ]
     assert len(keys[0] & keys[1]) == shared
+
+
+def test_the_best_recipes_two_configs_are_the_stages_that_its_table_measures():
+    [cell] = [c for c in cells("multi30k/techniques.yaml") if (c.row, c.column) == ("rdrop", "test2016")]
+    first, second = (
+        RunConfig.parse(read_config_file(str(FOLDER / f"multi30k/en-de-{name}.yaml")))
+        for name in ("both", "best")
+    )
+    for config, stage in zip((first, second), cell.trial(0).stages, strict=True):
+        assert (config.tokenizer, config.train) == (stage.run.tokenizer, stage.run.train)
+        assert config.data.updated(test=None) == stage.run.data
+    assert first.model == cell.earlier.training(0).run.model
+    assert second.decode == DecodeConfig.layered(cell.recipe.decode)
 
 
 def test_wus_models_have_exactly_the_papers_weights():
