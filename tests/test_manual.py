@@ -82,7 +82,7 @@ def home(tmp_path, monkeypatch, trained, hub_model):
 def additions(words):
     """The options that make an example small, or keep it on this machine."""
     if words[0] == "train":
-        adapts = "finetune.yaml" in words or any("model.pretrained" in word for word in words)
+        adapts = re.search(r"finetune\.yaml|en-de-best\.yaml|model\.pretrained", " ".join(words))
         changes = {"train.steps": 2} if adapts else QUICK
         corpus = ["--data=pairs.csv", "--set=data.valid=null", "--set=data.test=null"]
         small = [f"--set={key}={value}" for key, value in changes.items()]

@@ -2,6 +2,8 @@ title: What each technique adds on Multi30k
 paper: English to German, on the data and with the scoring of Wu et al. 2021
 notes:
   - BLEU is of lower-case Moses tokens, at beam 5.
+  - The first stage makes 2,400 steps in one direction or 4,800 in both, at a constant learning rate.
+  - The second stage makes 1,200 steps of English to German at a falling rate. The last three rows change only this stage.
 
 recipe:
   data:
@@ -48,20 +50,20 @@ columns:
 
 baseline: forward
 rows:
-  forward-start: {title: English to German at a constant rate}
+  forward-start: {title: "One direction, first stage alone"}
   forward:
-    title: + 1,200 steps at a falling rate
+    title: One direction, then the second stage
     recipe:
       continues: forward-start
       train: &falling {steps: 1200, schedule: linear, warmup_steps: 20, validate_every: 300}
   both-start:
-    title: Both directions at a constant rate
+    title: Both directions, first stage alone
     recipe:
       data:
         train: {<<: *forward, direction: both}
       train: {steps: 4800}
   both:
-    title: + 1,200 steps of English to German at a falling rate
+    title: Both directions, then the second stage
     recipe: {continues: both-start, train: *falling}
   dropout:
     title: The same, with dropout and label smoothing of 0.2
@@ -81,8 +83,6 @@ small:
     - The first stage makes 200 steps, or 400 in both directions, and the second makes 100.
   rows:
     forward-start: {recipe: {train: {steps: 200}}}
-    forward:
-      title: + 100 steps at a falling rate
-      recipe: {train: &short {steps: 100, schedule: linear, warmup_steps: 20}}
+    forward: {recipe: {train: &short {steps: 100, schedule: linear, warmup_steps: 20}}}
     both-start: {recipe: {train: {steps: 400}}}
-    both: {title: + 100 steps of English to German at a falling rate, recipe: {train: *short}}
+    both: {recipe: {train: *short}}
