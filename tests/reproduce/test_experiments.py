@@ -141,7 +141,7 @@ def test_the_best_recipes_two_configs_are_the_stages_that_its_table_measures():
         assert (config.tokenizer, config.train) == (stage.run.tokenizer, stage.run.train)
         assert config.data.updated(test=None) == stage.run.data
     assert first.model == cell.earlier.training(0).run.model
-    assert second.decode == DecodeConfig.layered(cell.recipe.decode)
+    assert second.decode == cell.recipe.decode
 
 
 def test_wus_models_have_exactly_the_papers_weights():
