@@ -3,6 +3,7 @@ paper: Wu, Kong, Bi, Li and Kao 2021, Table 1
 notes:
   - BLEU is of lower-case Moses tokens, with no further tokenising. It is not comparable with cased sacreBLEU.
   - The recipe and 41.02 are from the authors' repository, LividWo/Revisit-MMT. The COCO test sets are left out.
+  - The published parameters are for German. French has 168 fewer pieces, which gives Tiny 21,504 fewer parameters.
 departures:
   - The pieces are SentencePiece's BPE, not subword-nmt's. There are as many, and the text has 1 to 2% more of them.
   - An epoch has about as many updates, but each packs pairs of all lengths where fairseq sorts them by length.
