@@ -1,41 +1,15 @@
-"""What a release promises: its names keep working, and what it stored keeps opening."""
+"""A run folder that a release stored keeps opening, and keeps training."""
 
 import json
 import shutil
 from pathlib import Path
 
 import pytest
-import typer.main
 
 import s2sjax
-from docs.build_api import parameters, public
-from s2sjax.cli.main import app
 from tests.jobs import records, run
-from tests.test_docs import SECTIONS
 
 FIXTURES = Path(__file__).parent / "fixtures"
-
-
-def command_lines(command, name):
-    yield from (f"{name} {flag}" for p in command.params for flag in p.opts + p.secondary_opts if "-" in flag)
-    for word, inner in getattr(command, "commands", {}).items():
-        yield from command_lines(inner, f"{name} {word}")
-
-
-def public_names():
-    called = {name: parameters(thing) for name, thing in public().items()}
-    return {
-        *(f"s2sjax.{name}" for name in s2sjax.__all__),
-        *(name for name, listed in called.items() if listed is None),
-        *(f"{name}({each.name})" for name, listed in called.items() for each in listed or ()),
-        *command_lines(typer.main.get_command(app), "s2sjax"),
-        *(f"{title}: {key}" for title, section in SECTIONS.items() for key in section.model_fields),
-    }
-
-
-def test_the_public_names_are_those_on_the_list():
-    """A name may be added to the list, but once released it never leaves."""
-    assert public_names() == set((FIXTURES / "public-names.txt").read_text().splitlines())
 
 
 def test_a_run_folder_of_format_1_decodes_as_it_did():

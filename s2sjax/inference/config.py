@@ -32,6 +32,8 @@ class DecodeConfig(SearchConfig):
     banned_words: tuple[str, ...] = ()
     glossary: str | dict[str, str] | None = None  # a file or a mapping: each source term's target term
     truncate: bool = False  # cut a source that is past the model's limit, instead of refusing it
+    raw: bool = False  # the model's own output for each line, as transformers gives it
+    translation: bool | None = None  # whether the model translates; if unset, its family or prefix tells
     split_sentences: bool | None = None  # decode a line's sentences one by one; if unset, warn of such lines
     keep_markup: bool = False  # carry tags, URLs and placeholders through, each exactly once
     alignments: bool = False  # add words, their sources and their confidences to records
