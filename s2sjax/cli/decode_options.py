@@ -95,9 +95,9 @@ def with_decode_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def load_generator(models: list[str], options: dict[str, Any], encoding: str = "utf-8") -> "Generator":
     machine.prepare_process()
+    from s2sjax.data.glossary import read_glossary
     from s2sjax.inference.generator import OnePrecision, shared
     from s2sjax.inference.loading import open_models
-    from s2sjax.inference.terms import read_glossary
 
     decoding = {name: value for name, value in options.items() if name != "checkpoint"}
     if "glossary" in options:  # once, as it may be a pipe

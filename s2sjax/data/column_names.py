@@ -59,6 +59,16 @@ def language_of(cell: str) -> str | None:
     return langcodes.get(codes[0].decode()).prefer_macrolanguage().language if codes else None
 
 
+def language_in(name: str) -> str | None:
+    """The language that a column's name gives, as in `translation.de`, `German (CH)` or `term_de`."""
+    name, _, aside = name.rpartition(".")[2].partition("(")
+    if language := language_of(name):
+        return language
+    words = regex.findall(r"[\p{L}\p{M}]+", normalized(f"{name} {aside}"))
+    others = [word for word in words if word not in _USUAL_WORDS and word != "term"]
+    return language_of(others[0]) if len(others) == 1 and len(words) > 1 else None
+
+
 def _is_widely_spoken(language: langcodes.Language) -> bool:
     return language.speaking_population() >= _FEWEST_SPEAKERS
 

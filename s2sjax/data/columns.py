@@ -48,15 +48,15 @@ def _index(grid: Grid, width: int, column: Column) -> int:
     if len(found) != 1:
         raise UserError(
             f"{grid.path} has {'more than one' if found else 'no'} column {column!r}; "
-            f"choose with --columns from {_describe(grid, range(width))}"
+            f"choose with --columns from {describe(grid, range(width))}"
         )
     return found[0]
 
 
 def _obvious_columns(grid: Grid, width: int) -> list[int]:
     """The positions of the source and target, where the file leaves no doubt about them."""
-    named = _named_columns(grid.names or ())
-    chosen = named or _text_columns(grid, width)
+    named = named_columns(grid.names or ())
+    chosen = named or text_columns(grid, width)
     if len(chosen) > 2 and not named and (names := grid.names):
         # "id" is also the code of Indonesian.
         chosen = [
@@ -65,21 +65,22 @@ def _obvious_columns(grid: Grid, width: int) -> list[int]:
     if len(chosen) != 2:
         raise UserError(
             f"{grid.path}: choose the source and target with --columns SOURCE,TARGET "
-            f"from {_describe(grid, range(width))}"
+            f"from {describe(grid, range(width))}"
         )
     # The order of a record's keys is seldom chosen, yet here it decides the direction.
     if width > 2 or chosen != [0, 1] or (grid.names and not grid.headed and not named):
-        _log.warning(f"{grid.path}: reading columns {_describe(grid, chosen)} (--columns chooses others)")
+        _log.warning(f"{grid.path}: reading columns {describe(grid, chosen)} (--columns chooses others)")
     return [index + 1 for index in chosen]
 
 
-def _named_columns(names: Sequence[str]) -> list[int]:
-    found = ([matches(name, names) for name in pair] for pair in SOURCE_AND_TARGET)
+def named_columns(names: Sequence[str], roles: Sequence[tuple[str, str]] = SOURCE_AND_TARGET) -> list[int]:
+    """The indices of the source and target, if just one pair of `roles` names them."""
+    found = ([matches(name, names) for name in pair] for pair in roles)
     pairs = {(*sources, *targets) for sources, targets in found if sources and targets}
     return list(pairs.pop()) if len(pairs) == 1 else []
 
 
-def _text_columns(grid: Grid, width: int) -> list[int]:
+def text_columns(grid: Grid, width: int) -> list[int]:
     """Of more than two columns, those that are not blank, numbers, or Tatoeba's attribution."""
     if width == 2:
         return [0, 1]
@@ -94,7 +95,7 @@ def _text_columns(grid: Grid, width: int) -> list[int]:
     return sorted(filled if len(filled) == 2 else texts)
 
 
-def _describe(grid: Grid, indices: Sequence[int]) -> str:
+def describe(grid: Grid, indices: Sequence[int]) -> str:
     labels = grid.names or [(cell or "")[:30] for cell in grid.first()[0].cells]
     return ", ".join(f"{index + 1} {labels[index]!r}" for index in indices)
 
@@ -102,5 +103,5 @@ def _describe(grid: Grid, indices: Sequence[int]) -> str:
 def _text(grid: Grid, row: Row, index: int) -> str:
     cell = row.cells[index]
     if cell is None or (not cell.isascii() and _HALF_CHARACTER.search(cell)):
-        raise UserError(f"{grid.place(row)}: column {_describe(grid, [index])} is missing or is not text")
+        raise UserError(f"{grid.place(row)}: column {describe(grid, [index])} is missing or is not text")
     return cell

@@ -10,7 +10,7 @@ from s2sjax.errors import UserError
 
 _log = logging.getLogger(__name__)
 
-_MOST_TITLE_ROWS = 10
+MOST_TITLE_ROWS = 10
 _SAMPLE_ROWS = 100
 
 
@@ -21,14 +21,15 @@ def split_header(grid: Grid, wanted: Sequence[str], header: bool | None) -> Grid
     """
     every = grid.rows
     grid = grid._replace(rows=Rows(lambda: (row for row in every if not row.is_blank)))
-    rows = grid.first(_MOST_TITLE_ROWS + 1 + _SAMPLE_ROWS)
+    rows = grid.first(MOST_TITLE_ROWS + 1 + _SAMPLE_ROWS)
     if not rows or header is False:
         return grid
     index = _find_by_names(rows, wanted) if wanted else _find_by_looks(rows)
     if index is None and (header or wanted):
         index = next((index for index, row in enumerate(grid.rows) if row.filled > 1), 0)
     if index is None:
-        grid = _without_titles(grid, rows)
+        grid = without_titles(grid)
+        _warn_of_possible_title(grid)
         _refuse_doubtful_header(grid)
         return grid
 
@@ -47,21 +48,21 @@ def split_header(grid: Grid, wanted: Sequence[str], header: bool | None) -> Grid
 
 
 def _find_by_names(rows: Sequence[Row], wanted: Sequence[str]) -> int | None:
-    for index, row in enumerate(rows[: _MOST_TITLE_ROWS + 1]):
+    for index, row in enumerate(rows[: MOST_TITLE_ROWS + 1]):
         if all(matches(name, _texts(row)) for name in wanted):
             return index
     return None
 
 
 def _find_by_looks(rows: Sequence[Row]) -> int | None:
-    for index, row in enumerate(rows[: _MOST_TITLE_ROWS + 1]):
+    for index, row in enumerate(rows[: MOST_TITLE_ROWS + 1]):
         below = rows[index + 1 : index + 1 + _SAMPLE_ROWS]
-        if _could_be_titles(rows[:index], row) and _looks_like_header(row, below):
+        if could_be_titles(rows[:index], row) and _looks_like_header(row, below):
             return index
     return None
 
 
-def _could_be_titles(above: Sequence[Row], header: Row) -> bool:
+def could_be_titles(above: Sequence[Row], header: Row) -> bool:
     """Titles are narrower than the grid, or a blank row parts them from it."""
     return all(row.filled < header.filled for row in above) or above[-1].number < header.number - 1
 
@@ -81,22 +82,33 @@ def _looks_like_header(row: Row, below: Sequence[Row]) -> bool:
     return len(usual) >= 2 or heads_numbers
 
 
-def _without_titles(grid: Grid, rows: Sequence[Row]) -> Grid:
-    """With no header, a title shows only by the blank row under it. One of two cells may be a pair."""
+def without_titles(grid: Grid) -> Grid:
+    """Drops the rows above a grid that has no header: `#` comments, or titles with a blank row under them."""
+    rows = grid.first(MOST_TITLE_ROWS + 1 + _SAMPLE_ROWS)
+    count = _rows_apart(rows) or len(list(itertools.takewhile(_is_comment, rows[:-1])))
+    if not count or any(row.filled > 1 for row in rows[:count]) or rows[count].filled == 1:
+        return grid
+    _log.warning(f"{grid.place(rows[count])}: skipping the {count} title row(s) above")
+    return grid._replace(rows=Rows(lambda: itertools.islice(grid.rows, count, None)))
+
+
+def _is_comment(row: Row) -> bool:
+    return len(row.cells) == 1 and _texts(row)[0].startswith("#")
+
+
+def _rows_apart(rows: Sequence[Row]) -> int:
+    """How many of the first rows a blank row parts from all the rest."""
     ends = [row.number + "".join(_texts(row)).count("\n") for row in rows]
     gaps = [index for index in range(1, len(rows)) if rows[index].number > ends[index - 1] + 1]
-    if len(gaps) != 1 or (count := gaps[0]) > _MOST_TITLE_ROWS:
-        return grid
-    if all(row.filled == 1 for row in rows[:count]) and rows[count].filled > 1:
-        _log.warning(
-            f"{grid.place(rows[count])}: skipping the {count} title row(s) above (--no-header keeps them)"
-        )
-        return grid._replace(rows=Rows(lambda: itertools.islice(grid.rows, count, None)))
-    if count == 1:
+    return gaps[0] if len(gaps) == 1 and gaps[0] <= MOST_TITLE_ROWS else 0
+
+
+def _warn_of_possible_title(grid: Grid) -> None:
+    rows = grid.first(MOST_TITLE_ROWS + 1 + _SAMPLE_ROWS)
+    if _rows_apart(rows) == 1:
         _log.warning(
             f"{grid.place(rows[0])} stands apart like a title, but is read as a pair (--header skips it)"
         )
-    return grid
 
 
 def _refuse_doubtful_header(grid: Grid) -> None:

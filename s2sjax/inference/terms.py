@@ -2,14 +2,13 @@
 
 import functools
 import itertools
-import logging
-import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, Self
 
 import numpy as np
 import regex
 
+from s2sjax.data.glossary import read_glossary
 from s2sjax.data.text import TextFile
 from s2sjax.data.tokenizers.base import Tokenizer, tidy
 from s2sjax.errors import UserError
@@ -19,8 +18,6 @@ _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myan
 _LETTER = rf"(?V1)[[\p{{L}}\p{{M}}\p{{N}}]--{_UNSPACED}--\p{{Hangul}}]"
 _WORD = regex.compile(rf"{_LETTER}+|\S")
 _MOST_NAMED = 10
-
-_log = logging.getLogger(__name__)
 
 Ids = tuple[int, ...]
 
@@ -51,52 +48,6 @@ def with_prefixes(texts: Iterable[str], prefixes: Iterable[str]) -> Iterable[str
             yield Line(text, prefix)
 
     return list(lines()) if isinstance(texts, Sized | TextFile) else lines()
-
-
-def read_glossary(path: str, encoding: str = "utf-8") -> dict[str, str]:
-    """A table of two columns, the source's term and the target's, or a JSON object from one to the other."""
-    from s2sjax.data.files import format_suffix
-    from s2sjax.data.formats.by_suffix import read_grid
-    from s2sjax.data.formats.grid import Row
-
-    table, terms = read_grid(path, encoding, None, None), dict[str, str]()
-    rows, header = [row for row in table.rows if not row.is_blank], table.names
-    if header and format_suffix(path) == ".json" and len(rows) == 1 and not _is_header(header):
-        rows, header = [Row(1, pair) for pair in zip(header, rows[0].cells, strict=True)], ()
-    for count, row in enumerate(rows):
-        source, target, *rest = (tidy(cell or "") for cell in (*row.cells, ""))
-        if not source or not target or any(rest):
-            raise UserError(
-                f"{table.place(row)}: a glossary's row is just a source term, a tab and a target term, "
-                f"not {reprlib.repr(list(row.cells))}"
-            )
-        if count == 0 and header is None and _is_header((source, target)):
-            _log.warning(f"{table.place(row)}: taking {source!r}, {target!r} as the header")
-            header = source, target
-            continue
-        if header and _are_roles(tuple(header[1::-1])):
-            source, target = target, source
-        if terms.setdefault(source, target) != target:
-            raise UserError(f"{table.place(row)}: {source!r} is {target!r} here, but {terms[source]!r} above")
-    if not terms:
-        raise UserError(f"{table.path} holds no terms")
-    return terms
-
-
-def _is_header(cells: Sequence[str]) -> bool:
-    from s2sjax.data.column_names import language_of
-
-    languages = {language_of(cell.partition("(")[0]) for cell in cells} - {None}
-    return _are_roles(tuple(cells)) or _are_roles(tuple(cells[::-1])) or len(languages) == len(cells) == 2
-
-
-@functools.lru_cache(maxsize=4)
-def _are_roles(cells: tuple[str, ...]) -> bool:
-    """Whether they name the source and the target, in that order."""
-    from s2sjax.data.column_names import SOURCE_AND_TARGET, normalized
-
-    names = tuple(normalized(cell).removesuffix(" term") for cell in cells)
-    return names in (*SOURCE_AND_TARGET, ("term", "translation"))
 
 
 class Glossary:

@@ -18,6 +18,7 @@ from s2sjax import machine
 from s2sjax.data.config import DataConfig
 from s2sjax.data.corpus import Pair
 from s2sjax.data.files import read_bytes
+from s2sjax.data.glossary import read_glossary
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.splits import Splits, read_splits
 from s2sjax.data.text import json_line
@@ -28,7 +29,6 @@ from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.generator import Generator, OnePrecision
 from s2sjax.inference.loading import open_models
 from s2sjax.inference.task import Task
-from s2sjax.inference.terms import read_glossary
 from s2sjax.metrics.scoring import ScoreOptions, score
 from s2sjax.models.weights import named_weights
 from s2sjax.pretrained.languages import TAG, Coded, code_of, matching

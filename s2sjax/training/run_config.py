@@ -7,10 +7,10 @@ import pydantic
 from pydantic import Discriminator, Tag
 
 from s2sjax.data.config import DataConfig
+from s2sjax.data.glossary import read_glossary
 from s2sjax.data.tokenizers.config import TokenizerConfig
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
-from s2sjax.inference.terms import read_glossary
 from s2sjax.metrics.scoring import DEFAULT_METRICS, ScoreOptions, check_metrics
 from s2sjax.models.config import ModelConfig, PretrainedConfig
 from s2sjax.parallel.config import ParallelConfig

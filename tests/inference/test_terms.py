@@ -6,7 +6,7 @@ import s2sjax
 from s2sjax import UserError
 from s2sjax.data.tokenizers.subwords import SubwordTokenizer
 from s2sjax.inference import engine
-from s2sjax.inference.terms import Glossary, read_glossary
+from s2sjax.inference.terms import Glossary
 from tests.inference.test_generator import SOURCES, TARGETS
 from tests.jobs import run
 
@@ -81,45 +81,6 @@ def test_a_term_is_a_word_of_its_own_only_in_scripts_that_have_spaces(letters):
     glossary = Glossary(letters, [("x", "ab"), ("y", "猫が")])
     assert list(map(letters.pieces, glossary.find("x y"))) == [["▁", "a", "b"], ["猫", "が"]]
     assert set(letters.pieces(glossary.joining.nonzero()[0].tolist())) == set("abcdefghijkl0é")
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("cat\tchat\ndog chien\n", "line 2: a glossary's row is"),
-        ("cat\tchat\tnoun\n", "line 1: a glossary's row is"),
-        ("cat\tchat\ncat\tchat\ncat\tminet\n", "line 3: 'cat' is 'minet' here, but 'chat' above"),
-        ("\n", "holds no terms"),
-    ],
-)
-def test_a_fault_in_a_glossary_is_named_by_its_line(tmp_path, content, message):
-    (tmp_path / "terms.tsv").write_text(content)
-    with pytest.raises(UserError, match=message):
-        read_glossary(str(tmp_path / "terms.tsv"))
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("terms.json", '{"dog": "chien", "cat": "chat"}'),
-        ("terms.json", '[{"en": "dog", "fr": "chien"}, {"en": "cat", "fr": "chat"}]'),
-        ("terms.jsonl", '{"target": "chien", "source": "dog"}\n{"source": "cat", "target": "chat"}'),
-        ("terms.tsv", "Target term\tSource term\nchien\tdog\nchat\tcat"),
-        ("terms.tsv", "English (US)\tFrench (CA)\ndog\tchien\ncat\tchat"),
-        ("terms.csv", "Term,Translation\ndog,chien\ncat,chat"),
-    ],
-)
-def test_a_header_is_no_term_and_may_put_the_target_first(tmp_path, name, content):
-    (tmp_path / name).write_text(content)
-    assert read_glossary(str(tmp_path / name)) == {"dog": "chien", "cat": "chat"}
-
-
-def test_the_remedy_for_a_glossary_with_two_possible_delimiters_works(tmp_path):
-    (path := tmp_path / "terms.csv").write_text("dog,chien; toutou\n")
-    with pytest.raises(UserError, match="a first line such as 'sep=,'"):
-        read_glossary(str(path))
-    path.write_text("sep=,\n" + path.read_text())
-    assert read_glossary(str(path)) == {"dog": "chien; toutou"}
 
 
 @pytest.mark.parametrize("split", [False, True])
