@@ -40,7 +40,7 @@ from s2sjax.training.resumption import DATA_HASHES, check_config, check_data, ch
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model, to_train
 from s2sjax.training.step import Learner, Loss
-from s2sjax.training.validation import HeldOut, evaluate, splits_sentences, validate
+from s2sjax.training.validation import HeldOut, evaluate, validate
 
 _RESULTS = "results.json"
 TEACHER = "distilled/teacher.json"  # which only a student's folder has
@@ -128,10 +128,10 @@ def train(
         del loop  # decoding needs the devices' memory
 
         bundle = bundle._replace(model=with_weights(bundle.model, folder.read_weights()))
-        generator = Generator(bundle, split_sentences=splits_sentences(bundle))
+        generator = Generator(bundle, raw=True)
         for each in held_out.values():
             results |= evaluate(generator, each, folder)
-        results |= {"data": hashes, "machine": machine.describe()}
+        results |= {"raw": True, "data": hashes, "machine": machine.describe()}
         if hosts.is_first():
             folder.write_json(_RESULTS, results)
     return results

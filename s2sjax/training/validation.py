@@ -117,16 +117,13 @@ def _as_saved(text: str) -> str:
     return composed(one_line(text))
 
 
-def splits_sentences(bundle: Bundle) -> bool:
-    """As the run or one that it continues has set it. Left unset, each decoding would warn of paragraphs."""
-    return bool(DecodeConfig.layered(*bundle.defaults).split_sentences)
-
-
 def validate(config: TrainConfig, bundle: Bundle, valid: HeldOut, weights: Weights) -> dict[str, float]:
-    """The loss, with no label smoothing, and the score of greedy search, which is several times quicker
-    than a beam and ranks checkpoints much as it does."""
+    """Measures the loss, with no label smoothing, and the score of raw greedy search.
+
+    That is several times quicker than a beam, and ranks checkpoints much as it does.
+    """
     sources, targets = valid.sources, valid.targets
-    options = {"strategy": "greedy", "n_best": 1, "split_sentences": splits_sentences(bundle)}
+    options = {"strategy": "greedy", "n_best": 1, "raw": True}
     task = Task(bundle, DecodeConfig.layered(*bundle.defaults, options))
     engine = Engine(with_weights(bundle.model, weights), bundle.tokenizer.specials)
 
@@ -147,7 +144,7 @@ def validate(config: TrainConfig, bundle: Bundle, valid: HeldOut, weights: Weigh
 def evaluate(generator: Generator, held_out: HeldOut, folder: RunFolder) -> dict[str, Any]:
     """Leaves the set's sources, references and outputs in the folder, a line for each pair."""
     split, sources = held_out.split, held_out.sources
-    _log.info(f"Decoding the {len(sources):,} sources of the {split} set")
+    _log.info(f"Decoding the {len(sources):,} sources of the {split} set raw, as generate --raw does")
     started = time.perf_counter()
     outputs = list(divided(generator.generate, sources))
     seconds = time.perf_counter() - started

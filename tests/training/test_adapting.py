@@ -138,12 +138,10 @@ def test_tags_that_training_and_decoding_would_use_differently_are_named(trained
     assert "has no tag, so it trains none of this model's languages (de, fr)" in caplog.text
 
 
-def test_validation_splits_sentences_if_the_earlier_run_did(trained, tmp_path):
-    config = shutil.copytree(trained, tmp_path / "earlier") / "config.yaml"
-    config.write_text(config.read_text().replace("decode: {}", "decode: {split_sentences: true}"))
-    config = RunConfig.parse(adapting(tmp_path, config.parent))
+def test_validation_scores_the_models_own_output_for_a_whole_line(trained, tmp_path):
+    config = RunConfig.parse(adapting(tmp_path, trained) | {"decode": {"translation": True}})
     bundle, sources = begin(config, tmp_path), ["The cat is big. The cow is small.", "I sleep. They run."]
-    outputs = s2sjax.load(trained).generate(sources, strategy="greedy", split_sentences=True)
+    outputs = s2sjax.load(trained).generate(sources, strategy="greedy", raw=True)
     valid = HeldOut("valid", [list(map(Pair, sources, outputs))], config)
     scores = validate(config.train.updated(select_by="chrf"), bundle, valid, named_weights(bundle.model))
     assert scores["chrf"] == pytest.approx(100)

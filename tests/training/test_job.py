@@ -15,7 +15,7 @@ from tests.jobs import contents, last_checkpoint, records, small_config, train, 
 def test_a_run_learns_and_leaves_its_record(trained):
     results, logged = json.loads((trained / "results.json").read_text()), records(trained)
     assert results["test"]["bleu"]["score"] > 20 and "tok:13a" in results["test"]["bleu"]["signature"]
-    assert set(results["data"]) == {"train", "valid", "test"} and "jax" in results["machine"]
+    assert set(results["data"]) == {"train", "valid", "test"} and "jax" in results["machine"] and results["raw"]
     assert [record["step"] for record in logged] == list(range(5, 151, 5))
     assert logged[-1]["loss"] < logged[0]["loss"] / 2
     assert [record["step"] for record in logged if "valid_bleu" in record] == [75, 150]
@@ -30,7 +30,7 @@ def test_a_moved_run_generates_without_its_data(trained, tmp_path):
     sources, outputs = (
         (moved / "test" / name).read_text().splitlines() for name in ("source.txt", "output.txt")
     )
-    assert s2sjax.load(moved).generate(sources) == outputs
+    assert s2sjax.load(moved).generate(sources, raw=True) == outputs
 
 
 def test_training_stops_when_patience_runs_out_and_the_best_checkpoint_stays(tmp_path, monkeypatch):
