@@ -74,7 +74,7 @@ def train(
     out: str | os.PathLike[str],
     *,
     model: "Builder | None" = None,
-    optimizer: "optax.GradientTransformation | None" = None,
+    optimizer: "optax.GradientTransformation | optax.MultiSteps | None" = None,
     loss: "Loss | None" = None,
 ) -> dict[str, Any]:
     """Does what `s2sjax train` does, and returns what it writes to `results.json`. The same call resumes.

@@ -90,7 +90,7 @@ def _train(values: dict[str, Any], config: str | None, out: str) -> None:
     from s2sjax.training.run_config import RunConfig
     from s2sjax.training.sizing import sized_config
 
-    settings = RunConfig.parse(values if config else sized_config(values, RunFolder(out)))
+    settings = RunConfig.parse(values if config else sized_config(values))
     with ending_at_once() if hosts.count() == 1 else contextlib.nullcontext():
         results = job.train(settings, RunFolder(out), Path(config) if config else None)
     show_results(results, out)

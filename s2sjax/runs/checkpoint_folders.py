@@ -4,6 +4,8 @@ On a disk, Orbax writes under another name and then renames. A bucket cannot ren
 move, so there a checkpoint is whole only while it has the file that Orbax writes last.
 """
 
+import itertools
+import re
 import shutil
 from collections.abc import Collection
 from pathlib import Path
@@ -13,6 +15,8 @@ from s2sjax.data.files import explain_read_faults, is_remote
 from s2sjax.data.output import explain_write_faults
 
 _COMMITTED = "commit_success.txt"
+# A step's folder, also while it is being written or removed. Any other, such as `200-keep`, is the user's.
+_OWN_NAME = re.compile(r"(0|[1-9][0-9]*)(\.removed|\.orbax-checkpoint-tmp(-\d+)?)?")
 
 
 class CheckpointFolders:
@@ -42,18 +46,22 @@ class CheckpointFolders:
         with explain_write_faults(self._folder):
             for later in self.steps():
                 if later > step:
-                    self._remove(aside := self._folder / f"unreadable-{later}")
+                    aside = self._unused(f"unreadable-{later}")
                     if self._remote:
                         _copy(self.path(later), aside)
                         self._remove(self._withdrawn(later))
                     else:
                         self.path(later).rename(aside)
 
+    def _unused(self, name: str) -> Path:
+        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+        return next(self._folder / each for each in names if not (self._folder / each).exists())
+
     def _numbered(self) -> list[Path]:
         # To `is_dir`, a bucket that cannot be reached has no such folder, and the run would start afresh.
         present = self._folder.exists() if self._remote else self._folder.is_dir()
         entries = self._folder.iterdir() if present else ()
-        return [entry for entry in entries if entry.name[:1].isdecimal()]
+        return [entry for entry in entries if _OWN_NAME.fullmatch(entry.name)]
 
     def _is_whole(self, entry: Path) -> bool:
         return entry.name.isdecimal() and (not self._remote or (entry / _COMMITTED).exists())

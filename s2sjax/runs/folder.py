@@ -6,7 +6,6 @@ import hashlib
 import json
 import os
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,10 +20,12 @@ from s2sjax.data.tokenizers.config import TOKENIZERS
 from s2sjax.data.yaml_values import dump_yaml, load_yaml, plain
 from s2sjax.disk_cache import remove_abandoned_drafts
 from s2sjax.errors import UserError
+from s2sjax.runs import ownership
 from s2sjax.runs.checkpoint_folders import CheckpointFolders
 
 FORMAT_VERSION = 1
 PRETRAINED = "pretrained"
+DATA_HASHES = "data.json"
 
 _CONFIG = "config.yaml"
 _RESULTS = "results.json"
@@ -33,14 +34,6 @@ _LOCK = ".lock"
 _SECTIONS = ("data", "model", "train", "decode", "score")  # which a config of format 1 always has
 _TOKENIZER_FILES = tuple(kind.file_name for kind in TOKENIZERS)
 _PRETRAINED_FILES = ("config.json", "tokenizer.json", "vocab.json", "source.spm", "target.spm", "origin.json")
-_WRITTEN_AT_THE_START = (
-    *_TOKENIZER_FILES,
-    PRETRAINED,
-    "valid/source.txt",
-    "valid/reference.txt",
-    "metrics.jsonl",
-    "tensorboard",
-)
 # Keys of the `model` section that do not bear on what trained weights compute.
 _HARMLESS_KEY = re.compile(r".*dropout|model\.(init_range|pretrained)")
 _parsed = functools.lru_cache(maxsize=8)(load_yaml)  # the parser is slow, and a config is read often
@@ -84,28 +77,28 @@ class RunFolder:
             return (self.path / _CONFIG).is_file()
 
     def holds_work(self) -> bool:
-        """Whether it has a checkpoint or results. Until then nothing in it is worth keeping."""
+        """Whether it has a checkpoint or results. Until then nothing that a run wrote is worth keeping."""
         with explain_read_faults(self.path):
-            return self.holds_run() and bool(
-                CheckpointFolders(self.path).steps() or (self.path / _RESULTS).exists()
-            )
-
-    def clear_false_start(self) -> None:
-        """Removes what an attempt that never reached a checkpoint has left, for it may not fit this one."""
-        if self.holds_run() and not self.holds_work():
-            with explain_write_faults(self.path):
-                for path in (self.path / name for name in _WRITTEN_AT_THE_START):
-                    if path.is_dir():
-                        path.rmtree() if is_remote(path) else shutil.rmtree(path)  # type: ignore[attr-defined]
-                    elif path.exists():
-                        path.unlink()
+            if not self.holds_run():
+                return False
+            checkpoints = CheckpointFolders(self.path)
+            if (self.path / DATA_HASHES).exists():
+                return bool(checkpoints.steps()) or (self.path / _RESULTS).exists()
+            # Other programs number their checkpoints too.
+            return any((checkpoints.path(step) / "record").exists() for step in checkpoints.steps())
 
     def check_unused(self) -> None:
-        if self.path.is_file():
-            raise UserError(f"{self} is a file; name a new or empty folder for the run")
-        entries = set(self.path.iterdir()) - {self.path} if self.path.is_dir() else ()  # a bucket may list it
-        if any(not entry.name.startswith(".") for entry in entries):
-            raise UserError(f"{self} holds other files and is not a run; name a new or empty folder")
+        """Refuses a folder that is neither new, nor empty, nor that of an attempt with no checkpoint."""
+        with explain_read_faults(self.path):
+            ownership.leftovers(self.path)
+
+    def claim(self) -> None:
+        """Marks an unused folder as a run's, and removes what an earlier attempt left, as it may not fit."""
+        if not self.holds_work():
+            with explain_write_faults(self.path):
+                for path in ownership.leftovers(self.path):
+                    path.unlink()
+            self.write(ownership.MARK, b"\n")
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

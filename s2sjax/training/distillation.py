@@ -75,8 +75,7 @@ def distill(
     is_student = bool(folder.read_json(job.TEACHER))
     if folder.holds_work() and not is_student:
         raise UserError(f"{folder} holds a run that is no student; name a new folder with --out")
-    if folder.holds_run() or not is_student:  # or else it has only a copy of another student's translations
-        check_config(folder, config)
+    check_config(folder, config)
     splits = read_splits(config.data, beside)
     _translate(open_models(teachers, checkpoint), teachers, options, config, splits, folder)
     machine.release_freed_memory()
@@ -112,6 +111,7 @@ def _translate(
             raise UserError(f"data.train: {titles[part]}: {error}") from None
     with folder.locked():
         _check_record(folder, record)  # again: another process may have come and gone meanwhile
+        folder.claim()
         folder.write_json(job.TEACHER, record)
         if not folder.holds_run():
             folder.write_config(config.stored())

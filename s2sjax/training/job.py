@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import optax
 
 from s2sjax import machine
 from s2sjax.data.batches import Batches
@@ -31,15 +30,15 @@ from s2sjax.models.weights import (
 )
 from s2sjax.parallel import hosts
 from s2sjax.parallel.strategy import Strategy, build_strategy
-from s2sjax.runs.folder import RunFolder
+from s2sjax.runs.folder import DATA_HASHES, RunFolder
 from s2sjax.training.config import TrainConfig
 from s2sjax.training.loop import Loop
 from s2sjax.training.preparation import training_batches
 from s2sjax.training.progress import Progress
-from s2sjax.training.resumption import DATA_HASHES, check_config, check_data, check_hosts, splits_of
+from s2sjax.training.resumption import check_config, check_data, check_hosts, splits_of
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model, to_train
-from s2sjax.training.step import Learner, Loss
+from s2sjax.training.step import Learner, Loss, Optimizer
 from s2sjax.training.validation import HeldOut, evaluate, validate
 
 _RESULTS = "results.json"
@@ -60,7 +59,7 @@ class Custom(NamedTuple):
     """The caller's own parts, in place of those that a config describes."""
 
     model: Builder | None = None
-    optimizer: optax.GradientTransformation | None = None
+    optimizer: Optimizer | None = None
     loss: Loss | None = None
 
     @property
@@ -188,9 +187,9 @@ def _open(
     config: RunConfig, folder: RunFolder, hashes: Mapping[str, str], files: Mapping[str, bytes]
 ) -> None:
     check_config(folder, config)  # again: another process may have come and gone meanwhile
-    folder.clear_false_start()
+    folder.claim()
+    folder.write_json(DATA_HASHES, hashes)  # first, since it shows whose the other files are
     folder.write_config(config.stored())
-    folder.write_json(DATA_HASHES, hashes)
     for name, content in files.items():
         folder.write(name, content)
 

@@ -14,6 +14,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from s2sjax.data.batches import Batch, Batches
@@ -147,16 +148,19 @@ class Loop:
         while len(self._reports) > leave:
             loss, tokens, norm = map(float, self._devices.fetch(self._reports.popleft()))
             if not math.isfinite(loss + norm):
-                self._saver.wait()
-                kept = max(self._checkpoints.steps(), default=None)
-                raise UserError(
-                    f"training diverged at step {self.progress.step + 1}: the loss is {loss:.3g} "
-                    f"and the gradient norm {norm:.3g}; try a lower "
-                    + ("train.learning_rate" if self._learning_rate else "learning rate")
-                    + (f" (checkpoint {kept} is intact)" if kept else "")
-                )
+                fault = f"the loss is {loss:.3g} and the gradient norm {norm:.3g}"
+                if not _is_finite(self._devices.snapshot(self._state)):
+                    fault += ", and the weights are not finite"
+                raise self._divergence(self.progress.step + 1, fault)
             before, self._clock = self._clock, time.perf_counter()
             self.progress.add_step(loss, int(tokens), norm, self._clock - before)
+
+    def _divergence(self, step: int, fault: str) -> UserError:
+        self._saver.wait()
+        kept = max(self._checkpoints.steps(), default=None)
+        rate = "train.learning_rate" if self._learning_rate else "learning rate"
+        intact = f" (checkpoint {kept} is intact)" if kept else ""
+        return UserError(f"training diverged at step {step}: {fault}; try a lower {rate}{intact}")
 
     def _take_figures(self, display: Display) -> dict[str, float]:
         step, figures = self.progress.step, self.progress.take_recent()
@@ -198,11 +202,22 @@ class Loop:
             journal.add(self.progress.step, figures)
 
     def _save(self, journal: Journal | None) -> None:
+        # A step's loss is that of the weights before it, so it says nothing of these.
+        if not _is_finite(state := self._devices.snapshot(self._state)):
+            raise self._divergence(self.progress.step, "the weights are not finite")
         if journal:
             journal.upload()  # first, or a resumed run could lack records that it will not make again
-        self._saver.start(
-            self.progress.step, _as_checkpoint(self._devices.snapshot(self._state), self.progress)
-        )
+        self._saver.start(self.progress.step, _as_checkpoint(state, self.progress))
+
+
+def _is_finite(state: TrainState) -> bool:
+    """Checks the weights alone, since an optimiser may keep an infinity, as its best loss so far."""
+    return bool(_all_finite(jax.tree.leaves((state.weights, state.average))))
+
+
+@jax.jit
+def _all_finite(arrays: list[jax.Array]) -> jax.Array:
+    return jnp.stack([jnp.isfinite(array).all() for array in arrays]).all()
 
 
 def _as_checkpoint(state: TrainState, progress: Progress) -> Checkpoint:

@@ -1,5 +1,6 @@
 """Where a run stands. Every checkpoint holds it, so that a resumed run logs and stops as it would have."""
 
+import math
 from dataclasses import dataclass
 
 from s2sjax.training.config import TrainConfig
@@ -50,7 +51,9 @@ class Progress:
         if 0 < config.coverage_from >= self.step:
             return  # the model that was asked for does not exist yet
         score = -figures["loss"] if config.select_by == "loss" else figures[config.select_by]
-        if self.step == 0:
+        if not math.isfinite(figures.get("loss", 0) + score):  # finite weights can still overflow
+            self.stale += 1
+        elif self.step == 0:
             self.first_score = score
         elif self.best_score is None or score > self.best_score:
             self.best_step, self.best_score, self.stale = self.step, score, 0

@@ -9,10 +9,8 @@ from s2sjax.data.config import SPLITS
 from s2sjax.data.splits import Splits, read_splits
 from s2sjax.errors import UserError
 from s2sjax.parallel import hosts
-from s2sjax.runs.folder import RunFolder
+from s2sjax.runs.folder import DATA_HASHES, RunFolder
 from s2sjax.training.run_config import RunConfig
-
-DATA_HASHES = "data.json"
 
 # These change no result, but for rounding.
 _FREE_TO_CHANGE = (
@@ -31,13 +29,10 @@ _log = logging.getLogger(__name__)
 
 
 def check_config(folder: RunFolder, config: RunConfig, section: str = "") -> None:
-    if not folder.holds_run():
+    if not folder.holds_work():
         folder.check_unused()
         return
-    stored = folder.read_config()
-    if not folder.holds_work():
-        return
-    earlier = RunConfig.parse(stored)
+    earlier = RunConfig.parse(folder.read_config())
     for key, old, new in _differences(_compared(earlier), _compared(config)):
         free = key.startswith(_FREE_TO_CHANGE) or (key == "train.steps" and _only_extends(earlier, new))
         free |= key == "score.tokenize" and {old, new} == {"13a", None}  # older folders wrote out 13a

@@ -11,11 +11,9 @@ import numpy as np
 from s2sjax.data.config import DataConfig
 from s2sjax.data.splits import Pool, distinct_sources
 from s2sjax.errors import UserError
-from s2sjax.runs.folder import RunFolder
 
 _FEWEST_SOURCES = 50
 _MOST_HELD_OUT = 1000
-_SCHEDULE = ("steps", "warmup_steps", "validate_every")
 _SOURCES_PER_HELD_OUT = 20
 _BYTES_PER_TOKEN = 4  # about right for subwords in any script
 _FINE_TUNING_EPOCHS = 4  # by that estimate, which a pretrained vocabulary turns into about three
@@ -39,11 +37,8 @@ _SIZES = (
 )
 
 
-def sized_config(given: Mapping[str, Any], folder: RunFolder | None = None) -> dict[str, Any]:
-    """Fills in around `given`, which names the corpus and whatever else the user has chosen.
-
-    A run that has begun in `folder` keeps its schedule, which an earlier version may have sized otherwise.
-    """
+def sized_config(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Fills in around `given`, which names the corpus and whatever else the user has chosen."""
     data = DataConfig.parse(given["data"])
     pairs = Pool(data, None, ahead=True)
     sources = distinct_sources(pairs, at_most=_MOST_HELD_OUT * _SOURCES_PER_HELD_OUT)
@@ -67,9 +62,6 @@ def sized_config(given: Mapping[str, Any], folder: RunFolder | None = None) -> d
         sections["tokenizer"] = {"vocab_size": characters + min(round(7 * math.sqrt(tokens)), 32_000)}
         sections["model"] = _model(size, model)
         sections["train"] |= {"optimizer": "muon", "learning_rate": size.learning_rate, "weight_decay": 0.05}
-    if folder and folder.holds_work():
-        earlier = folder.read_config()["train"]
-        sections["train"] |= {key: earlier[key] for key in _SCHEDULE if key in earlier}
     return _overlaid(sections, given)
 
 

@@ -33,6 +33,7 @@ from s2sjax.training.loss import (
 from s2sjax.training.optimizer import build_optimizer, learning_rate
 
 Scalar = Float[Array, ""]
+Optimizer = optax.GradientTransformation | optax.MultiSteps
 Loss = Callable[
     [Float[Array, "batch target vocab"], Int[Array, "batch target"]], Float[Array, "batch target"]
 ]
@@ -70,7 +71,7 @@ class Learner:
         config: TrainConfig | Mapping[str, Any] | None = None,
         start: int | None = None,
         *,
-        optimizer: optax.GradientTransformation | None = None,
+        optimizer: Optimizer | None = None,
         loss: Loss | None = None,
     ) -> None:
         if start is None:
@@ -81,6 +82,8 @@ class Learner:
         self.learning_rate = partial(learning_rate, self.config) if optimizer is None else None
         if optimizer is None:
             optimizer = build_optimizer(self.config, hidden_matrices(model))
+        elif isinstance(optimizer, optax.MultiSteps):  # Optax's one optimiser that is a class of its own
+            optimizer = optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)  # type: ignore[arg-type]
         elif not isinstance(optimizer, optax.GradientTransformation):
             raise UserError("optimizer= takes an Optax optimiser with its settings, such as optax.lion(3e-4)")
         self._optimizer = optax.with_extra_args_support(optimizer)

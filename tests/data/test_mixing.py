@@ -12,10 +12,10 @@ from s2sjax import UserError
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.splits import read_splits
 from s2sjax.demo.grammar import make_pairs
-from s2sjax.runs.folder import RunFolder
+from s2sjax.runs.folder import DATA_HASHES, RunFolder
 from s2sjax.training.config_file import with_changes
 from s2sjax.training.preparation import new_tokenizer, training_batches
-from s2sjax.training.resumption import DATA_HASHES, check_config
+from s2sjax.training.resumption import check_config
 from s2sjax.training.resumption import splits_of as resumed_splits
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.validation import HeldOut

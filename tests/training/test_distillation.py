@@ -101,7 +101,10 @@ def test_a_student_trains_on_the_teachers_outputs_under_its_own_tags_and_is_scor
         (student / f"valid/{name}.txt").read_text("utf-8") for name in ("output", "reference")
     )
     assert references.splitlines() == [target for _, target in VALID] * 2
-    assert s2sjax.load(student, raw=True).generate([pair.source for pair in splits.valid]) == outputs.splitlines()
+    assert (
+        s2sjax.load(student, raw=True).generate([pair.source for pair in splits.valid])
+        == outputs.splitlines()
+    )
 
 
 def test_a_students_report_names_its_teacher_and_scores_each_tagged_set(trained, student, monkeypatch):

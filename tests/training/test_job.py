@@ -2,6 +2,7 @@ import json
 import shutil
 
 import numpy as np
+import optax
 import pytest
 
 import s2sjax
@@ -15,7 +16,9 @@ from tests.jobs import contents, last_checkpoint, records, small_config, train, 
 def test_a_run_learns_and_leaves_its_record(trained):
     results, logged = json.loads((trained / "results.json").read_text()), records(trained)
     assert results["test"]["bleu"]["score"] > 20 and "tok:13a" in results["test"]["bleu"]["signature"]
-    assert set(results["data"]) == {"train", "valid", "test"} and "jax" in results["machine"] and results["raw"]
+    assert (
+        set(results["data"]) == {"train", "valid", "test"} and "jax" in results["machine"] and results["raw"]
+    )
     assert [record["step"] for record in logged] == list(range(5, 151, 5))
     assert logged[-1]["loss"] < logged[0]["loss"] / 2
     assert [record["step"] for record in logged if "valid_bleu" in record] == [75, 150]
@@ -88,6 +91,13 @@ def test_a_loss_that_is_no_longer_finite_ends_the_run_and_is_not_saved(tmp_path)
     with pytest.raises(UserError, match=r"diverged at step 2.*checkpoint 1 is intact"):
         train(small_config(tmp_path, train=keys), tmp_path / "run")
     assert Checkpoints(tmp_path / "run").steps() == [1]
+
+
+def test_weights_that_the_last_step_ruins_are_not_saved(tmp_path):
+    config = small_config(tmp_path, train={"steps": 1})
+    with pytest.raises(UserError, match="diverged at step 1: the weights are not finite"):
+        s2sjax.train(config, tmp_path / "run", optimizer=optax.sgd(float("nan")))
+    assert Checkpoints(tmp_path / "run").steps() == []
 
 
 def test_another_config_changed_data_or_a_second_trainer_is_refused_with_nothing_overwritten(

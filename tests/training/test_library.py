@@ -49,6 +49,21 @@ def test_the_step_is_optax_on_the_mean_of_the_callers_loss():
     np.testing.assert_allclose(learner.model(state).logits, model.logits - 0.5 * grad, atol=1e-5)
 
 
+def test_multi_steps_applies_the_mean_of_its_gradients_at_every_second_step():
+    model = Bigram(jax.random.normal(jax.random.key(0), (VOCAB, VOCAB)))
+
+    def after(optimizer, steps):
+        learner = Learner(model, start=1, optimizer=optimizer)
+        state, step = learner.init(), jax.jit(learner.step)
+        for _ in range(steps):
+            state, _ = step(state, Batch(ROWS, ROWS, jax.random.key(0)))
+        return learner.model(state).logits
+
+    every_second = optax.MultiSteps(optax.sgd(0.5), 2)
+    np.testing.assert_array_equal(after(every_second, 1), model.logits)
+    np.testing.assert_allclose(after(every_second, 2), after(optax.sgd(0.5), 1), atol=1e-6)
+
+
 @pytest.mark.parametrize("other", ["holds_keys", "takes_a_key"])
 def test_stock_dropout_follows_the_batchs_key_and_is_off_for_decoding(other):
     model = stock()

@@ -6,7 +6,6 @@ import pytest
 from s2sjax import UserError
 from s2sjax.data.splits import read_splits
 from s2sjax.demo.grammar import make_pairs
-from s2sjax.runs.folder import RunFolder
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.sizing import sized_config
 from tests.jobs import contents, run, write_pairs
@@ -43,13 +42,11 @@ def test_what_the_user_chooses_stays(tmp_path):
     assert lora["train"]["learning_rate"] == 0.003
 
 
-def test_a_fine_tune_is_short_but_one_that_has_begun_keeps_its_length(tmp_path, trained):
+def test_a_fine_tune_is_short(tmp_path):
     pairs, model = make_pairs(3000), {"pretrained": "a/b"}
     config = sized(tmp_path, pairs, model=model)
     tokens = sum(max(len(text.split()) for text in pair) for pair in pairs)
     assert 2 < config.train.steps * config.train.batch_tokens / tokens < 6
-    given = {"data": {"train": config.data.train}, "model": model}
-    assert sized_config(given, RunFolder(trained))["train"]["steps"] == 150
 
 
 def test_sizing_and_training_announce_a_header_once(tmp_path, caplog):
