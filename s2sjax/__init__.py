@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from s2sjax.errors import UserError
+from s2sjax.forks import check_not_forked
 
 if TYPE_CHECKING:
     import optax
@@ -94,6 +95,7 @@ def train(
     from s2sjax.training.config_file import read_config_file
     from s2sjax.training.run_config import RunConfig
 
+    check_not_forked()
     if not isinstance(config, Mapping | str | os.PathLike):
         raise UserError(f"config should be the path of a YAML file or a dictionary, not {config!r}")
     values = dict(config) if isinstance(config, Mapping) else read_config_file(os.fspath(config))
@@ -119,6 +121,7 @@ def load(
     from s2sjax.inference.generator import Generator
     from s2sjax.inference.loading import open_models
 
+    check_not_forked()
     return Generator(open_models([os.fspath(name) for name in models], str(checkpoint), model), **options)
 
 

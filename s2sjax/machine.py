@@ -3,13 +3,17 @@
 Only the command line changes those settings. A program that imports s2sjax keeps its own.
 """
 
+import atexit
 import contextlib
 import ctypes
 import functools
 import gc
+import logging
 import os
 import platform
 import re
+import shutil
+import tempfile
 import warnings
 from collections.abc import Mapping
 from importlib import metadata
@@ -17,6 +21,8 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
+
+from s2sjax.permissions import exposure, make_private
 
 _MOST_CPU_DEVICES = 4
 _MOST_CACHED_BYTES = 2 * 10**9
@@ -27,6 +33,8 @@ _CORE_FOR_EACH_FLAGS = {
     "xla_cpu_enable_concurrency_optimized_scheduler": "false",
 }
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
+
+_log = logging.getLogger(__name__)
 
 
 def cores() -> int:
@@ -46,7 +54,41 @@ def cpu_features() -> str:
 
 
 def cache_folder() -> Path:
+    """Where the caches are. `private_cache` gives one that can be trusted."""
     return platformdirs.user_cache_path("s2sjax")
+
+
+def private_cache(name: str) -> Path | None:
+    """Makes that cache's folder if it can. Gives None, and one line, if another user could write there.
+
+    Programs and libraries are run from the caches, so whoever can write to one can act as this user.
+    """
+    folder = cache_folder().absolute() / name
+    return folder if _claim(folder, within=folder.parent) else None
+
+
+@functools.cache
+def temporary_cache() -> Path:
+    """A stand-in for a cache that cannot be used. It is removed when the process ends."""
+    folder = tempfile.mkdtemp(prefix="s2sjax-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def _claim(folder: Path, within: Path | None = None, variable: str = "XDG_CACHE_HOME") -> bool:
+    """Makes the folder if it can, and tells whether it is the user's alone."""
+    if not (cause := exposure(folder, within)) and not os.path.isdir(folder):
+        with contextlib.suppress(OSError):
+            make_private(folder)
+        cause = exposure(folder, within)  # another user may have been quicker
+    if cause:
+        _say_once(f"The cache is not used, since {cause} ({variable} names another place)")
+    return not cause
+
+
+@functools.cache
+def _say_once(line: str) -> None:
+    _log.warning(line)
 
 
 def peak_memory() -> int | None:
@@ -82,20 +124,19 @@ def in_words(description: Mapping[str, Any]) -> str:
 
 
 def prepare_process(*, training: bool = False, detect_cluster: bool = False) -> None:
-    """Call this before importing JAX. What the user has set in the environment stays.
+    """Call this before importing JAX. What the user has set in the environment stays, if it is safe.
 
     For `training`, each core is a device of its own. Data parallelism keeps them busier than
     sharing out every small matmul does.
     """
     has_tpu = any(Path("/dev").glob("accel[0-9]*")) or any(Path("/dev/vfio").glob("[0-9]*"))
-    has_gpu = any(Path("/dev", name).exists() for name in ("nvidiactl", "dxg"))
+    has_gpu = any(Path("/dev", name).exists() for name in ("nvidiactl", "dxg", "kfd"))
     if not (has_tpu or has_gpu) or os.environ.get("JAX_PLATFORMS") == "cpu":
         _tune_allocator(keep_freed=training)  # an accelerator's scratch space is not the host's
     if not has_gpu:  # or the gpu-compiler extra would ask for libraries that only a GPU needs
         os.environ.setdefault("JAX_SKIP_CUDA_CONSTRAINTS_CHECK", "1")
     gc.set_threshold(100_000)  # importing and tracing make many objects and little garbage
-    if training:  # searches are kept by `inference.programs`
-        _keep_compiled_steps()
+    _set_compilation_cache(training=training)
     # libtpu asks a cloud metadata server about its topology, which is of use only on a TPU machine.
     if not has_tpu and not detect_cluster:
         os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
@@ -105,11 +146,23 @@ def prepare_process(*, training: bool = False, detect_cluster: bool = False) -> 
         add_xla_flags(_TRAINING_FLAGS | (_CORE_FOR_EACH_FLAGS if cores() <= _MOST_CPU_DEVICES else {}))
 
 
-def _keep_compiled_steps() -> None:
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache_folder() / "training")
+def _set_compilation_cache(*, training: bool) -> None:
+    """Keeps compiled train steps, in a folder that is safe. Searches are kept by `inference.programs`."""
+    variable = "JAX_COMPILATION_CACHE_DIR"
+    if named := os.environ.get(variable):
+        if "://" not in named and not _claim(Path(named), variable=variable):
+            del os.environ[variable]
+    elif named is None and training and (own := private_cache("training")) and os.access(own, os.W_OK):
+        os.environ[variable] = str(own)
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_CACHED_BYTES))
-    folder, show = Path(os.environ["JAX_COMPILATION_CACHE_DIR"]), warnings.showwarning
+    if os.environ.get(variable):
+        # JAX would put XLA's autotuning cache there too. Any failure to read or write that one is fatal.
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES", "none")
+        _remove_damaged_steps(Path(os.environ[variable]))
+
+
+def _remove_damaged_steps(folder: Path) -> None:
+    show = warnings.showwarning
 
     def mend_or_show(message: Warning | str, *rest: Any, **keys: Any) -> None:
         """JAX warns of an entry that it cannot read, and would leave it there for good."""

@@ -8,12 +8,12 @@ import contextlib
 import json
 import os
 import pkgutil
-import select
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -87,10 +87,18 @@ class Process:
     def _answer(self) -> Any:
         assert self._process.stdout is not None
         patience = None if self.deadline is None else max(0, self.deadline - time.monotonic())
-        if not select.select([self._process.stdout], [], [], patience)[0]:
+        reader = ThreadPoolExecutor(1)  # since Windows cannot select on a pipe
+        try:
+            line = reader.submit(self._process.stdout.readline).result(patience)
+        except TimeoutError:
             self._kill()
-            raise OutOfTime(f"{self.name} ran out of time")
-        if line := self._process.stdout.readline():
+            raise OutOfTime(f"{self.name} ran out of time") from None
+        except KeyboardInterrupt:
+            self._kill()  # which ends the read
+            raise
+        finally:
+            reader.shutdown(wait=False)
+        if line:
             return json.loads(line)
         status = self._process.wait()
         self._log.seek(0)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from s2sjax.data.files import as_path, is_remote, split_zip, storage_faults
-from s2sjax.disk_cache import drafting
+from s2sjax.drafts import drafting
 from s2sjax.errors import UserError
 
 _MOST_BYTES_AT_ONCE = 2**26  # more are uploaded in parts

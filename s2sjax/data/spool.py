@@ -1,6 +1,5 @@
 """What is too large for memory: a stream that can be gone through again, and the folder for such things."""
 
-import atexit
 import contextlib
 import functools
 import io
@@ -8,7 +7,6 @@ import itertools
 import logging
 import marshal
 import os
-import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
@@ -68,18 +66,15 @@ class Spool(Generic[Item]):
 
 def cache_folder() -> Path:
     """In the user's cache, since the system's temporary folder is often held in memory."""
-    folder = machine.cache_folder() / "corpora"
-    with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
+    if not (folder := machine.private_cache("corpora")):
+        return machine.temporary_cache()
     return folder if os.access(folder, os.W_OK) else _stand_in(folder)
 
 
 @functools.cache
 def _stand_in(folder: Path) -> Path:
     _log.warning(f"{folder} cannot be written, so nothing is cached (XDG_CACHE_HOME names another place)")
-    temporary = tempfile.mkdtemp(prefix="s2sjax-")
-    atexit.register(shutil.rmtree, temporary, ignore_errors=True)
-    return Path(temporary)
+    return machine.temporary_cache()
 
 
 @contextlib.contextmanager

@@ -29,7 +29,7 @@ from s2sjax.data.pairs import Pairs
 from s2sjax.data.spool import cache_folder, explain_cache_faults, one_at_a_time
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.data.workers import map_in_workers
-from s2sjax.disk_cache import drafting, remove_abandoned_drafts
+from s2sjax.drafts import drafting, remove_abandoned_drafts
 from s2sjax.errors import UserError
 from s2sjax.waiting import waiting
 

@@ -5,6 +5,7 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -46,6 +47,9 @@ def map_in_workers(function: Callable[[Item], Result], items: Iterable[Item]) ->
 @contextlib.contextmanager
 def _interrupts_held() -> Iterator[None]:
     """A worker that starts meanwhile inherits this for good, and so leaves Ctrl-C to its parent."""
+    if sys.platform == "win32":  # which has no masks
+        yield
+        return
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield

@@ -3,12 +3,12 @@
 import contextlib
 import json
 import logging
-import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from s2sjax.data.output import explain_write_faults
+from s2sjax.drafts import draft_in, remove_abandoned_drafts
 from s2sjax.errors import UserError
 from s2sjax.export import for_ctranslate2, for_transformers, stablehlo, tokenizer
 from s2sjax.inference.config import DecodeConfig
@@ -23,17 +23,18 @@ from s2sjax.waiting import waiting
 
 _log = logging.getLogger(__name__)
 
-_DRAFT = ".s2sjax-export-"
+_DRAFT = "export"
 # The settings that every format carries, or that say only how fast to get an output.
 _NEVER_MISSED = {
     *("prefix", "source_language", "target_language", "keep_special_tokens"),
-    *("batch_size", "fast", "early_stop", "transformers_stop"),
+    *("batch_size", "fast", "early_stop", "transformers_stop", "raw"),
 }
 _VALUES_NEVER_MISSED = {
     "strategy": ("greedy", "sample"),
     "length_penalty": ("none",),
     "beam_rule": ("transformers",),
     "split_sentences": (False,),
+    "translation": (False,),
 }
 
 
@@ -96,11 +97,21 @@ def _name_missing(config: DecodeConfig, carried: Collection[str]) -> None:
 def _drafting(out: Path) -> Iterator[Path]:
     """A hidden folder on the same disk, whose files move to `out` once all are written."""
     with explain_write_faults(out):
-        if out.is_file() or (out.is_dir() and any(not f.name.startswith(_DRAFT) for f in out.iterdir())):
+        existing = [folder for folder in (out, *out.absolute().parents) if folder.exists()]
+        for folder in existing:  # a killed export's draft is in whichever was the nearest then
+            remove_abandoned_drafts(folder, _DRAFT)
+        if out.is_file() or (out.is_dir() and any(out.iterdir())):
             raise UserError(f"{out} is in use; name a new or empty folder")
-        nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
-        with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=nearest) as draft:
-            yield Path(draft)
-            out.mkdir(parents=True, exist_ok=True)
-            for file in Path(draft).iterdir():
+        with draft_in(existing[0], _DRAFT) as draft:
+            draft.mkdir()
+            yield draft
+            if not out.exists():
+                out.parent.mkdir(parents=True, exist_ok=True)
+                draft.rename(out)
+                return
+            # The folder itself stays, since it may be a mount or a shell's own.
+            files = list(draft.iterdir())
+            if any((out / file.name).exists() for file in files):
+                raise UserError(f"{out} came into use during the export; name a new or empty folder")
+            for file in files:
                 file.rename(out / file.name)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from s2sjax.forks import check_not_forked
 from s2sjax.interface import Seq2Seq
 from s2sjax.kernels import library
 from s2sjax.kernels.layers import Identity, KernelAttention, KernelModel, KernelNorm, PackedLinear
@@ -26,6 +27,7 @@ _log = logging.getLogger(__name__)
 
 def for_platform(model: Seq2Seq, precision: str, platform: str, *, keep: bool = False) -> Seq2Seq:
     """The model that decodes there. With `keep`, packed weights stay on disk."""
+    check_not_forked()
     kernels = library.load() if platform == "cpu" and is_built_in(model) else None
     if precision == "auto":
         # Without AVX2 the kernels have no instruction that multiplies bytes.

@@ -4,6 +4,7 @@ JAX's own cache is keyed by the traced program, so every process would still tra
 by what decides the trace: our code, the model's structure, the arguments' shapes and the machine.
 """
 
+import contextlib
 import os
 import pickle
 import threading
@@ -17,6 +18,7 @@ from flax import __version__ as flax_version
 from jax.experimental import serialize_executable
 
 from s2sjax import disk_cache, machine, platforms
+from s2sjax.forks import check_not_forked
 from s2sjax.waiting import waiting
 
 MOST_IN_MEMORY = 48  # each holds hundreds of memory maps, of which a process may have 65,530
@@ -30,6 +32,7 @@ def program_for(
     name: Hashable, lower: Callable[[], jax.stages.Lowered], devices: Sequence[Any], *, on_disk: bool
 ) -> jax.stages.Compiled:
     """`name` tells the program from all others. On disk it goes by its `repr`."""
+    check_not_forked()
     settings = [jax.config.values.get(setting) for setting in _TRACING_SETTINGS]
     key = (name, *devices, *settings)
     if known := _recall(key):
@@ -39,12 +42,7 @@ def program_for(
             return known
         on_disk = on_disk and jax.config.jax_enable_compilation_cache  # type: ignore[attr-defined]
         stored = disk_cache.key_of("program", name, settings, _machine(devices))
-        if on_disk and (kept := disk_cache.read(stored)) is not None:
-            code, takes, gives = pickle.loads(kept.data)
-            program = serialize_executable.deserialize_and_load(
-                code, takes, gives, devices[0].client, devices
-            )
-        else:
+        if not (program := _read(stored, devices) if on_disk else None):
             with waiting("Compiling for a new shape of batch"):
                 program = lower().compile(platforms.search_compiler_options(devices[0].platform))
             if on_disk:
@@ -62,6 +60,14 @@ def forget() -> None:
     with _looking:
         _programs.clear()
     jax.clear_caches()
+
+
+def _read(key: str, devices: Sequence[Any]) -> jax.stages.Compiled | None:
+    if (kept := disk_cache.read(key)) is not None:
+        with contextlib.suppress(Exception):  # pickle and XLA raise many kinds, and compiling mends them all
+            code, takes, gives = pickle.loads(kept.data)
+            return serialize_executable.deserialize_and_load(code, takes, gives, devices[0].client, devices)
+    return None
 
 
 def _recall(key: Hashable) -> jax.stages.Compiled | None:

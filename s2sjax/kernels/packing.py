@@ -39,6 +39,7 @@ def pack(matrices: Sequence[Matrix], precision: str, *, keep: bool) -> list[Pack
     key = disk_cache.key_of("weights", precision, *map(_fingerprint, matrices)) if keep else None
     kept = disk_cache.read(key) if key else None
     size = sum(math.prod(shape) * dtype.itemsize for layout in layouts for shape, dtype in layout)
+    kept = kept if kept is not None and kept.size == size else None
     block = rest = disk_cache.aligned_bytes(size) if kept is None else kept
     layers = []
     for matrix, layout in zip(matrices, layouts, strict=True):

@@ -10,6 +10,7 @@ import numpy as np
 from flax import nnx
 
 from s2sjax.errors import UserError
+from s2sjax.forks import check_not_forked
 from s2sjax.interface import Prediction, Seq2Seq, Tokens, shown
 from s2sjax.models.modes import for_decoding, for_training
 from s2sjax.models.weights import named, named_weights
@@ -65,6 +66,7 @@ def check_model(model: Seq2Seq, *, packed: bool = False, tolerance: float = 1e-3
         packed: Also check that sentences which share a row do not see each other, as `train.pack` needs.
         tolerance: How far two ways to the same logit may differ, as a share of the largest logit.
     """
+    check_not_forked()
     check_shapes(model)
     model = for_decoding(model)
     with jax.default_matmul_precision("highest"):

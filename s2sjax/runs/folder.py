@@ -18,7 +18,7 @@ from s2sjax.data.output import explain_write_faults, write_whole
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.data.tokenizers.config import TOKENIZERS
 from s2sjax.data.yaml_values import dump_yaml, load_yaml, plain
-from s2sjax.disk_cache import remove_abandoned_drafts
+from s2sjax.drafts import remove_abandoned_drafts
 from s2sjax.errors import UserError
 from s2sjax.runs import ownership
 from s2sjax.runs.checkpoint_folders import CheckpointFolders

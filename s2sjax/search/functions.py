@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from s2sjax.errors import UserError
+from s2sjax.forks import check_not_forked
 from s2sjax.interface import Prediction, Seq2Seq, Specials, Tokens, shown
 from s2sjax.search.config import SearchConfig
 from s2sjax.search.problem import Hypotheses, Problem, Process, Request
@@ -120,6 +121,7 @@ def _search(
     key: Any,
     options: dict[str, Any],
 ) -> Hypotheses:
+    check_not_forked()
     if not isinstance(max_length, int) or max_length < 1:
         raise UserError(f"max_length should be a Python int of 1 or more, not {max_length!r}")
     traced = {name: options.pop(name) for name in _NUMBERS if isinstance(options.get(name), jax.Array)}

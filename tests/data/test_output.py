@@ -4,16 +4,23 @@ import pytest
 
 from s2sjax import UserError
 from s2sjax.data.output import check_apart, replacing, write_whole
+from tests.drafts import abandoned_draft
 
 
 def test_a_killed_writers_draft_goes_and_a_live_ones_stays(tmp_path):
-    for name in (".out[1].4242.part", ".other.4242.part"):
-        (tmp_path / name).write_text("half")
-    with replacing(tmp_path / "out[1]") as slow:
-        write_whole(tmp_path / "out[1]", b"quick")
+    out = tmp_path / "out[1]"
+    killed, others = abandoned_draft(tmp_path, out.name), abandoned_draft(tmp_path, "other")
+    (users := tmp_path / ".out[1].4242.part").write_text("mine")
+    with replacing(out) as slow:
+        write_whole(out, b"quick")
         slow.write(b"slow")
-    left = {path.name: path.read_text() for path in tmp_path.iterdir()}
-    assert left == {"out[1]": "slow", ".other.4242.part": "half"}
+    assert set(tmp_path.iterdir()) == {out, others, users} and not killed.exists()
+    assert out.read_text() == "slow"
+
+
+def test_a_file_with_the_longest_name_is_written(tmp_path):
+    write_whole(path := tmp_path / ("é" * 127), b"text")
+    assert list(tmp_path.iterdir()) == [path]
 
 
 @pytest.mark.parametrize(

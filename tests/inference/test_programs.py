@@ -63,10 +63,13 @@ def test_a_second_start_neither_traces_nor_converts_and_damage_is_mended(trained
         assert start() == first and len(traces) == 1
     entries = {path: path.read_bytes() for path in cache.iterdir()}
     assert sorted(path.name.partition("-")[0] for path in entries) == ["program", "weights"]
+    for path in entries:
+        path.write_bytes(bytes(4))  # which is the CRC of nothing
+    assert start() == first and len(traces) == 2
+    assert start() == first and len(traces) == 2
     for path, content in entries.items():
-        path.write_bytes(content[: len(content) // 2])
-    assert start() == first and len(traces) == 2
-    assert start() == first and len(traces) == 2
+        disk_cache.write(path.name, content[4 : len(content) // 2])
+    assert start() == first and len(traces) == 3
 
 
 def test_other_weights_or_settings_are_not_mistaken_for_those_that_were_kept(cache):

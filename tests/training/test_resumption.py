@@ -20,6 +20,7 @@ from s2sjax.runs.folder import RunFolder
 from s2sjax.training import capacity, job
 from s2sjax.training.resumption import check_config
 from s2sjax.training.run_config import RunConfig
+from tests.drafts import abandoned_draft
 from tests.jobs import STACK, contents, last_checkpoint, records, small_config, train
 
 
@@ -113,7 +114,8 @@ def test_a_false_start_binds_nothing_and_a_signal_cuts_a_validation_short_at_no_
     run, tmp_path, monkeypatch, caplog
 ):
     shutil.rmtree(run / "checkpoints")
-    (run / "results.json").rename(run / ".results.json.7.part")
+    (run / "results.json").unlink()
+    draft = abandoned_draft(run, "results.json")
     (run / "tokenizer.model").write_bytes(b"of another attempt")
     config, seen = small_config(tmp_path, data={"hold_out": {"valid": 5}}, train={"validate_every": 10}), []
 
@@ -141,5 +143,5 @@ def test_a_false_start_binds_nothing_and_a_signal_cuts_a_validation_short_at_no_
         (15, None),
         (20, 7),
     ]
-    assert not {"tokenizer.model", ".results.json.7.part"} & {path.name for path in contents(run)}
+    assert not draft.exists() and "tokenizer.model" not in {path.name for path in contents(run)}
     assert "Step 2/20" in caplog.text

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import fcntl
 import json
 import os
 import shutil
@@ -63,7 +62,7 @@ def run(attempt: str, lock: str) -> None:
 
 def stop() -> None:
     with open(_STATE / "lock", "w") as lock, contextlib.suppress(ProcessLookupError):
-        if _wait_for(lock, seconds=0, mode=fcntl.LOCK_SH):
+        if _wait_for(lock, seconds=0, shared=True):
             return
         current = _read("current")
         if not _read(mark := f"{current['attempt']}.stop"):  # a second signal would cut the saving short
@@ -78,7 +77,7 @@ def status(offsets: str) -> None:
     """`offsets` says how much of each worker's log the launcher has."""
     worker = os.environ.get("HOSTNAME") or socket.gethostname()
     with open(_STATE / "lock", "w") as lock:  # first, since a job writes its end before it lets go
-        running = not _wait_for(lock, seconds=0, mode=fcntl.LOCK_SH)
+        running = not _wait_for(lock, seconds=0, shared=True)
     current = _read("current")
     attempt, more, printed = current.get("attempt", 0), False, b""
     if attempt:
@@ -124,8 +123,10 @@ def _install(orders: dict[str, Any]) -> bool:
     return True
 
 
-def _wait_for(lock: IO[str], seconds: float, mode: int = fcntl.LOCK_EX) -> bool:
-    deadline = time.monotonic() + seconds
+def _wait_for(lock: IO[str], seconds: float, shared: bool = False) -> bool:
+    import fcntl  # a worker has it, and the launcher's machine may not
+
+    mode, deadline = fcntl.LOCK_SH if shared else fcntl.LOCK_EX, time.monotonic() + seconds
     while True:
         with contextlib.suppress(BlockingIOError):
             fcntl.flock(lock, mode | fcntl.LOCK_NB)

@@ -193,7 +193,10 @@ def _model_files(name: str) -> dict[str, Path]:
 
 
 def launch_folder() -> Path:
-    return machine.cache_folder().absolute() / "launch"
+    """Where payloads are packed. The workers run what is there, so it must be the user's alone."""
+    if not (folder := machine.private_cache("launch")):
+        raise UserError("the workers' code cannot be packed in a cache that another user can write")
+    return folder
 
 
 def pack(job: Job, code: Code) -> Path:

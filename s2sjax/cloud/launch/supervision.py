@@ -55,7 +55,7 @@ def accounted_for(tpu: Tpu) -> Iterator[None]:
         raise SystemExit(128 + number)
 
     # One that is ignored stays so, or a launcher under nohup would end with its terminal.
-    ending = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+    ending = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGQUIT")]
     handlers = {n: signal.signal(n, leave) for n in ending if signal.getsignal(n) != signal.SIG_IGN}
     reminder = None
     try:
