@@ -1,6 +1,7 @@
 """What a program does differently on a CPU, a GPU and a TPU. `machine` has the settings of a process."""
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from s2sjax.parallel.axes import by_rows_and_heads
 
 _SPLASH_TILE, _SPLASH_BLOCK = 128, 512
+_CUDNN_TILE, _CUDNN_LEAST_GENERATION = 128, 8
 _ONE_THREAD = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
@@ -50,31 +52,64 @@ def kernel_attention(
     """Flash attention (Dao et al. 2022) within segments, or None if no kernel here suits these arrays."""
     (_, _, query, size), length = queries.shape, keys.shape[2]
     if current() == "tpu" and bias is None and min(query, length) >= _SPLASH_TILE:
-        return by_rows_and_heads(lambda *own: _splash(*own, causal=causal), queries, keys, values, *segments)
+        return by_rows_and_heads(partial(_splash, causal=causal), queries, keys, values, *segments)
     suits_cudnn = queries.dtype == jnp.bfloat16 and size % 8 == query % 2 == length % 2 == 0 and size <= 128
-    if suits_cudnn and jax.default_backend() == "gpu":  # JAX asks the GPU itself as it traces this
-        mask = segments[0][:, None, :, None] == segments[1][:, None, None]
-        return jax.nn.dot_product_attention(
-            queries.swapaxes(1, 2),
-            keys.swapaxes(1, 2),
-            values.swapaxes(1, 2),
-            bias=None if bias is None else bias[None].astype(queries.dtype),
-            mask=jnp.tril(mask) if causal else mask,
-            scale=1.0,
-            implementation="cudnn",
-        ).swapaxes(1, 2)
+    if suits_cudnn and _has_cudnn():
+        return by_rows_and_heads(partial(_cudnn, causal=causal), queries, keys, values, *segments, bias)
     return None
+
+
+def _has_cudnn() -> bool:
+    """Whether the GPU is NVIDIA's, and Ampere or later. JAX asks a real GPU as it traces the kernel."""
+    device = jax.local_devices()[0]
+    if device.platform != "gpu" or "cuda" not in device.client.platform_version.lower():
+        return False
+    return int(device.compute_capability.partition(".")[0]) >= _CUDNN_LEAST_GENERATION
+
+
+def _cudnn(
+    queries: Float[Array, "batch heads query size"],
+    keys: Float[Array, "batch key_value_heads length size"],
+    values: Float[Array, "batch key_value_heads length size"],
+    query_segments: Int[Array, "batch query"],
+    key_segments: Int[Array, "batch length"],
+    bias: Float[Array, "heads query length"] | None,
+    *,
+    causal: bool,
+) -> Float[Array, "batch heads query size"]:
+    """cuDNN's kernel, kept from two inputs on which its backward pass gives NaN."""
+    mask = query_segments[:, None, :, None] == key_segments[:, None, None]
+    mask = jnp.tril(mask) if causal else mask
+    # A query that sees no key, as padding may, weighs them all evenly, as it does in plain attention.
+    blind = ~mask.any(-1, keepdims=True)
+    queries, mask = jnp.where(blind, 0, queries), mask | blind
+    # On an H100, the missing half of a last tile scores 0, which overflows if a row's own scores are far
+    # below that (pytorch/pytorch#196678). So that half is supplied, and masked.
+    if keys.shape[2] % _CUDNN_TILE == _CUDNN_TILE // 2:
+        keys, values, mask = (_tiled(x, axis, _CUDNN_TILE) for x, axis in ((keys, 2), (values, 2), (mask, 3)))
+        bias = None if bias is None else _tiled(bias, 2, _CUDNN_TILE)
+    return jax.nn.dot_product_attention(
+        queries.swapaxes(1, 2),
+        keys.swapaxes(1, 2),
+        values.swapaxes(1, 2),
+        bias=None if bias is None else bias[None].astype(queries.dtype),
+        mask=mask,
+        scale=1.0,
+        implementation="cudnn",
+    ).swapaxes(1, 2)
+
+
+def _tiled(x: Array, axis: int, tile: int = _SPLASH_TILE, filling: int = 0) -> Array:
+    """Fills that axis up to whole tiles."""
+    padding = [(0, -size % tile * (place == axis)) for place, size in enumerate(x.shape)]
+    return jnp.pad(x, padding, constant_values=filling)
 
 
 def _splash(queries: Array, keys: Array, values: Array, *segments: Array, causal: bool) -> Array:
     """JAX's Pallas kernel for a TPU. Rows are filled up to whole tiles, with a segment of their own."""
     from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
-    def tiled(x: Array, axis: int, filling: int = 0) -> Array:
-        padding = [(0, -size % _SPLASH_TILE * (place == axis)) for place, size in enumerate(x.shape)]
-        return jnp.pad(x, padding, constant_values=filling)
-
-    ids = splash.SegmentIds(*(tiled(side.astype(jnp.int32), 1, -1) for side in segments))
+    ids = splash.SegmentIds(*(_tiled(side.astype(jnp.int32), 1, filling=-1) for side in segments))
     shape = (ids.q.shape[1], ids.kv.shape[1])
     q, kv = (math.gcd(length, _SPLASH_BLOCK) for length in shape)
     blocks = splash.BlockSizes(q, kv, block_q_dkv=q, block_kv_dkv=kv, block_q_dq=q, block_kv_dq=kv)
@@ -82,6 +117,4 @@ def _splash(queries: Array, keys: Array, values: Array, *segments: Array, causal
     kernel = splash.make_splash_mha_single_device(
         splash.MultiHeadMask([mask] * queries.shape[1]), block_sizes=blocks
     )
-    return jax.vmap(kernel)(tiled(queries, 2), tiled(keys, 2), tiled(values, 2), ids)[
-        :, :, : queries.shape[2]
-    ]
+    return jax.vmap(kernel)(*(_tiled(x, 2) for x in (queries, keys, values)), ids)[:, :, : queries.shape[2]]

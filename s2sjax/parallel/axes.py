@@ -55,16 +55,19 @@ def by_matrix(stack: jax.Array) -> jax.Array:
     return jax.lax.with_sharding_constraint(stack, _STACK) if _mesh() else stack
 
 
-def by_rows_and_heads(kernel: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+def by_rows_and_heads(kernel: Callable[..., jax.Array], *arrays: jax.Array | None) -> jax.Array:
     """Runs it on each device's own part, since XLA cannot divide a kernel.
 
-    The arrays' first axis is the batch. Those with four axes, and the result, have heads on the second.
+    An array's rank tells its axes: `[batch, heads, ...]` for four, as the result has, `[heads, ...]` for
+    three, and `[batch, ...]` for two. Heads are divided only if those of every array can be.
     """
     if not (mesh := _mesh()):
         return kernel(*arrays)
-    even = all(array.shape[1] % mesh["tensor"] == 0 for array in arrays if array.ndim == 4)
-    heads = PartitionSpec(*BATCH, "tensor" if even else None)
-    parts = tuple(heads if array.ndim == 4 else BATCH for array in arrays)
+    ranks = [0 if array is None else array.ndim for array in arrays]
+    counts = [array.shape[1] for array in arrays if array is not None and array.ndim == 4]
+    tensor = "tensor" if all(count % mesh["tensor"] == 0 for count in counts) else None
+    heads = PartitionSpec(*BATCH, tensor)
+    parts = tuple({4: heads, 3: PartitionSpec(tensor)}.get(rank, BATCH) for rank in ranks)
     return jax.shard_map(kernel, in_specs=parts, out_specs=heads, check_vma=False)(*arrays)
 
 
