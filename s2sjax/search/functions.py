@@ -2,10 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from s2sjax.errors import UserError
@@ -36,8 +38,8 @@ def beam_search(
     Args:
         step: A function `step(state, tokens) -> (logits, state)` that takes `[rows]` and gives
             `[rows, vocab]`. Or a `Seq2Seq`, whose memory is then not copied for each beam.
-        state: The first state. Each leaf is a scalar or has the batch as its first axis, and the search
-            repeats and reorders those rows. For a `Seq2Seq`, the source as `Tokens`.
+        state: The first state. Each leaf is a scalar, is one PRNG key, or has the batch as its first axis,
+            and the search repeats and reorders those rows. For a `Seq2Seq`, the source as `Tokens`.
         start: The first input, for all rows or for each.
         end: The token that ends an output. Lengths count it, and tokens past it are 0.
         max_length: The most tokens in an output.
@@ -127,23 +129,27 @@ def _search(
     traced = {name: options.pop(name) for name in _NUMBERS if isinstance(options.get(name), jax.Array)}
     rules = dataclasses.replace(SearchConfig.parse(options).rules(0, max_length), **traced)
     state = jax.tree.map(jnp.asarray, state)
-    rows = [leaf for leaf in jax.tree.leaves(state) if leaf.ndim]
+    by_row = _by_row(step, state)
+    rows = [leaf for leaf, own in zip(*map(jax.tree.leaves, (state, by_row)), strict=True) if own]
     if len({len(leaf) for leaf in rows}) != 1:
         raise UserError(f"state should hold arrays with the batch as their first axis, not {shown(state)}")
     batch = len(rows[0])
+    check_tokens = partial(_check_tokens, start=start, end=end)
     start = jnp.asarray(start, jnp.int32)
     if start.shape not in ((), (batch,)):
         raise UserError(f"start should be one token or {batch}, one for each row, not {start.shape}")
 
     model: Any = step
     if not hasattr(step, "init_state"):
-        model, memory = _StepModel(step), state
+        model, memory = _StepModel(step, by_row, check_tokens), state
     elif isinstance(state, Tokens):
+        check_tokens(model.vocab_size)
         memory = model.encode(state)
     else:
         raise UserError(f"a Seq2Seq is searched from its source as Tokens, not from {shown(state)}")
     # Made like the state, so that under `shard_map` they vary from device to device as it does.
-    limits = sum(jnp.zeros_like(leaf, jnp.int32, (batch,)) for leaf in rows) + max_length
+    numbers = [jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in rows]
+    limits = sum(jnp.zeros_like(leaf, jnp.int32, (batch,)) for leaf in numbers) + max_length
     seeds = None if key is None else jax.random.bits(key, (batch, 2), jnp.uint32)
     request = Request(state, limits, seeds)  # type: ignore[arg-type]
     specials = Specials(0, 0, start.reshape(-1, 1), end)  # type: ignore[arg-type]
@@ -155,13 +161,55 @@ def _search(
 _NUMBERS = ("alpha", "temperature", "top_p")  # which may be arguments of the caller's `jit`
 
 
+def _is_key(leaf: Array) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _by_row(step: Any, state: Any) -> Any:
+    """Tells for each leaf whether it has a row for each output. A scalar has none, and nor has one key.
+
+    `jax.random.PRNGKey` gives two plain numbers. In a batch of two, they are a key if `step` cannot take them
+    as rows.
+    """
+    arrays = jax.tree.map(lambda leaf: leaf.ndim > 0, state)
+    raw_key = jax.eval_shape(jax.random.PRNGKey, 0)
+    others = jax.tree.map(
+        lambda leaf: leaf.ndim > 0 and (leaf.shape, leaf.dtype) != (raw_key.shape, raw_key.dtype), state
+    )
+    flags = jax.tree.leaves(others)
+    sizes = {len(leaf) for leaf, own in zip(jax.tree.leaves(state), flags, strict=True) if own}
+    if not sizes or flags == jax.tree.leaves(arrays):
+        return arrays
+    if sizes != {len(raw_key)}:
+        return others
+    try:
+        repeated = _StepModel(step, arrays).init_state(state, beams=3, max_length=1)
+        jax.eval_shape(step, repeated, jnp.zeros(3 * len(raw_key), jnp.int32))
+    except (TypeError, ValueError):
+        return others
+    return arrays
+
+
+def _check_tokens(vocab_size: int, **tokens: Any) -> None:
+    """Refuses a token outside the vocabulary. JAX would read another in its place, or never find it."""
+    for name, given in tokens.items():
+        known = [leaf for leaf in jax.tree.leaves(given) if not isinstance(leaf, jax.core.Tracer)]
+        for token in np.ravel(known).tolist():
+            if token not in range(vocab_size):
+                raise UserError(f"{name} should be a token from 0 to {vocab_size - 1}, not {token!r}")
+
+
 class _StepModel(NamedTuple):
     """The part of `Seq2Seq` that a search uses. Its memory is the first state."""
 
     function: Step
+    by_row: Any  # for each leaf of the state, whether it has rows
+    check_tokens: Callable[[int], None] = _check_tokens  # given the vocabulary's size, which a step shows
 
     def init_state(self, memory: Any, beams: int, max_length: int) -> Any:
-        return jax.tree.map(lambda leaf: leaf.repeat(beams, axis=0) if leaf.ndim else leaf, memory)
+        return jax.tree.map(
+            lambda leaf, own: jnp.repeat(leaf, beams, axis=0) if own else leaf, memory, self.by_row
+        )
 
     def step(self, memory: Any, state: Any, tokens: Int[Array, "batch beam"]) -> tuple[Prediction, Any]:
         result = self.function(state, tokens.ravel())
@@ -172,11 +220,12 @@ class _StepModel(NamedTuple):
             raise UserError(f"step should return logits of shape [{tokens.size}, vocab], not {shown(logits)}")
         if shown(jax.tree.map(jnp.asarray, after)) != shown(state):
             raise UserError(f"step should return a state like its own, {shown(state)}, not {shown(after)}")
+        self.check_tokens(logits.shape[1])
         return Prediction(logits.reshape(*tokens.shape, -1)), after
 
     def reorder(self, state: Any, parents: Int[Array, "batch beam"]) -> Any:
         rows = (parents + parents.shape[1] * jnp.arange(len(parents))[:, None]).ravel()
-        return jax.tree.map(lambda leaf: leaf[rows] if leaf.ndim else leaf, state)
+        return jax.tree.map(lambda leaf, own: leaf[rows] if own else leaf, state, self.by_row)
 
 
 def _checked(process: Process) -> Process:

@@ -75,6 +75,58 @@ def test_each_row_may_have_a_start_of_its_own():
     )
 
 
+@pytest.mark.parametrize(
+    ("search", "batch", "make_key"),
+    [
+        (s2sjax.beam_search, 4, lambda: jax.random.key(7)),
+        (s2sjax.beam_search, 2, lambda: jax.random.PRNGKey(7)),
+        (s2sjax.beam_search, 4, lambda: jnp.stack([jax.random.key(7)] * 4)),
+        (s2sjax.greedy_search, 4, lambda: jax.random.PRNGKey(7)),
+        (
+            partial(s2sjax.sample, key=jax.random.key(0), samples=2),
+            4,
+            lambda: jnp.stack([jax.random.key(7)] * 4),
+        ),
+    ],
+)
+def test_a_state_may_hold_a_prng_key_or_one_for_each_row(search, batch, make_key):
+    for_each_row = make_key().shape == (4,)
+
+    def split(key):
+        key, used = jax.random.split(key)
+        return key, 3 * jax.random.normal(used, (4,))
+
+    def noisy(state, tokens):
+        key, noise = (jax.vmap(split) if for_each_row else split)(state[0])
+        logits, inner = step(state[1], tokens)
+        return logits + noise, (key, inner)
+
+    _, noises = jax.lax.scan(lambda key, _: split(key), jax.random.key(7), length=4)
+
+    def with_known_noise(state, tokens):
+        logits, after = step(state, tokens)
+        return logits + noises[state["position"]], after
+
+    found, expected = (
+        jax.jit(partial(search, function, **ENDS))(state)
+        for function, state in (
+            (noisy, (make_key(), begin(SUMS[:batch]))),
+            (with_known_noise, begin(SUMS[:batch])),
+        )
+    )
+    np.testing.assert_array_equal(found.tokens, expected.tokens)
+    np.testing.assert_allclose(found.scores, expected.scores, rtol=1e-5)
+
+
+def test_two_rows_of_unsigned_numbers_are_not_taken_for_a_key():
+    def counting(state, tokens):
+        return jax.nn.one_hot(state["next"], 4) + state["zeros"], state
+
+    state = {"next": np.array([2, 3], np.uint32), "zeros": np.zeros((2, 1), np.float32)}
+    found = jax.jit(partial(s2sjax.beam_search, counting, **ENDS | {"max_length": 1}))(state)
+    assert found.tokens.ravel().tolist() == [2, 3]
+
+
 def test_a_seq2seq_is_searched_from_its_source():
     found = jax.jit(partial(s2sjax.beam_search, **ENDS))(TOY, SOURCE)
     for ours, expected in zip(pairs(found), toys.find(TOY, SOURCES, 4), strict=True):
@@ -97,6 +149,10 @@ def test_a_seq2seq_is_searched_from_its_source():
         (step, begin(SUMS), {"n_best": 5}, "above beam_size"),
         (step, begin(SUMS), {"max_length": 0}, "1 or more"),
         (step, begin(SUMS), {"start": [1, 1]}, "one for each row"),
+        (step, begin(SUMS), {"end": 4}, "end should be a token from 0 to 3, not 4"),
+        (step, begin(SUMS), {"end": -1}, "end should be a token from 0 to 3, not -1"),
+        (step, begin(SUMS), {"start": np.array([0, 1, 9, 1])}, "start should be a token from 0 to 3, not 9"),
+        (TOY, SOURCE, {"end": 4}, "end should be a token from 0 to 3, not 4"),
     ],
 )
 def test_a_broken_step_or_option_gets_a_message_with_the_shapes(function, state, options, message):
