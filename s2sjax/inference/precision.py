@@ -16,7 +16,7 @@ from s2sjax.kernels.layers import Identity, KernelAttention, KernelModel, Kernel
 from s2sjax.kernels.packing import Matrix, pack
 from s2sjax.layers.linear import Linear
 from s2sjax.layers.multihead import MultiHeadAttention
-from s2sjax.layers.narrow import Int8Linear
+from s2sjax.layers.narrow import Int8Linear, rounded_shapes
 from s2sjax.layers.norm import Norm
 from s2sjax.models.encoder_decoder import EncoderDecoder
 from s2sjax.models.ensemble import Ensemble
@@ -38,8 +38,14 @@ def for_platform(model: Seq2Seq, precision: str, platform: str, *, keep: bool = 
 
 def abstract_for_accelerator(abstract: Seq2Seq, precision: str) -> Seq2Seq:
     """The shapes of what `for_platform` gives there, from shapes alone."""
-    blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), abstract)
-    model = for_platform(blank, precision, "accelerator")
+    if precision != "int8":
+        return jax.eval_shape(lambda model: for_platform(model, precision, "accelerator"), abstract)
+    # Rounding is done in NumPy, which cannot be traced. A broadcast zero takes no memory.
+    blank = jax.tree.map(lambda leaf: np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape), abstract)
+    model = _with_dense_layers(
+        blank,
+        lambda all: [Int8Linear(rounded_shapes(*m.weight.shape), m.bias, centre=m.is_output) for m in all],
+    )
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), model)
 
 

@@ -10,6 +10,7 @@ Three changes that leave the product as it is make the rounding lose less, and n
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -60,9 +61,18 @@ def round_weights(weight: np.ndarray, *, centre: bool) -> Rounded:
     )
 
 
+def rounded_shapes(outputs: int, inputs: int) -> Rounded:
+    """The shapes of what `round_weights` gives."""
+    inputs += -inputs % PADDING
+    vectors = [((size,), np.float32) for size in (outputs, inputs, inputs)]
+    shapes: list[Any] = [jax.ShapeDtypeStruct(*each) for each in (((outputs, inputs), np.int8), *vectors)]
+    return Rounded(*shapes)
+
+
 class Int8Linear(nnx.Module):
-    def __init__(self, weight: np.ndarray, bias: np.ndarray | None, *, centre: bool) -> None:
-        self.rounded = nnx.data(round_weights(weight, centre=centre))
+    def __init__(self, weight: np.ndarray | Rounded, bias: np.ndarray | None, *, centre: bool) -> None:
+        rounded = weight if isinstance(weight, Rounded) else round_weights(weight, centre=centre)
+        self.rounded = nnx.data(rounded)
         self.bias, self.centre = nnx.data(bias), centre
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:

@@ -4,9 +4,11 @@ import pytest
 
 import s2sjax
 from s2sjax.demo.grammar import make_pairs
-from s2sjax.inference.precision import at_precision, for_platform, with_kernels
+from s2sjax.inference.precision import abstract_for_accelerator, at_precision, for_platform, with_kernels
 from s2sjax.kernels import library
 from s2sjax.layers.narrow import Int8Linear
+from s2sjax.models.build import abstract_model
+from s2sjax.models.config import ModelConfig
 from s2sjax.models.weights import named_weights
 from tests.models.test_contract import SOURCE, TARGET, teacher_forced
 from tests.models.zoo import build
@@ -75,3 +77,18 @@ def test_a_narrow_model_translates_alike_and_whatever_the_batch(trained, precisi
     outputs = model.generate(sources, precision=precision)
     assert np.mean(np.array(outputs) == model.generate(sources)) >= 0.9
     assert outputs[:8] == model.generate(sources[:8], precision=precision, batch_size=2)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8", "auto"])
+def test_a_plan_has_the_real_shapes_and_makes_no_weight(precision):
+    def shapes(model):
+        return [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(model)]
+
+    small = build("post-norm, learned positions")
+    planned = abstract_for_accelerator(jax.eval_shape(lambda: small), precision)
+    assert shapes(planned) == shapes(for_platform(small, precision, "gpu"))
+    # No address space holds a table of this size.
+    stack = {"layers": 1, "heads": 1}
+    config = ModelConfig.parse({"width": 2**14, "encoder": stack, "decoder": stack})
+    huge = abstract_for_accelerator(abstract_model(config, 2**40, 0), precision)
+    assert (2**40, 2**14) in dict(shapes(huge))
