@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from s2sjax.data.files import read_bytes
-from s2sjax.errors import UserError
+from s2sjax.data.output import write_whole
+from s2sjax.errors import UserError, first_line
 from s2sjax.pretrained.families import family_of
 from s2sjax.waiting import waiting
 
@@ -104,8 +105,8 @@ def has_safetensors(name: str) -> bool:
 
     with _on_hub(name) as (repository, revision):
         found = hub.model_info(repository, revision=revision)
-    names = {file.rfilename.removesuffix(".index.json") for file in found.siblings or ()}
-    return SAFETENSORS in names or bool(_conversion(repository, found.sha))
+        names = {file.rfilename.removesuffix(".index.json") for file in found.siblings or ()}
+        return SAFETENSORS in names or bool(_conversion(repository, found.sha))
 
 
 @contextlib.contextmanager
@@ -142,22 +143,58 @@ def _download(name: str, weights: bool) -> Path:
         folder = fetch(SAFETENSORS if weights else None, revision)
         if not weights or weight_files(folder, SAFETENSORS):
             return folder
+        if known := _cached_conversion(folder):
+            return known
         if has_torch():
             return fetch(PICKLE, revision)
-        if not (converted := _conversion(repository, commit=folder.name)):
+        try:
+            converted = _conversion(repository, commit=folder.name)
+        except (OSError, hub.utils.httpx.HTTPError) as error:
+            raise _cannot_ask(name, folder, error) from None
+        if not converted:
             raise needs_torch(name)
         _log.info(f"{name} has no safetensors; the Hub's conversion is used: {repository}@{converted}")
-        return fetch(SAFETENSORS, converted)
+        found = fetch(SAFETENSORS, converted)
+    with contextlib.suppress(OSError, UserError):  # the Hub is then asked again
+        _conversion_ref(folder).parent.mkdir(parents=True, exist_ok=True)
+        write_whole(_conversion_ref(folder), found.name.encode())
+    return found
 
 
 def _conversion(repository: str, commit: str | None) -> str | None:
     """The pull request in which the Hub's own bot added safetensors to this very commit."""
     import huggingface_hub as hub
 
-    with contextlib.suppress(OSError, hub.utils.httpx.HTTPError):
-        for request in hub.get_repo_discussions(repository, author=_BOT, discussion_type="pull_request"):
-            if request.author == _BOT and request.status == "open":
-                _, parent, *_ = hub.list_repo_commits(repository, revision=request.git_reference)
-                if parent.commit_id == commit:
-                    return request.git_reference
+    for request in hub.get_repo_discussions(repository, author=_BOT, discussion_type="pull_request"):
+        if request.author == _BOT and request.status == "open":
+            _, parent, *_ = hub.list_repo_commits(repository, revision=request.git_reference)
+            if parent.commit_id == commit:
+                return request.git_reference
     return None
+
+
+def _conversion_ref(snapshot: Path) -> Path:
+    """The file that names a snapshot's conversion. It lies among the cache's refs, and moves with them."""
+    return snapshot.parents[1] / "refs" / "s2sjax-converted" / snapshot.name
+
+
+def _cached_conversion(snapshot: Path) -> Path | None:
+    """The conversion that the Hub has vouched for before, if all its weights are still there."""
+    with contextlib.suppress(OSError, ValueError):
+        folder = snapshot.with_name(_conversion_ref(snapshot).read_text())
+        if (files := weight_files(folder, SAFETENSORS)) and all(file.is_file() for file in files):
+            return folder
+    return None
+
+
+def _cannot_ask(name: str, snapshot: Path, error: Exception) -> UserError:
+    """A cached pull request is only offered, since the cache tells neither whose it is nor of what commit."""
+    refs = sorted((snapshot.parents[1] / "refs/refs/pr").glob("[0-9]*"))
+    cached = [ref.name for ref in refs if weight_files(snapshot.parent / ref.read_text(), SAFETENSORS)]
+    offers = "".join(f", or name the cached {name.partition('@')[0]}@refs/pr/{number}" for number in cached)
+    if weight_files(snapshot, PICKLE):
+        offers += ", or pip install 'torch>=2.6'"
+    return UserError(
+        f"{name} has no safetensors, and the Hub cannot be asked for its conversion ({first_line(error)}); "
+        f"load it once online{offers}"
+    )

@@ -1,5 +1,6 @@
 """Weights from and to a checkpoint's files. Matrices are stored as we hold them, outputs by inputs."""
 
+import logging
 import zipfile
 from collections.abc import Callable
 from functools import partial
@@ -14,8 +15,11 @@ from s2sjax.errors import UserError
 from s2sjax.models.build import abstract_model
 from s2sjax.models.weights import Weights, named_weights
 from s2sjax.pretrained.description import Description
-from s2sjax.pretrained.hub import PICKLE, SAFETENSORS, has_torch, needs_torch, weight_files
+from s2sjax.pretrained.generation import OWN_KEY
+from s2sjax.pretrained.hub import PICKLE, SAFETENSORS, has_torch, needs_torch, read_json, weight_files
 from s2sjax.waiting import waiting
+
+_log = logging.getLogger(__name__)
 
 _UNUSED_POSITIONS = 2  # the first rows of BART's table
 
@@ -77,8 +81,23 @@ class _Stored:
             raise UserError("models with separate source and target embeddings are not supported")
 
     def has_own_output(self) -> bool:
+        """Whether the output layer has a table of its own. As a rule, the weights tell.
+
+        But Marian's converter left a stale `lm_head` in some OPUS-MT checkpoints, so there a config that ties
+        the tables prevails. An export of ours holds only the weights that were in use.
+        """
         output = self.get("output.weight")
-        return output is not None and not np.array_equal(output, self.get("embedding.table"))  # type: ignore[arg-type]
+        if output is None or np.array_equal(output, self.get("embedding.table")):  # type: ignore[arg-type]
+            return False
+        config = read_json(self._description.folder / "config.json")
+        if (
+            config["model_type"] == "marian"
+            and config.get("tie_word_embeddings", True)
+            and OWN_KEY not in config
+        ):
+            _log.info("Ignoring a stale lm_head.weight, since the model's config ties it to the shared table")
+            return False
+        return True
 
 
 def read_weights(description: Description) -> Weights:
@@ -86,7 +105,18 @@ def read_weights(description: Description) -> Weights:
         return _read_weights(description)
 
 
+def _check_specials(description: Description) -> None:
+    specials, size = description.tokenizer.specials, description.vocab_size
+    ids = {"eos": specials.end, "pad": specials.pad, "decoder_start": specials.start}
+    for name, token in ids.items():
+        if token not in range(size):
+            raise UserError(
+                f"{name}_token_id in {description.folder} is {token!r}, and the model has {size:,} tokens"
+            )
+
+
 def _read_weights(description: Description) -> Weights:
+    _check_specials(description)
     stored, weights = _Stored(description), {}
     stored.check_shared_table()
     config = description.model_config(own_output=stored.has_own_output())

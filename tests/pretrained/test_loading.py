@@ -119,6 +119,49 @@ def test_without_pytorch_only_the_hubs_own_conversion_of_the_same_commit_is_used
     assert (None, "pytorch_model.bin") not in hub.fetched
 
 
+def test_a_conversion_is_found_again_offline_and_another_pull_request_is_only_offered(
+    checkpoint, tmp_path, monkeypatch
+):
+    original, repository = checkpoint("t5")[0], tmp_path / "models--some--model"
+    main, converted = (repository / "snapshots" / (digit * 40) for digit in "12")
+    shutil.copytree(original, main, ignore=shutil.ignore_patterns("*.safetensors"))
+    shutil.copytree(original, converted)
+    (repository / "refs/refs/pr").mkdir(parents=True)
+    (repository / "refs/main").write_text(main.name)
+    (repository / "refs/refs/pr/3").write_text(converted.name)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("s2sjax.pretrained.hub.has_torch", lambda: False)
+
+    with pytest.raises(UserError, match=r"once online, or name the cached some/model@refs/pr/3$"):
+        find_folder("some/model")
+    with monkeypatch.context() as online:
+        online.setattr("s2sjax.pretrained.hub._conversion", lambda *_, **__: "refs/pr/3")
+        assert find_folder("some/model") == converted
+    assert find_folder("some/model") == converted
+    assert not huggingface_hub.scan_cache_dir(tmp_path).warnings
+
+    shutil.copytree(main, newer := main.with_name("3" * 40))
+    (repository / "refs/main").write_text(newer.name)
+    with pytest.raises(UserError, match="cannot be asked for its conversion"):
+        find_folder("some/model")
+
+
+@pytest.mark.parametrize(
+    ("config", "stale"), [({}, True), ({"tie_word_embeddings": False}, False), ({"s2sjax": {}}, False)]
+)
+def test_marians_stale_output_table_gives_way_to_the_shared_one(checkpoint, copy, config, stale):
+    folder, head = copy("marian", config=config), torch.rand_like(checkpoint("marian")[1].lm_head.weight)
+    path = folder / "model.safetensors"
+    path.write_bytes(
+        safetensors.torch.save(safetensors.torch.load(path.read_bytes()) | {"lm_head.weight": head})
+    )
+    if stale:
+        assert_same_weights(folder, checkpoint("marian")[0])
+    else:
+        np.testing.assert_array_equal(read_weights(Description(folder))["output.weight"], head)
+
+
 def test_a_revision_is_fetched_or_named_as_unknown(hub):
     assert_same_weights(find_folder("some/model@refs/pr/1"), hub.original)
     assert {revision for revision, _ in hub.fetched} == {"refs/pr/1"}
@@ -155,6 +198,8 @@ def untie(path):
         ("config.json", changed(encoder_layers=3), "lack model.encoder.layers.2"),
         ("config.json", changed(encoder_ffn_dim=25), "has a shape that config.json does not describe"),
         ("config.json", cut, "not valid JSON"),
+        ("generation_config.json", changed(eos_token_id=90), "eos_token_id in .* is 90, .* has 90 tokens"),
+        ("generation_config.json", changed(decoder_start_token_id=-1), "decoder_start_token_id in .* is -1"),
         ("model.safetensors", cut, "model.safetensors is cut off"),
         ("model.safetensors", Path.unlink, "has no weights"),
         ("model.safetensors", untie, "separate source and target embeddings"),
