@@ -2,16 +2,21 @@ import json
 import math
 import time
 
+import jax.numpy as jnp
 import psutil
 import pytest
 
-from s2sjax import UserError
+from s2sjax import UserError, platforms
 from s2sjax.bench import devices
 from s2sjax.bench.process import OutOfTime, Process
-from s2sjax.bench.suite import checks, plan
+from s2sjax.bench.suite import checks, plan, reference
 from s2sjax.bench.suite.plan import Part
 from s2sjax.bench.suite.run import run_suite
-from tests import warm
+from s2sjax.bench.training.ours import Ours
+from s2sjax.bench.training.workload import Workload
+from s2sjax.models.config import ModelConfig
+from tests import cudnn, warm
+from tests.models import zoo
 
 
 def test_the_suite_checks_and_times_what_it_can_and_a_crash_loses_nothing_else(tmp_path, monkeypatch):
@@ -41,15 +46,47 @@ def test_the_suite_checks_and_times_what_it_can_and_a_crash_loses_nothing_else(t
         ({"outputs": ["a", "x", "x"]}, "outputs that differ"),
         ({"losses": [9, 8.01]}, "error in loss"),
         ({"losses": [9, math.nan]}, "error in loss"),
+        ({"gradient_norms": [1, math.inf]}, "the number of gradients that are not finite"),
     ],
 )
 def test_a_wrong_result_fails_its_check(change, cause):
     right = {"lengths": [32], "ids": [], "log_probs": [-100], "outputs": ["a", "b", "c"], "losses": [9, 8]}
+    right["gradient_norms"] = [1, 1]
     part, found = Part("", "s2sjax", "float32", 8), right | change
     made = checks.check_decoding(part, found, right, lambda ids: [-100]) + checks.check_training(
         part, found, right
     )
     assert [check["name"] for check in made if not check["passed"]] == [cause]
+
+
+@pytest.mark.parametrize("size", [plan.FULL, plan.SMALL])
+def test_the_suites_rows_are_packed_and_some_padding_sees_no_key(size):
+    rows = reference.packed_rows(size)
+    for ids, segments in (rows[:2], rows[2:4]):
+        assert ((ids > 0) == (segments > 0)).all() and (segments == 0).any() and (segments.max(1) > 1).all()
+    sees_a_key = (rows.target_segments[:, :, None] == rows.source_segments[:, None]).any(-1)
+    assert sees_a_key[rows.target_segments > 0].all() and not sees_a_key.all()
+    assert size.row_length % 128 == 64 and not any(count % len(rows.seeds) for count in size.rows)
+
+
+def test_the_suite_would_catch_cudnns_nan(monkeypatch):
+    def unguarded(queries, keys, values, own, other, bias, *, causal):
+        mask = own[:, None, :, None] == other[:, None, None]
+        arrays = (x.swapaxes(1, 2) for x in (queries, keys, values))
+        return cudnn.attention(*arrays, bias, jnp.tril(mask) if causal else mask, scale=1.0).swapaxes(1, 2)
+
+    half = zoo.transformer(key_size=8, layers=1)
+    model = ModelConfig.parse({"width": 16, "encoder": half, "decoder": half, "dropout": 0})
+    train = {"precision": "bfloat16", "fused_attention": True}
+    settings = {"model": model.model_dump(), "train": train, "parallel": {}, "vocab_size": 16}
+    rows = reference.packed_rows(plan.SMALL._replace(vocab_size=16))
+    cudnn.stand_in(monkeypatch)
+    monkeypatch.setattr(platforms, "_cudnn", unguarded)
+    trainer = Ours(Workload(settings | {"unknown": 2, "start": 0}, reference._random_weights(model, 16), []))
+    trainer.arrange(trainer.arrangements()[0])
+    found = {"losses": trainer.train([rows]), "gradient_norms": trainer.gradient_norms}
+    made = checks.check_training(Part("training", "s2sjax", "bfloat16", 4), found, found)
+    assert [check["passed"] for check in made] == [True, False]  # the loss alone shows nothing yet
 
 
 def test_a_wave_keeps_within_the_cores_and_the_memory():

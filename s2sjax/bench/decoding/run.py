@@ -69,7 +69,7 @@ def bench_decode(
             swept["beams"] = beams(timed, workload, references, known=showings)
     return {
         "model": config.model,
-        "settings": workload._asdict() | {"lines": len(lines), "repeats": config.repeats},
+        "settings": workload._asdict() | {"lines": len(lines), "repeats": config.repeats, "raw": True},
         "machine": hardware,
         "systems": systems,
         "ratio": next(iter(systems.values()))["ratio"],

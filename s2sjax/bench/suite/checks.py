@@ -33,9 +33,13 @@ def check_decoding(
 
 
 def check_training(part: Part, found: Mapping[str, Any], expected: Mapping[str, Any]) -> list[Check]:
-    """The later losses depend on the gradients and the optimiser."""
+    """The later losses depend on the gradients and the optimiser. Only our own steps report a gradient."""
     error = _distance(found["losses"], expected["losses"])
-    return [_check("error in loss", error, _LOSS_LIMITS[part.precision])]
+    checks = [_check("error in loss", error, _LOSS_LIMITS[part.precision])]
+    if not part.packages:
+        broken = int(np.count_nonzero(~np.isfinite(found["gradient_norms"])))
+        checks.append(_check("the number of gradients that are not finite", broken, 0))
+    return checks
 
 
 def differing(found: Mapping[str, Any], expected: Mapping[str, Any]) -> int:

@@ -10,7 +10,7 @@ COMPILED = "compiled"
 BEAM_SIZE = 4
 SENTENCE = 32  # tokens, in every source and every output
 CHECKED_SENTENCES = 8
-CHECKED_ROWS, CHECKED_STEPS = 2, 3
+CHECKED_ROWS, CHECKED_STEPS = 4, 3
 
 
 class Size(NamedTuple):
@@ -20,13 +20,14 @@ class Size(NamedTuple):
     layers: int
     vocab_size: int
     preset: str
-    row_length: int  # in training, where a row is packed with sentences
+    row_length: int  # in training, where a row is packed with sentences and padded
     steps: int  # in a timed pass
     sentences: tuple[int, ...]  # batch sizes in decoding, the main one first
     rows: tuple[int, ...]  # and in training
 
 
-FULL = Size(512, 6, 32128, "transformer-base", 128, 10, sentences=(32, 1, 256), rows=(64, 256))
+# Both have rows that end in half a tile of 128 keys, which is where cuDNN's backward pass is fragile.
+FULL = Size(512, 6, 32128, "transformer-base", 192, 10, sentences=(32, 1, 256), rows=(40, 160))
 # Its rows can be shared out evenly among one to four cores.
 SMALL = Size(256, 2, 4096, "transformer-tiny", 64, 3, sentences=(16, 1), rows=(12, 24))
 
@@ -54,7 +55,7 @@ class Part(NamedTuple):
     @property
     def device_bytes(self) -> float:
         """A generous guess, at the full size."""
-        return 4e9 if self.task == "decoding" else 3e9 + 0.1e9 * self.batch
+        return 4e9 if self.task == "decoding" else 3e9 + 0.16e9 * self.batch
 
 
 _PACKAGES = {

@@ -111,8 +111,23 @@ def _training_workload(size: Size) -> Workload:
         "start": 0,
         "learning_rates": [_LEARNING_RATE],
     }
-    shape = (CHECKED_ROWS, size.row_length)
-    source, target = np.random.default_rng(0).integers(FIRST_WORD, size.vocab_size, (2, *shape), np.int32)
-    segments = np.tile(1 + np.arange(size.row_length, dtype=np.int32) // SENTENCE, (CHECKED_ROWS, 1))
-    rows = Rows(source, segments, target, segments, np.zeros(CHECKED_ROWS, np.uint32))
-    return Workload(settings, _random_weights(model, size.vocab_size), [rows])
+    return Workload(settings, _random_weights(model, size.vocab_size), [packed_rows(size)])
+
+
+def packed_rows(size: Size) -> Rows:
+    """Sentences of many lengths, packed as in training. Neither side of a row, one or both end in padding.
+
+    Where only the target does, its padding finds no key of its own segment in the source.
+    """
+    random, length = np.random.default_rng(0), size.row_length
+    count = max(2, length // SENTENCE)
+
+    def segments(padded: bool) -> np.ndarray:
+        used = int(length - padded * random.integers(1, SENTENCE // 2))
+        starts = random.choice(np.arange(2, used, 2), count - 1, replace=False)
+        return np.pad(1 + (np.arange(used)[:, None] >= starts).sum(1), (0, length - used))
+
+    padding = np.resize([(False, True), (True, False), (True, True), (False, False)], (CHECKED_ROWS, 2))
+    sides = np.array([[segments(padded) for padded in side] for side in padding.T], np.int32)
+    ids = random.integers(FIRST_WORD, size.vocab_size, sides.shape, np.int32) * (sides > 0)
+    return Rows(ids[0], sides[0], ids[1], sides[1], np.zeros(CHECKED_ROWS, np.uint32))

@@ -23,10 +23,12 @@ def as_markdown(record: Mapping[str, Any]) -> str:
         "\n".join(f"- **Fault:** {fault}" for fault in record["faults"]) or verdict,
         "## Decoding",
         f"A random T5 of width {size.width}, with {size.layers} layers in each half and {size.vocab_size:,} "
-        f"words. The beam is {plan.BEAM_SIZE}, and sources and outputs have {plan.SENTENCE} tokens.",
+        f"words. The beam is {plan.BEAM_SIZE}, and sources and outputs have {plan.SENTENCE} tokens. "
+        "Every system decodes raw.",
         _table([row for row in rows if row["task"] == "decoding"], "same outputs"),
         "## Training",
-        f"`{size.preset}` without dropout. A batch is counted in rows of {size.row_length} tokens.{peaks}",
+        f"`{size.preset}` without dropout. A batch is counted in packed, padded rows of {size.row_length} "
+        f"tokens, and a rate leaves the padding out.{peaks}",
         _table([row for row in rows if row["task"] == "training"], "utilisation"),
     ]
     missed = [

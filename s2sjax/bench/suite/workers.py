@@ -85,6 +85,7 @@ class Trainer(training.Worker):
         self._checked = rows = Rows(*(np.concatenate([x] * (part.batch // len(x))) for x in checked))
         shape = (self._size.steps, 2, *rows.source.shape)
         ids = np.random.default_rng(0).integers(FIRST_WORD, self._size.vocab_size, shape, np.int32)
+        ids *= np.stack([rows.source_segments, rows.target_segments]) > 0
         return Workload(settings, weights, [rows._replace(source=one, target=other) for one, other in ids])
 
     def _arrangements(self) -> Sequence[str]:
@@ -95,12 +96,17 @@ class Trainer(training.Worker):
 
     def warm_up(self) -> dict[str, Any]:
         self._trainer.arrange(self._arrangements()[0])
-        return {"losses": self._trainer.train([self._checked] * plan.CHECKED_STEPS)}
+        trainer: Any = self._trainer
+        losses = trainer.train([self._checked] * plan.CHECKED_STEPS)
+        return {"losses": losses} | (
+            {} if self._part.packages else {"gradient_norms": trainer.gradient_norms}
+        )
 
     def measure(self) -> dict[str, Any]:
         choices = self._arrangements()
         arrangement = self.tune()["arrangement"] if len(choices) > 1 else choices[0]
-        figures = _rates(self._size.steps * self._checked.target.size, lambda: self.run()["seconds"])
+        tokens = self._size.steps * int(np.count_nonzero(self._checked.target_segments))
+        figures = _rates(tokens, lambda: self.run()["seconds"])
         return figures | {"arrangement": arrangement, "device_bytes": self._trainer.device_bytes()}
 
     def peak(self) -> dict[str, Any]:

@@ -86,7 +86,9 @@ class Ours:
             reports.append(report)
             jax.block_until_ready(reports[-3:-2])  # the training loop, too, runs two steps ahead
         jax.block_until_ready(self._state)
-        return [float(self._devices.fetch(report).loss) for report in reports]
+        fetched = [self._devices.fetch(report) for report in reports]
+        self.gradient_norms = [float(report.gradient_norm) for report in fetched]
+        return [float(report.loss) for report in fetched]
 
     def device_bytes(self) -> int | None:
         return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")

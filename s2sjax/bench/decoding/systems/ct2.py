@@ -1,9 +1,11 @@
 """CTranslate2, used as its guide to transformers' models shows."""
 
+import ctypes
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from importlib import metadata
 from typing import Any
 
 import ctranslate2
@@ -12,6 +14,20 @@ import transformers
 from s2sjax import machine
 from s2sjax.bench.decoding.workload import Workload, core_splits
 from s2sjax.bench.devices import peer_device
+from s2sjax.errors import UserError
+
+_CUBLAS = ("libcublasLt.so.12", "libcublas.so.12")  # the second needs the first
+
+
+def load_cublas() -> None:
+    """Loads the cuBLAS 12 that CTranslate2 will ask for by name. pip puts it where no loader looks."""
+    wheels = metadata.distributions(name="nvidia-cublas-cu12")
+    paths = {file.name: str(file.locate()) for wheel in wheels for file in wheel.files or ()}
+    try:
+        for name in _CUBLAS:
+            ctypes.CDLL(paths.get(name, name))
+    except OSError:
+        raise UserError("CTranslate2 needs cuBLAS 12 on a GPU: pip install nvidia-cublas-cu12") from None
 
 
 class CTranslate2:
@@ -22,6 +38,8 @@ class CTranslate2:
         convert = [sys.executable, "-m", "ctranslate2.converters.transformers", "--force"]
         subprocess.run([*convert, "--model", model, "--output_dir", self._converted.name], check=True)
         self._device = peer_device(has_gpu=ctranslate2.get_cuda_device_count() > 0)
+        if self._device == "cuda" and sys.platform == "linux":
+            load_cublas()
         self._splits = core_splits(machine.cores() if self._device == "cpu" else 2)
 
     def arrangements(self) -> Sequence[str]:

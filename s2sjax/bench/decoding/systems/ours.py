@@ -23,7 +23,7 @@ from s2sjax.search.problem import Hypotheses, Problem, Request
 def _options(workload: Workload) -> dict[str, Any]:
     keys = ("prefix", "beam_size", "batch_size", "max_length", "min_length")
     languages = ("source_language", "target_language")
-    return {"n_best": 1, **{key: getattr(workload, key) for key in (*keys, *languages)}}
+    return {"raw": True, "n_best": 1, **{key: getattr(workload, key) for key in (*keys, *languages)}}
 
 
 class Ours:
