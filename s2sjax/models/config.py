@@ -154,7 +154,9 @@ class PretrainedConfig(Settings):
 
     pretrained: str = Field(min_length=1)  # a run folder, a Hugging Face model id, or a folder in that format
     dropout: float | None = Field(None, ge=0, lt=1)  # the model's own by default
-    add_characters: bool = False  # those of the training pairs that its vocabulary lacks
+    add_characters: bool | None = (
+        None  # those of the pairs that it cannot spell; by default, if there are any
+    )
     add_tokens: tuple[str, ...] = ()  # words that become single tokens
     lora: LoraConfig | None = None  # train low-rank factors, and leave the weights frozen
 

@@ -1,13 +1,14 @@
-"""Fits a checkpoint's tokenizer and generation settings to the pairs that it is to be fine-tuned on.
+"""Fits a checkpoint's tokenizer to the pairs that it is to be fine-tuned on.
 
 The changes are made to its files, so the run and its export carry them, and transformers sees them too.
 """
 
 import json
 import logging
+import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +17,24 @@ import numpy as np
 
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.splits import untagged
-from s2sjax.data.tokenizers.base import Tokenizer
+from s2sjax.data.tokenizers.base import Tokenizer, tidy
 from s2sjax.data.tokenizers.trained import TrainedTokenizer
 from s2sjax.data.tokenizers.words import WordTokenizer, glued_forms
 from s2sjax.models.weights import VOCABULARY_WEIGHTS, Weights
+from s2sjax.pretrained import verbatim
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.generation import OWN_KEY
-from s2sjax.pretrained.languages import TAG
-from s2sjax.pretrained.tokenizers import CLOSED_UP, with_pieces, with_tokens
+from s2sjax.pretrained.languages import TAG, Coded
+from s2sjax.pretrained.pieces import M2M100Tokenizer
+from s2sjax.pretrained.tokenizers import CLOSED_UP, JsonTokenizer, as_json, with_pieces, with_tokens
 
 _log = logging.getLogger(__name__)
 
 _SAMPLE_CHARACTERS = 4_000_000
 _TOLERATED = 0.02  # the share of the targets that a setting may rule out and still stay
+_STRAY = 0.001  # the share of the targets whose tabs and line breaks may be accidents
+_LAYOUT = re.compile("[\t\n\r]")
+_NUDGE = 0.1  # of a random row, which sets a new token apart from those that it is like
 _MOST_SHOWN = 10
 
 Files = dict[str, bytes]
@@ -39,29 +45,33 @@ def adapted(
     weights: Weights,
     pairs: Pairs,
     *,
-    chosen: Collection[str],
     tokens: Sequence[str],
     tags: Sequence[str] = (),
     add_characters: bool,
 ) -> tuple[Description, Files, Weights]:
-    """`chosen` holds the keys of the `decode` section that the user has set, which need no second thought."""
+    """Grows a checkpoint's vocabulary and weights, and makes its outputs keep what the targets have."""
     files, tokenizer = description.files(), description.tokenizer
-    characters, added = _lacking(tokenizer, pairs) if add_characters else [], 0
-    for add, new in ((with_pieces, characters), (with_tokens, [*tokens, *tags])):
+    characters = missing_pieces(tokenizer, pairs) if add_characters else []
+    fresh, alike = characters, {}
+    if characters and _is_json(tokenizer) and (kept := verbatim.rewritten(files, characters)):
+        known = as_json(files).get_vocab()
+        files, fresh = verbatim.keeping(files, kept), [char for char in characters if char not in known]
+        alike = {row: _spelling(tokenizer, char) for row, char in enumerate(fresh) if char in kept}
+    added = 0
+    for add, new in ((with_pieces, fresh), (with_tokens, [*tokens, *tags])):
         if new:
             files, count = add(files, new)
             added += count
     if added:
         rows = max(description.vocab_size, tokenizer.vocab_size + added)
         _edit(files, "config.json", lambda config: _resized(config, rows))
-        weights = _with_new_rows(weights, tokenizer.vocab_size, added, rows)
+        weights = _with_new_rows(weights, tokenizer.vocab_size, added, rows, alike)
         _announce(added, [*tokens, *tags, *characters])
     if unmarked := [tag for tag in tags if not TAG.fullmatch(tag)]:  # a language's is known by its form
         _note(files, "tags", unmarked)
     _keep_special_tokens(files, description, pairs)
     texts = [pair.target for pair in pairs.sample(_SAMPLE_CHARACTERS)]
     _keep_spaces(files, description, texts)
-    _relax_limits(files, description, tokenizer.encode_targets(texts), chosen)
     if files == description.files():
         return description, files, weights
     with tempfile.TemporaryDirectory() as folder:
@@ -81,12 +91,14 @@ def extended(
 ) -> tuple[Tokenizer, Weights]:
     """The same for the vocabulary of a model that was trained here."""
     assert isinstance(tokenizer, TrainedTokenizer)
-    new = [*tokens, *(_lacking(tokenizer, pairs) if add_characters else ())]
+    characters = missing_pieces(tokenizer, pairs) if add_characters else []
+    grown = tokenizer.keeping_white_space() if "\n" in characters else tokenizer
+    new = [*tokens, *(characters if grown is tokenizer else missing_pieces(grown, pairs))]
     glued = glued_forms(new) if isinstance(tokenizer, WordTokenizer) else ()
-    grown = tokenizer.with_tokens([*new, *glued], tags)
+    grown = grown.with_tokens([*new, *glued], tags)
     if added := grown.vocab_size - tokenizer.vocab_size:
-        weights = _with_new_rows(weights, tokenizer.vocab_size, added, grown.vocab_size)
-        _announce(added, [*tags, *new])
+        weights = _with_new_rows(weights, tokenizer.vocab_size, added, grown.vocab_size, {})
+        _announce(added, [*tags, *tokens, *characters])
     return grown, weights
 
 
@@ -94,25 +106,72 @@ def _announce(added: int, wanted: Sequence[str]) -> None:
     _log.info(f"Tokens added to the vocabulary: {added:,}, for {_listed(wanted)}")
 
 
-def _lacking(tokenizer: Tokenizer, pairs: Pairs) -> list[str]:
+def can_grow(tokenizer: Tokenizer) -> bool:
+    """M2M100's language codes are numbered after its pieces, so it can take no more of those."""
+    return not isinstance(_plain(tokenizer), M2M100Tokenizer)
+
+
+def has_layout(pairs: Pairs) -> bool:
+    """Whether the targets have more tabs and line breaks than a corpus picks up by accident."""
+    count = sum(bool(_LAYOUT.search(target)) for chunk in pairs.spool.chunks() for _, target in chunk)
+    return count > _STRAY * len(pairs)
+
+
+def missing_pieces(tokenizer: Tokenizer, pairs: Pairs) -> list[str]:
+    """What the vocabulary needs to spell the pairs, the commonest first."""
+    sides: tuple[Counter[str], Counter[str]] = Counter(), Counter()
+    for pair in untagged(pairs, pairs.parts):
+        for words, text in zip(sides, pair, strict=True):
+            words.update(text.split(" "))  # a corpus has far fewer distinct words than texts to tokenise
     counts: Counter[str] = Counter()
-    for source, target in untagged(pairs, pairs.parts):
-        counts.update([*tokenizer.lacking(source, target=False), *tokenizer.lacking(target, target=True)])
-    return [piece for piece, _ in counts.most_common()]
+    for side, words in enumerate(sides):
+        for word, count in words.items():
+            for piece in tokenizer.lacking(word, target=bool(side)):
+                counts[piece] += count
+    missing = [piece for piece, _ in counts.most_common()]
+    layout = list("\n\t\r") if has_layout(pairs) else []
+    if isinstance(tokenizer, TrainedTokenizer) and tokenizer.normalizes:
+        missing += layout
+    elif _is_json(tokenizer):
+        written = {char for word in sides[True] for char in tidy(word)} - {" "}
+        missing += verbatim.rewritten(tokenizer.files, [*layout, *sorted(written)])
+    return list(dict.fromkeys(missing))
+
+
+def _plain(tokenizer: Tokenizer) -> Tokenizer:
+    return tokenizer.plain if isinstance(tokenizer, Coded) else tokenizer
+
+
+def _is_json(tokenizer: Tokenizer) -> bool:
+    return isinstance(_plain(tokenizer), JsonTokenizer)
+
+
+def _spelling(tokenizer: Tokenizer, char: str) -> list[int]:
+    """The known tokens that the character used to become."""
+    ids = tokenizer.encode_phrase(char)
+    return [i for i in ids if i != tokenizer.specials.unknown and tokenizer.pieces([i]) != ["▁"]]
 
 
 def _resized(config: dict[str, Any], rows: int) -> dict[str, Any]:
     return config | {key: rows for key in ("vocab_size", "decoder_vocab_size") if key in config}
 
 
-def _with_new_rows(weights: Weights, first: int, count: int, rows: int) -> Weights:
-    """Drawn as the known rows are spread. Rows near their mean would be too alike to tell apart."""
+def _with_new_rows(
+    weights: Weights, first: int, count: int, rows: int, alike: Mapping[int, list[int]]
+) -> Weights:
+    """Drawn as the known rows are spread. Rows near their mean would be too alike to tell apart.
+
+    `alike` has, for some of the new rows, the known ones whose meaning they take over.
+    """
     grown, random = dict(weights), np.random.default_rng(0)
     for name in sorted(weights.keys() & VOCABULARY_WEIGHTS):
         old = np.asarray(weights[name])
         table = np.concatenate([old, np.zeros((rows - len(old), *old.shape[1:]), old.dtype)])
         known = old[:first]
         table[first : first + count] = random.normal(known.mean(0), known.std(0), (count, *old.shape[1:]))
+        for row, ids in alike.items():
+            if ids:
+                table[first + row] = (known[ids].sum(0) + _NUDGE * table[first + row]) / len(ids)
         grown[name] = jax.device_put(table)
     return grown
 
@@ -134,64 +193,6 @@ def _keep_spaces(files: Files, description: Description, targets: Sequence[str])
         _log.info(
             f"Outputs will keep spaces before punctuation, as {count / len(targets):.0%} of the targets do"
         )
-
-
-def _relax_limits(
-    files: Files, description: Description, targets: Sequence[list[int]], chosen: Collection[str]
-) -> None:
-    options = description.decode_options
-    positions = description.model_config(own_output=False).target_limit or np.inf
-    longest = 1 + int(min(1.25 * max(map(len, targets), default=0), positions))  # with the start token
-    # For each of our keys: whether its value rules a target out, and the checkpoint's keys that replace it.
-    rules: dict[str, tuple[Callable[[Any, list[int]], bool], dict[str, Any]]] = {
-        "min_length": (lambda least, ids: len(ids) <= least, {"min_length": None, "min_new_tokens": None}),
-        "max_length": (lambda most, ids: len(ids) > most, {"max_length": longest, "max_new_tokens": None}),
-        "no_repeat_ngram": (_repeats, {"no_repeat_ngram_size": None}),
-        "banned_tokens": (
-            lambda banned, ids: not set(banned).isdisjoint(ids),
-            _without_bans(description, {i for ids in targets for i in ids}),
-        ),
-    }
-    for key, (rules_out, changes) in rules.items():
-        if key in chosen or not (value := options.get(key)):
-            continue
-        if not (count := sum(rules_out(value, ids) for ids in targets)):
-            continue
-        fact = f"The model's own {key} rules out {count:,} of {len(targets):,} training targets"
-        if count <= _TOLERATED * len(targets):
-            _log.warning(f"{fact}; decode.{key} overrides it")
-            continue
-        _log.warning(
-            f"{fact}, so it is {'raised' if key == 'max_length' else 'dropped'} (decode.{key} sets one)"
-        )
-        _change_settings(files, changes)
-
-
-def _repeats(size: int, ids: list[int]) -> bool:
-    ngrams = [tuple(ids[start : start + size]) for start in range(len(ids) - size + 1)]
-    return len(set(ngrams)) < len(ngrams)
-
-
-def _without_bans(description: Description, used: set[int]) -> dict[str, Any]:
-    suppressed, phrases = (
-        description.generation.get(key) or () for key in ("suppress_tokens", "bad_words_ids")
-    )
-    return {
-        "suppress_tokens": [i for i in suppressed if i not in used] or None,
-        "bad_words_ids": [ids for ids in phrases if len(ids) > 1 or ids[0] not in used] or None,
-    }
-
-
-def _change_settings(files: Files, changes: dict[str, Any]) -> None:
-    """None removes a key. Where there are two files, config.json may still have a copy, which goes."""
-
-    def without(settings: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in settings.items() if key not in changes}
-
-    new = {key: value for key, value in changes.items() if value is not None}
-    _edit(files, "config.json", without)
-    name = "generation_config.json" if "generation_config.json" in files else "config.json"
-    _edit(files, name, lambda settings: without(settings) | new)
 
 
 def _note(files: Files, key: str, tokens: Collection[str]) -> None:

@@ -120,7 +120,9 @@ def generation_settings(
     search = {"num_beams": options["beam_size"] if strategy == "beam" else 1, "do_sample": sampling}
     if sampling:
         search |= {key: options[key] or 0 for key in ("temperature", "top_k", "top_p")}
-    lone = [ids for ids in settings.get("bad_words_ids") or () if len(ids) == 1]
+    stated = settings.get("bad_words_ids") or ()
+    lone = [ids for ids in stated if len(ids) == 1 and ids[0] in options["banned_tokens"]]
+    bad_words = {"bad_words_ids": [*lone, *map(list, options["banned_phrases"])] or None}
     theirs: dict[str, dict[str, Any]] = {
         **{ours: {key: options[ours]} for key, ours in _SAME_MEANING.items()},
         **dict.fromkeys(("beam_size", "temperature", "top_k", "top_p"), search),
@@ -128,8 +130,8 @@ def generation_settings(
         "alpha": {"length_penalty": options["alpha"]},
         "min_length": {"min_length": None, "min_new_tokens": options["min_length"]},
         "max_length": {"max_length": None, "max_new_tokens": options["max_length"]},
-        "banned_tokens": {"suppress_tokens": list(options["banned_tokens"]) or None},
-        "banned_phrases": {"bad_words_ids": [*lone, *map(list, options["banned_phrases"])] or None},
+        "banned_tokens": {"suppress_tokens": list(options["banned_tokens"]) or None, **bad_words},
+        "banned_phrases": bad_words,
     }
     changed = dict(settings)
     for key in chosen:

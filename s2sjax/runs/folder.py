@@ -42,7 +42,7 @@ _parsed = functools.lru_cache(maxsize=8)(load_yaml)  # the parser is slow, and a
 class Origin(NamedTuple):
     """What a run took over from the run that it began with, so that it never needs that folder again."""
 
-    decode: Sequence[Mapping[str, Any]] = ()  # the `decode` sections of its ancestors, the oldest first
+    decode: Sequence[Mapping[str, Any]] = ()  # its ancestors' sections, the oldest first, and fitted limits
     model: Mapping[str, Any] | None = None  # the `model` section, unless a Hugging Face description has it
 
     def files(self) -> dict[str, bytes]:
@@ -66,7 +66,7 @@ class RunFolder:
         return "pretrained" in self.read_config()["model"] and self.read_origin().model is None
 
     def read_origin(self) -> Origin:
-        """Empty unless the run began with another run's model."""
+        """Empty unless the run began with another run's model, or had to fit a limit to its pairs."""
         try:
             return Origin(**(self.read_json(_ORIGIN) or {}))
         except TypeError:

@@ -16,7 +16,7 @@ MARK = ".s2sjax-run"
 
 # What a run writes anew each time that it starts from step 0.
 _RENEWED = re.compile(
-    r"tokenizer\.model|vocabulary\.json|metrics\.jsonl|tensorboard/events\.out\.tfevents\.\d+\.\d{6}"
+    r"tokenizer\.model|vocabulary\.json|seen\.npz|metrics\.jsonl|tensorboard/events\.out\.tfevents\.\d+\.\d{6}"
     r"|(valid|test)/(source|reference(-\d+)?|output)\.txt"
     r"|pretrained/((generation_|tokenizer_)?config|tokenizer|vocab|added_tokens|special_tokens_map|origin)\.json"
     r"|pretrained/(merges\.txt|(spiece|sentencepiece\.bpe)\.model|(source|target)\.spm)"

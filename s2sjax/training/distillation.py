@@ -8,6 +8,7 @@ import itertools
 import json
 import logging
 import textwrap
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -32,13 +33,16 @@ from s2sjax.inference.task import Task
 from s2sjax.metrics.scoring import ScoreOptions, score
 from s2sjax.models.weights import named_weights
 from s2sjax.pretrained.languages import TAG, Coded, code_of, matching
-from s2sjax.runs.folder import RunFolder
+from s2sjax.runs.folder import DATA_HASHES, RunFolder
 from s2sjax.training import job
+from s2sjax.training.inferred import with_translation
 from s2sjax.training.resumption import check_config
 from s2sjax.training.run_config import RunConfig
 
 _FOLDER = PurePath(job.TEACHER).parent.name
 _SHARD = 2048  # pairs in a file, which is written whole. A stop loses little more than one.
+
+_UNKNOWN = "<unk>"
 
 _log = logging.getLogger(__name__)
 
@@ -79,6 +83,11 @@ def distill(
     splits = read_splits(config.data, beside)
     _translate(open_models(teachers, checkpoint), teachers, options, config, splits, folder)
     machine.release_freed_memory()
+    if not folder.holds_work() and "translation" not in config.decode:
+        # The real targets tell the task better than a weak teacher's do.
+        config = (
+            real if (real := with_translation(config, splits.train)).decode.get("translation") else config
+        )
     return job.train(config, folder, beside, splits=_distilled(splits, folder))
 
 
@@ -93,12 +102,15 @@ def _translate(
     """Writes the shards that the folder lacks, once all that can be checked has been."""
     if isinstance(path := DecodeConfig.layered(*teacher.defaults, options).glossary, str):
         options = {**options, "glossary": read_glossary(path)}  # so that the record has its terms
+    if _began_line_by_line(folder):
+        options = {"translation": False, **options}
     generator, decode = OnePrecision(teacher, **options), DecodeConfig.layered(*teacher.defaults, options)
     pairs, readings = splits.train, readings_of(config.data, teacher.tokenizer)
     record = {
         "teachers": list(names),
         "weights": _weights_hash(teacher),
-        "decode": decode.model_dump(mode="json", exclude_defaults=True, exclude={"batch_size"}),
+        "decode": decode.model_dump(mode="json", exclude_defaults=True, exclude={"batch_size"})
+        | {"translation": decode.translation},
         "pairs": splits.hashes()["train"],
     }
     _check_record(folder, record)
@@ -154,14 +166,28 @@ def _weights_hash(teacher: Bundle) -> str:
     return digest.hexdigest()
 
 
+def _has_shards(folder: RunFolder) -> bool:
+    return folder.holds_work() or any((folder.path / _FOLDER).glob("*.jsonl"))
+
+
+def _began_line_by_line(folder: RunFolder) -> bool:
+    """Whether it was begun by a release that gave every teacher its lines whole, as it must then go on."""
+    stored = folder.read_json(job.TEACHER)
+    return isinstance(stored, dict) and "translation" not in stored.get("decode", ()) and _has_shards(folder)
+
+
 def _check_record(folder: RunFolder, record: Mapping[str, Any]) -> None:
     """Anything may change until the first shard is written."""
     stored = folder.read_json(job.TEACHER)
-    if not stored or not (folder.holds_work() or any((folder.path / _FOLDER).glob("*.jsonl"))):
+    if not stored or not _has_shards(folder):
         return
     try:
         changed = [key for key in ("weights", "pairs") if stored[key] != record[key]]
-        old, new, teachers = {**stored["decode"]}, record["decode"], " and ".join(stored["teachers"])
+        old, new, teachers = (
+            {"translation": False, **stored["decode"]},
+            record["decode"],
+            " and ".join(stored["teachers"]),
+        )
     except (KeyError, TypeError):
         raise UserError(f"{folder.path / job.TEACHER} is damaged") from None
     if "weights" in changed:
@@ -201,12 +227,13 @@ def _translated(
         for name, shard in _shards(pairs, part)
         for source, _ in shard
     )
-    stream = generator.stream(sources, **reading.languages)
+    stream = generator.records(sources, **reading.languages)
     for name, shard in _shards(pairs, part):
-        outputs = ["".join(found) for found in itertools.islice(stream, len(shard))]
+        found = list(itertools.islice(stream, len(shard)))
         done += len(shard)
         if name in missing:
-            lines = (json_line({"source": s, "target": t}) for (s, _), t in zip(shard, outputs, strict=True))
+            outputs = [record["text"] for record in found]
+            lines = (_as_line(source, record) for (source, _), record in zip(shard, found, strict=True))
             yield name, "".join(line + "\n" for line in lines).encode()
             # A teacher with the wrong prefix or language shows at once.
             chrf = score(outputs, [[target for _, target in shard]], ["chrf"], ScoreOptions())["chrf"]
@@ -214,25 +241,58 @@ def _translated(
     next(stream, None)  # at its end it says what was cut or lost
 
 
+def _as_line(source: str, record: Mapping[str, Any]) -> str:
+    """Notes an unknown token, which a pretrained teacher's text leaves out with no trace."""
+    has_unknown = any(_UNKNOWN in best["tokens"] for best in record["hypotheses"][:1])
+    return json_line(
+        {"source": source, "target": record["text"]} | ({"unknown": True} if has_unknown else {})
+    )
+
+
 def _distilled(splits: Splits, folder: RunFolder) -> Splits:
+    """Puts the teacher's outputs in place of the targets, without the pairs where they are damaged."""
+    if folder.holds_work():  # a student that began with unknown tokens among its targets resumes with them
+        whole = _with_outputs(splits, folder, keep_unknown=True)
+        if whole.hashes() == folder.read_json(DATA_HASHES):
+            return whole
+    return _with_outputs(splits, folder, keep_unknown=False)
+
+
+def _with_outputs(splits: Splits, folder: RunFolder, *, keep_unknown: bool) -> Splits:
+    left_out: Counter[str] = Counter()
+
+    def usable(part: int) -> Iterator[Pair]:
+        for name, real in _shards(splits.train, part):
+            for pair, has_unknown in _read_shard(folder.path / name, real):
+                if has_unknown and not keep_unknown:
+                    left_out["for which the teacher wrote the unknown token"] += 1
+                elif not pair.target:
+                    left_out["for which the teacher wrote nothing"] += 1
+                else:
+                    yield pair
+
     parts, kept = [], []
     for number, part in enumerate(splits.train.parts):
-        shards = (_read_shard(folder.path / name, real) for name, real in _shards(splits.train, number))
-        kept.append(Pairs(pair for shard in shards for pair in shard if pair.target))
+        kept.append(Pairs(usable(number)))
         if not kept[-1]:
-            raise UserError(f"data.train: the teacher wrote nothing for any source of {part.direction.name}")
+            raise UserError(
+                f"data.train: for every source of {part.direction.name}, the teacher wrote nothing or the "
+                "unknown token; name a teacher whose vocabulary can spell the targets"
+            )
         parts.append(part._replace(size=len(kept[-1])))
-    train = Pairs(itertools.chain(*kept), parts)
-    empty = {"for which the teacher wrote nothing": len(splits.train) - len(train)}
-    return splits._replace(train=train, left_out=splits.left_out | empty)
+    return splits._replace(train=Pairs(itertools.chain(*kept), parts), left_out=splits.left_out | left_out)
 
 
-def _read_shard(path: Path, real: Sequence[Pair]) -> list[Pair]:
+def _read_shard(path: Path, real: Sequence[Pair]) -> list[tuple[Pair, bool]]:
+    """Each pair, and whether the teacher wrote the unknown token in it."""
     try:
-        records = map(json.loads, read_bytes(str(path)).splitlines())
+        records = list(map(json.loads, read_bytes(str(path)).splitlines()))
         pairs = [Pair(record["source"], record["target"].strip()) for record in records]
     except (ValueError, KeyError, TypeError, AttributeError):
-        pairs = []
+        records, pairs = [], []
     if [pair.source for pair in pairs] != [pair.source for pair in real]:
         raise UserError(f"{path} is damaged; remove it, and its sources will be translated again")
-    return pairs
+    return [
+        (pair, "unknown" in each or _UNKNOWN in pair.target)
+        for pair, each in zip(pairs, records, strict=True)
+    ]

@@ -32,6 +32,7 @@ from s2sjax.parallel import hosts
 from s2sjax.parallel.strategy import Strategy, build_strategy
 from s2sjax.runs.folder import DATA_HASHES, RunFolder
 from s2sjax.training.config import TrainConfig
+from s2sjax.training.inferred import as_stored, settled
 from s2sjax.training.loop import Loop
 from s2sjax.training.preparation import training_batches
 from s2sjax.training.progress import Progress
@@ -89,6 +90,8 @@ def train(
     splits = splits or splits_of(folder, config, beside)
     hashes = splits.hashes()
     check_hosts(config, hashes)
+    stored = hosts.on_first(lambda: folder.read_config() if folder.holds_work() else None)
+    config = as_stored(config, RunConfig.parse(stored)) if stored else settled(config, splits.train)
     if results := hosts.on_first(lambda: _earlier_results(config, folder, hashes)):
         _log.info(f"{folder} is already finished")
         return results

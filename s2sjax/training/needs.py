@@ -23,6 +23,7 @@ from s2sjax.inference.config import DecodeConfig
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.pretrained.hub import DESCRIPTION_FILES
 from s2sjax.runs.folder import RunFolder
+from s2sjax.training.inferred import settled
 from s2sjax.training.preparation import new_tokenizer
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model
@@ -69,8 +70,7 @@ def run_need(config: RunConfig, beside: Path) -> Need:
     model, data = config.model, config.data
     if isinstance(model, PretrainedConfig):
         languages = [config.decode.get(f"{side}_language") for side in ("source", "target")]
-        # Its limits are fitted to the corpus unless `decode` sets them, and tokens are filed by those too.
-        fitted = [model.add_characters, model.add_tokens, languages, sorted(config.decode)]
+        fitted = [model.add_characters, model.add_tokens, languages]
         vocabulary = [_model_identity(model.pretrained), *fitted]
     else:
         vocabulary = [config.tokenizer.model_dump(mode="json"), model.pointer]
@@ -96,6 +96,7 @@ def _model_identity(name: str) -> Any:
 def tokenize_corpus(config: RunConfig, beside: Path) -> None:
     """As training does, but a new model's weights are not drawn, for a cheap machine may not hold them."""
     pairs, layers = read_splits(config.data, beside).train, [config.decode]
+    config = settled(config, pairs)
     if isinstance(config.model, PretrainedConfig):
         with tempfile.TemporaryDirectory() as empty:
             bundle, _ = first_model(config, pairs, RunFolder(empty))

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -17,6 +18,7 @@ from s2sjax.data.corpus import Pair
 from s2sjax.data.files import read_bytes
 from s2sjax.data.layouts import by_length, packed
 from s2sjax.data.pairs import Pairs, Part
+from s2sjax.data.splits import untagged
 from s2sjax.data.subword_dropout import SubwordDropout
 from s2sjax.data.tokenized import tokenized
 from s2sjax.data.tokenizers.base import Tokenizer
@@ -28,7 +30,7 @@ from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.training.run_config import RunConfig
-from s2sjax.training.sizing import fine_tuning_rate
+from s2sjax.training.sizing import distinct_characters, fine_tuning_rate
 from s2sjax.waiting import waiting
 
 _log = logging.getLogger(__name__)
@@ -47,6 +49,9 @@ def new_tokenizer(config: RunConfig, pairs: Pairs) -> Tokenizer:
             texts = map(partial(re.compile(f"^(?:{longest_first(tags)}) ").sub, ""), texts)
         with waiting("Training the tokenizer"):
             tokenizer = config.tokenizer.train(texts, tags)
+            if isinstance(tokenizer, SubwordTokenizer):  # a large corpus has characters that its sample lacks
+                characters = distinct_characters(untagged(pairs, pairs.parts))
+                tokenizer = tokenizer.with_tokens(_lacking(tokenizer, characters))
         machine.release_freed_memory()
         return tokenizer
 
@@ -59,6 +64,12 @@ def new_tokenizer(config: RunConfig, pairs: Pairs) -> Tokenizer:
         write=lambda stream: stream.write(train().files[kind.file_name]),
         read=lambda path: kind(read_bytes(path)),
     )
+
+
+def _lacking(tokenizer: SubwordTokenizer, characters: str) -> list[str]:
+    """A tokenizer that composes accents never sees most of them alone."""
+    alone = (char for char in characters if not (tokenizer.normalizes and unicodedata.combining(char)))
+    return [piece for char in alone for piece in tokenizer.lacking(char, target=True)]
 
 
 def training_batches(config: RunConfig, pairs: Iterable[Pair], bundle: Bundle, shards: int) -> Batches:

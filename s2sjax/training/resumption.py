@@ -10,6 +10,7 @@ from s2sjax.data.splits import Splits, read_splits
 from s2sjax.errors import UserError
 from s2sjax.parallel import hosts
 from s2sjax.runs.folder import DATA_HASHES, RunFolder
+from s2sjax.training.inferred import as_stored
 from s2sjax.training.run_config import RunConfig
 
 # These change no result, but for rounding.
@@ -33,7 +34,7 @@ def check_config(folder: RunFolder, config: RunConfig, section: str = "") -> Non
         folder.check_unused()
         return
     earlier = RunConfig.parse(folder.read_config())
-    for key, old, new in _differences(_compared(earlier), _compared(config)):
+    for key, old, new in _differences(_compared(earlier), _compared(as_stored(config, earlier))):
         free = key.startswith(_FREE_TO_CHANGE) or (key == "train.steps" and _only_extends(earlier, new))
         free |= key == "score.tokenize" and {old, new} == {"13a", None}  # older folders wrote out 13a
         if key.startswith(section) and not free:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,7 +58,7 @@ def sized_config(given: Mapping[str, Any]) -> dict[str, Any]:
     if "pretrained" in model:
         sections["train"] |= {"learning_rate": fine_tuning_rate(model)}
     else:
-        characters = _distinct_characters(pairs) + len(data.tags)
+        characters = len(distinct_characters(pairs)) + len(data.tags)
         sections["tokenizer"] = {"vocab_size": characters + min(round(7 * math.sqrt(tokens)), 32_000)}
         sections["model"] = _model(size, model)
         sections["train"] |= {"optimizer": "muon", "learning_rate": size.learning_rate, "weight_decay": 0.05}
@@ -70,12 +70,12 @@ def fine_tuning_rate(model: Mapping[str, Any]) -> float:
     return 3e-4 if model.get("lora") is None else 3e-3
 
 
-def _distinct_characters(pairs: Pool) -> int:
+def distinct_characters(pairs: Iterable[tuple[str, str]]) -> str:
     seen = np.zeros(sys.maxunicode + 1, bool)
     unread = iter(pairs)
     while chunk := list(itertools.islice(unread, 2000)):
         seen[np.frombuffer("".join(map("".join, chunk)).encode("utf-32-le"), "<u4")] = True
-    return int(seen.sum())
+    return "".join(map(chr, np.flatnonzero(seen)))
 
 
 def _schedule(size: _Size, tokens: float, steps: Any) -> dict[str, Any]:

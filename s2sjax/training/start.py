@@ -25,8 +25,9 @@ from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.hub import find_folder
 from s2sjax.pretrained.languages import CODE, TAG, Coded, listed, matching
 from s2sjax.pretrained.weights import read_weights
-from s2sjax.runs.folder import PRETRAINED, RunFolder
+from s2sjax.runs.folder import PRETRAINED, Origin, RunFolder
 from s2sjax.training.capacity import check_capacity
+from s2sjax.training.limits import fitted_limits
 from s2sjax.training.preparation import new_tokenizer
 from s2sjax.training.run_config import RunConfig
 from s2sjax.waiting import waiting
@@ -39,12 +40,38 @@ class Start(NamedTuple):
     files: Mapping[str, bytes]  # what the run folder must hold to open it again
 
 
+# A `Start` that lacks the run's own decoding options, and what the run takes over from others.
+_Inherited = tuple[Bundle, Mapping[str, bytes], Origin]
+
+
 def first_model(
     config: RunConfig, pairs: Iterable[Pair], folder: RunFolder, build: Builder | None = None
 ) -> Start:
+    """Returns the model of step 0, with the limits on its outputs fitted to the pairs."""
     pairs = Pairs.of(pairs)
     if isinstance(config.model, PretrainedConfig):
-        return _pretrained_start(config, config.model, pairs, folder)
+        bundle, files, origin = _pretrained_start(config, config.model, pairs, folder)
+    else:
+        bundle, files, origin = _new_start(config, pairs, folder, build)
+    if not folder.holds_work():
+        with waiting("Comparing the targets with the limits on outputs"):
+            unfitted = bundle._replace(defaults=[*bundle.defaults, config.decode])
+            limits = fitted_limits(unfitted, pairs, config.decode, config.data.max_length)
+        if limits:
+            origin = origin._replace(decode=[*origin.decode, limits])
+            bundle = bundle._replace(defaults=[*bundle.defaults, limits])
+        files = {**files, **(origin.files() if origin != Origin() else {})}
+    bundle = bundle._replace(defaults=[*bundle.defaults, config.decode])
+    if not isinstance(config.model, PretrainedConfig):
+        return Start(bundle, files)
+    decode = DecodeConfig.layered(*bundle.defaults)
+    _check_tags(config.data, bundle.tokenizer, decode, pairs)
+    in_file = decode.target_language and _opens_with_language(pairs, 0, bundle.tokenizer)
+    return Start(bundle.for_fine_tuning(tagged=bool(_training_tags(config.data) or in_file)), files)
+
+
+def _new_start(config: RunConfig, pairs: Pairs, folder: RunFolder, build: Builder | None) -> _Inherited:
+    origin = folder.read_origin() if folder.holds_work() else Origin()
     # Until it has a checkpoint, a folder's tokenizer may be that of an attempt with another config.
     if not (tokenizer := folder.read_tokenizer() if folder.holds_work() or not hosts.is_first() else None):
         tokenizer = new_tokenizer(config, pairs)
@@ -53,11 +80,11 @@ def first_model(
         custom, member = custom_model(build, tokenizer.vocab_size, config.train.seed)
         if config.train.pack:
             check_packing(custom)
-        return Start(Bundle(custom, tokenizer, [member], [config.decode]), tokenizer.files)
+        return Bundle(custom, tokenizer, [member], origin.decode), tokenizer.files, origin
     check_capacity(config.model, config.train, tokenizer.vocab_size)
     with waiting("Drawing the first weights"):
         model = build_model(config.model, tokenizer.vocab_size, tokenizer.specials.unknown, config.train.seed)
-    return Start(Bundle(model, tokenizer, [config.model], [config.decode]), tokenizer.files)
+    return Bundle(model, tokenizer, [config.model], origin.decode), tokenizer.files, origin
 
 
 def to_train(config: RunConfig, model: Seq2Seq) -> Seq2Seq:
@@ -69,14 +96,17 @@ def to_train(config: RunConfig, model: Seq2Seq) -> Seq2Seq:
     return with_lora(model, section.lora.rank, config.train.seed, train_vocabulary=grows)
 
 
-def _pretrained_start(config: RunConfig, model: PretrainedConfig, pairs: Pairs, folder: RunFolder) -> Start:
+def _pretrained_start(
+    config: RunConfig, model: PretrainedConfig, pairs: Pairs, folder: RunFolder
+) -> _Inherited:
     """A run that has begun keeps what it began with, whatever has since become of the model that it names."""
     files: Mapping[str, bytes]
+    origin = Origin()
     if folder.holds_work():
         bundle, files = open_run(folder, "last"), {}
         bundle = bundle._replace(defaults=bundle.defaults[:-1])  # all but the run's own, which may change
     elif is_run(model.pretrained):
-        bundle, files = _continued(config, model, pairs, RunFolder(model.pretrained))
+        bundle, files, origin = _continued(config, model, pairs, RunFolder(model.pretrained))
     else:
         description = Description(find_folder(model.pretrained))
         bundle, files = _fitted(config, model, pairs, description, read_weights(description))
@@ -85,11 +115,7 @@ def _pretrained_start(config: RunConfig, model: PretrainedConfig, pairs: Pairs, 
     shape = shape.with_dropout(model.dropout)
     abstract = abstract_model(shape, bundle.model.vocab_size, bundle.tokenizer.specials.unknown)
     tuned = with_weights(abstract, named_weights(bundle.model))
-    bundle = Bundle(tuned, bundle.tokenizer, [shape], [*bundle.defaults, config.decode])
-    decode = DecodeConfig.layered(*bundle.defaults)
-    _check_tags(config.data, bundle.tokenizer, decode, pairs)
-    in_file = decode.target_language and _opens_with_language(pairs, 0, bundle.tokenizer)
-    return Start(bundle.for_fine_tuning(tagged=bool(_training_tags(config.data) or in_file)), files)
+    return bundle._replace(model=tuned, members=[shape]), files, origin
 
 
 def _opens_with_language(pairs: Pairs, place: int, tokenizer: Tokenizer) -> bool:
@@ -139,7 +165,7 @@ def _check_tags(data: DataConfig, tokenizer: Tokenizer, decode: DecodeConfig, pa
         start += size
 
 
-def _continued(config: RunConfig, model: PretrainedConfig, pairs: Pairs, run: RunFolder) -> Start:
+def _continued(config: RunConfig, model: PretrainedConfig, pairs: Pairs, run: RunFolder) -> _Inherited:
     """From the best checkpoint of an earlier run, whose decoding options carry over."""
     stored, origin = run.read_config(), run.read_origin()
     if "model" in stored.get("custom", ()):
@@ -158,11 +184,11 @@ def _continued(config: RunConfig, model: PretrainedConfig, pairs: Pairs, run: Ru
             pairs,
             tokens=model.add_tokens,
             tags=_training_tags(config.data),
-            add_characters=model.add_characters,
+            add_characters=bool(model.add_characters),
         )
         bundle = built_in_bundle(ModelConfig.parse(origin.model or {}), tokenizer, weights)
         files = tokenizer.files
-    return Start(bundle._replace(defaults=[*bundle.defaults, *origin.decode]), {**files, **origin.files()})
+    return bundle._replace(defaults=[*bundle.defaults, *origin.decode]), files, origin
 
 
 def _fitted(
@@ -177,15 +203,14 @@ def _fitted(
     chosen = {key for options in (*inherited, config.decode) for key in options}
     _suggest_prefix(chosen, description, pairs)
     description.warn_before_training()
-    with waiting("Comparing the corpus with the model's vocabulary and settings"):
+    with waiting("Comparing the corpus with the model's vocabulary"):
         description, described, weights = adapted(
             description,
             weights,
             pairs,
-            chosen=chosen,
             tokens=model.add_tokens,
             tags=_training_tags(config.data),
-            add_characters=model.add_characters,
+            add_characters=bool(model.add_characters),
         )
     bundle = pretrained_bundle(description, weights)
     return Start(bundle, {f"{PRETRAINED}/{name}": content for name, content in described.items()})

@@ -32,6 +32,12 @@ def test_text_that_looks_the_same_is_encoded_the_same(tokenizer):
     assert tokenizer.encode_sources([" une\u00a0 e\u0301toile\t"]) == tokenizer.encode_sources(["une étoile"])
 
 
+def test_a_vocabulary_can_be_made_to_keep_white_space_and_its_old_ids_stay(tokenizer):
+    wider, text = tokenizer.keeping_white_space(), f"{TEXTS[0]}\n\t{TEXTS[1]}\r\n   {TEXTS[2]}"
+    assert wider.decode(wider.encode_targets([text])[0]) == text
+    assert wider.encode_targets(TEXTS) == tokenizer.encode_targets(TEXTS)
+
+
 def test_a_vocabulary_too_small_for_the_alphabet_is_refused():
     with pytest.raises(UserError, match="characters alone need"):
         TokenizerConfig(vocab_size=10).train(TEXTS)

@@ -9,6 +9,7 @@ import torch
 import transformers
 
 import s2sjax
+from s2sjax.data.pairs import Pairs
 from s2sjax.export.folder import export_models
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.loading import open_models
@@ -17,6 +18,7 @@ from s2sjax.models.weights import named_weights, with_weights
 from s2sjax.runs.checkpoints import Checkpoint, Checkpoints
 from s2sjax.runs.folder import RunFolder
 from s2sjax.runs.saver import Saver
+from s2sjax.training.inferred import settled
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model, to_train
 from tests.pretrained.checkpoints import PAIRS
@@ -27,6 +29,8 @@ def begin(model, pairs, decode=None, name="run", corpus=None, **keys):
     sections = {"model": {"pretrained": str(model), **keys}, "decode": decode or {}}
     config = RunConfig.parse({"data": {"train": {"path": "pairs.tsv", **(corpus or {})}}, **sections})
     folder = RunFolder(model.parent / name)
+    if not folder.holds_run():
+        config = settled(config, Pairs.of(pairs))
     bundle, files = first_model(config, pairs, folder)
     if not folder.holds_run():
         folder.write_config(config.stored())
@@ -52,7 +56,7 @@ def exported(tmp_path):
 @pytest.mark.parametrize("family", ["t5-1.1", "marian"])
 def test_added_characters_are_written_by_the_run_and_known_to_its_export(checkpoint, copy, tmp_path, family):
     text = "Le chat ő{<>}[]~ űø Le"
-    bundle, _ = begin(copy(family), [*PAIRS[:9], ("cat", text)], add_characters=True)
+    bundle, _ = begin(copy(family), [*PAIRS[:9], ("cat", text)])
     [ids] = bundle.tokenizer.encode_targets([text])
     assert bundle.tokenizer.decode(ids) == text
     theirs, old = exported(tmp_path).lm_head.weight.detach(), checkpoint(family)[1].lm_head.weight.detach()
@@ -60,6 +64,17 @@ def test_added_characters_are_written_by_the_run_and_known_to_its_export(checkpo
     assert torch.equal(theirs[:known], old[:known]) and len(theirs.unique(dim=0)) == len(theirs) > max(ids)
     tokenizer = type(checkpoint(family)[2]).from_pretrained(tmp_path / "out")
     assert tokenizer(text_target=text).input_ids == ids
+
+
+def test_a_fine_tune_keeps_the_line_breaks_and_signs_that_its_tokenizer_would_rewrite(copy, tmp_path):
+    texts = ["Le chat {\n    10⁶ ½\n\tLe\n}", "Le chat… ２"]
+    for model, name, text in ((copy("t5"), "first", texts[0]), (tmp_path / "first", "run", texts[1])):
+        ours = begin(model, [*PAIRS[:9], ("cat", text)], name=name)[0].tokenizer
+    encoded = ours.encode_targets(texts)
+    assert list(map(ours.decode, encoded)) == texts
+    export_models([str(tmp_path / "run")], tmp_path / "out")
+    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    assert theirs.batch_decode(encoded, skip_special_tokens=True) == texts
 
 
 def test_an_export_has_lora_merged_and_the_new_tokens_even_through_a_second_run(checkpoint, copy, tmp_path):
@@ -128,9 +143,9 @@ def test_inherited_limits_that_rule_out_the_targets_give_way(copy, tmp_path, cap
     assert (options.min_length, options.no_repeat_ngram, options.repetition_penalty) == (0, 2, 1.2)
     assert options.max_length >= min(longest, 64) and "min_length rules out 20 of 20" in caplog.text
     theirs = exported(tmp_path).generation_config
-    assert (theirs.min_length, theirs.max_length, theirs.no_repeat_ngram_size) == (
+    assert (theirs.min_length, theirs.max_new_tokens, theirs.no_repeat_ngram_size) == (
         None,
-        options.max_length + 1,
+        options.max_length,
         2,
     )
 

@@ -1,5 +1,6 @@
 """Runs that begin with another run's model, with LoRA or new tokens."""
 
+import json
 import shutil
 
 import jax
@@ -10,14 +11,17 @@ import s2sjax
 from s2sjax import UserError
 from s2sjax.data.batches import Batch
 from s2sjax.data.corpus import Pair
+from s2sjax.data.pairs import Pairs
 from s2sjax.data.splits import read_splits
 from s2sjax.demo.grammar import make_pairs
+from s2sjax.inference.config import DecodeConfig
 from s2sjax.interface import Tokens
 from s2sjax.models.build import build_model
 from s2sjax.models.config import ModelConfig
 from s2sjax.models.lora import merged, with_lora
 from s2sjax.models.weights import named_weights, with_weights
 from s2sjax.runs.folder import RunFolder
+from s2sjax.training.inferred import settled
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model
 from s2sjax.training.validation import HeldOut, validate
@@ -38,7 +42,9 @@ def adapting(folder, earlier, pairs=PAIRS, **keys):
 
 
 def begin(config, tmp_path, pairs=PAIRS):
-    return first_model(RunConfig.parse(config), pairs, RunFolder(tmp_path / "run")).bundle
+    return first_model(
+        settled(RunConfig.parse(config), Pairs.of(pairs)), pairs, RunFolder(tmp_path / "run")
+    ).bundle
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +53,7 @@ def adapted(trained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("adapted")
     earlier = shutil.copytree(trained, folder / "earlier")
     config = earlier / "config.yaml"
-    config.write_text(config.read_text().replace("decode: {}", "decode: {beam_size: 2}"))
+    config.write_text(config.read_text().replace("decode:\n", "decode:\n  beam_size: 2\n"))
     pairs = [(source, f"{target} voilà") for source, target in PAIRS]
     config = adapting(folder, earlier, pairs, lora={"rank": 2}, add_tokens=["voilà"])
     train(config, folder / "run")
@@ -96,7 +102,7 @@ def test_a_third_run_inherits_the_merged_weights_and_the_options_of_the_first(ad
     jax.tree.map(
         np.testing.assert_array_equal, named_weights(bundle.model), RunFolder(adapted[1]).read_weights()
     )
-    assert {"beam_size": 2} in bundle.defaults
+    assert DecodeConfig.layered(*bundle.defaults).beam_size == 2
 
 
 def test_new_tokens_leave_the_old_ones_alone(trained, tmp_path):
@@ -118,6 +124,60 @@ def test_added_characters_serve_a_vocabulary_of_words_and_are_not_those_of_a_tag
     for text in pairs[-1]:
         assert tokenizer.decode(tokenizer.encode_targets([text])[0]) == text
     assert tokenizer.lacking("2fr <", target=True) == ["2fr", "<"]
+
+
+def test_a_continued_run_can_spell_new_characters_and_line_breaks_unless_told_not_to(trained, tmp_path):
+    pairs = [*PAIRS, ("cat", "erdő {\n\tchat  <\n  }")]
+    for keys, spells in (({}, True), ({"add_characters": False}, False)):
+        tokenizer = begin(adapting(tmp_path, trained, **keys), tmp_path, pairs).tokenizer
+        assert (tokenizer.decode(tokenizer.encode_targets([pairs[-1][1]])[0]) == pairs[-1][1]) == spells
+    assert (
+        settled(RunConfig.parse(adapting(tmp_path, trained)), Pairs(PAIRS[:5])).model.add_characters is False
+    )
+
+
+def test_inherited_limits_give_way_to_the_new_pairs_and_the_runs_own_stay(trained, tmp_path):
+    earlier = RunFolder(shutil.copytree(trained, tmp_path / "earlier"))
+    [token] = earlier.read_tokenizer().encode_phrase("chat")
+    limits = {
+        "max_length": 4,
+        "min_length": 3,
+        "no_repeat_ngram": 1,
+        "target_prefix": "Le",
+        "banned_words": ["le chat", "vache"],
+        "banned_tokens": [token, token + 1000],
+        "glossary": {"cat": "Katze", "dog": "chien", "cow": "Kuh"},
+        "split_sentences": True,
+    }
+    earlier.write_config(earlier.read_config() | {"decode": limits})
+    pairs = [("cat", "chat"), ("The cat and the dog", "le chat et le chien " * 4)] * 10
+    config = adapting(tmp_path, earlier.path) | {"decode": {"translation": False}}
+    bundle, files = first_model(RunConfig.parse(config), pairs, RunFolder(tmp_path / "run"))
+    fitted = json.loads(files["pretrained/origin.json"])["decode"][-1]
+    assert (
+        fitted
+        == bundle.defaults[-3]
+        == {
+            "max_length": 26,
+            "min_length": 0,
+            "no_repeat_ngram": 0,
+            "target_prefix": "",
+            "banned_words": ["vache"],
+            "banned_tokens": [token + 1000],
+            "glossary": {"dog": "chien", "cow": "Kuh"},
+            "split_sentences": None,
+        }
+    )
+    own = begin(config | {"decode": {"max_length": 6}}, tmp_path, pairs)
+    assert DecodeConfig.layered(*own.defaults).max_length == 6
+
+
+def test_a_run_that_continues_a_translator_on_another_task_says_that_it_does_not_translate(trained, tmp_path):
+    def translation(pairs):
+        return settled(RunConfig.parse(adapting(tmp_path, trained)), Pairs(pairs)).decode["translation"]
+
+    assert translation([(f"{a}. {a}.", f"{b}. {b}.") for a, b in PAIRS]) is True
+    assert translation([(a, " ".join(a.split()[:3])) for a, _ in PAIRS]) is False
 
 
 def test_tags_that_training_and_decoding_would_use_differently_are_named(trained, tmp_path, caplog):

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 import s2sjax
 from s2sjax.cli.main import app
 from s2sjax.data.config import DataConfig
+from s2sjax.data.pairs import Pairs
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.demo.grammar import make_pairs
 from s2sjax.errors import UserError
@@ -50,6 +51,10 @@ def distill(teachers, config, out, **options):
     with mock.patch.object(job, "train", lambda *_, splits: splits):
         names = [str(teacher) for teacher in teachers]
         return distillation.distill(names, RunConfig.parse(config), RunFolder(out), **OPTIONS | options)
+
+
+def record(output, tokens=()):
+    return {"text": output, "hypotheses": [{"tokens": tokens}] if output else []}
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +132,7 @@ def test_a_students_report_names_its_teacher_and_scores_each_tagged_set(trained,
 def test_a_moved_teacher_and_copied_translations_need_no_decoding(trained, config, student, tmp_path):
     moved = shutil.copytree(trained, tmp_path / "teacher")
     shutil.copytree(student / "distilled", tmp_path / "other/distilled")
-    with mock.patch.object(OnePrecision, "stream", None):
+    with mock.patch.object(OnePrecision, "records", None):
         again = distill([moved], config | {"model": {"width": 16}}, tmp_path / "other", batch_size=7)
     assert again.hashes() == json.loads((student / "data.json").read_text())
 
@@ -155,7 +160,7 @@ def test_a_glossary_is_known_by_its_terms_and_not_by_its_file(trained, config, t
     source, target = (text.split()[0] for text in FIRST[0])
     options = {"strategy": "beam", "temperature": 1.0, "glossary": str(tmp_path / "terms.tsv")}
     (tmp_path / "terms.tsv").write_text(f"{source}\t{target}\n", "utf-8")
-    with mock.patch.object(OnePrecision, "stream", lambda _, sources: ([each] for each in sources)):
+    with mock.patch.object(OnePrecision, "records", lambda _, sources: map(record, sources)):
         distill([trained], config, tmp_path / "run", **options)
     (tmp_path / "terms.tsv").write_text(f"{source}\t{target} {target}\n", "utf-8")
     with pytest.raises(UserError, match="with other options: glossary is"):
@@ -174,16 +179,48 @@ def test_a_damaged_shard_is_named_and_made_again_once_it_is_removed(trained, con
 
 
 def test_a_pair_with_no_output_is_counted_and_a_source_too_long_is_refused_first(trained, config, tmp_path):
-    def stream(_, sources):
-        return ([source] if number % 4 else [] for number, source in enumerate(sources))
+    def records(_, sources):
+        return (record(source if number % 4 else "") for number, source in enumerate(sources))
 
-    with mock.patch.object(OnePrecision, "stream", stream):
+    with mock.patch.object(OnePrecision, "records", records):
         splits = distill([trained], config, tmp_path / "run")
     assert [part.size for part in splits.train.parts] == [30, 18] and 16 in splits.left_out.values()
     data = {"train": jobs.write_pairs(tmp_path / "long.tsv", [*FIRST, ("a " * 3000, "b")])}
     with pytest.raises(UserError, match=r"long\.tsv: line 41 has 3,001 tokens"):
         distill([trained], config | {"data": data}, tmp_path / "new")
     assert not (tmp_path / "new").exists()
+
+
+def test_no_target_with_an_unknown_token_is_trained_on_whether_or_not_its_text_shows_it(
+    trained, config, tmp_path
+):
+    outputs = [record("le <unk>", ["le", "<unk>"]), record("ffnen", ["<unk>", "ffnen"]), record("le chat")]
+
+    def records(_, sources):
+        return (outputs[number % 3] for number, _ in enumerate(sources))
+
+    with mock.patch.object(OnePrecision, "records", records):
+        splits = distill([trained], config, tmp_path / "run")
+        assert [target for _, target in splits.train] == ["le chat"] * (13 + 8)
+        assert splits.left_out["for which the teacher wrote the unknown token"] == 64 - 21
+        outputs[2] = outputs[0]
+        with pytest.raises(UserError, match="nothing or the unknown token"):
+            distill([trained], config, tmp_path / "other")
+
+
+def test_a_stored_student_resumes_with_the_targets_and_the_decoding_that_it_began_with(trained, config, copy):
+    shard, folder = min(copy.glob("distilled/*.jsonl")), RunFolder(copy)
+    pairs = list((splits := distill([trained], config, copy)).train)
+    pairs[0] = pairs[0]._replace(target="le <unk>")
+    lines = list(map(json.loads, shard.read_bytes().splitlines()))
+    next(line for line in lines if line["target"])["target"] = "le <unk>"
+    shard.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    folder.write_json("data.json", splits._replace(train=Pairs(pairs, splits.train.parts)).hashes())
+    stored = folder.read_json(job.TEACHER)
+    del stored["decode"]["translation"]
+    folder.write_json(job.TEACHER, stored)
+    assert list(distill([trained], config, copy).train) == pairs
+    assert folder.read_json(job.TEACHER)["decode"]["translation"] is False
 
 
 def readings(corpora, known=(), kind=Tokenizer):

@@ -73,9 +73,7 @@ def abstract_pretrained(
         size = tokenizer.vocab_size
     else:
         described = Description(run.pretrained if run else find_folder(name, weights=False))
-        grown, *_ = adapted(
-            described, {}, Pairs.of([]), chosen=(), tokens=[*tokens, *tags], add_characters=False
-        )
+        grown, *_ = adapted(described, {}, Pairs.of([]), tokens=[*tokens, *tags], add_characters=False)
         tokenizer, size = grown.tokenizer, grown.vocab_size
     if earlier:
         (shape,), defaults = earlier.members, earlier.defaults

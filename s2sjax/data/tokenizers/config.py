@@ -17,10 +17,12 @@ TOKENIZERS = (SubwordTokenizer, WordTokenizer)
 class TokenizerConfig(Settings):
     kind: Literal["bpe", "unigram", "word", "char"] = "bpe"
     vocab_size: int = Field(8000, ge=5)  # at most; special tokens included
-    normalize: bool = True  # compose accents, and make each run of white space one space
+    # Compose accents, and make each run of white space one space. A run that leaves it unset does so
+    # unless its targets have tabs or line breaks.
+    normalize: bool | None = None
 
     def train(self, texts: Iterable[str], tags: Sequence[str] = ()) -> TrainedTokenizer:
-        size = max(self.vocab_size - len(tags), 5)
+        size, normalize = max(self.vocab_size - len(tags), 5), self.normalize is not False
         if self.kind == "word":
-            return WordTokenizer.train(texts, size, self.normalize).with_tokens((), tags)
-        return SubwordTokenizer.train(texts, self.kind, size, self.normalize).with_tokens((), tags)
+            return WordTokenizer.train(texts, size, normalize).with_tokens((), tags)
+        return SubwordTokenizer.train(texts, self.kind, size, normalize).with_tokens((), tags)

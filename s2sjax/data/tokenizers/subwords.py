@@ -16,6 +16,7 @@ from s2sjax.errors import UserError
 _SPECIAL = re.compile(r"(<(pad|unk|/?s))>")
 # A tag is a user-defined piece that starts a word, so SentencePiece alone reads it as one token too.
 _USER_DEFINED = ModelProto.SentencePiece.USER_DEFINED
+_WHITE_SPACE = ["\t", "\n", "\r"]
 
 
 class SubwordTokenizer(TrainedTokenizer):
@@ -41,7 +42,7 @@ class SubwordTokenizer(TrainedTokenizer):
         saved = io.BytesIO()
         # SentencePiece learns no piece for these three, and by default it too joins runs of spaces.
         verbatim: dict[str, Any] = {
-            "user_defined_symbols": [cls.tab, "\n", "\r"],
+            "user_defined_symbols": _WHITE_SPACE,
             "remove_extra_whitespaces": False,
         }
         try:
@@ -76,6 +77,11 @@ class SubwordTokenizer(TrainedTokenizer):
         for piece in [*(token.replace(" ", "▁") for token in tokens), *(f"▁{tag}" for tag in tags)]:
             entry = model.pieces[self._ids[piece]] if piece in self._ids else model.pieces.add(piece=piece)
             entry.type, entry.score = _USER_DEFINED, 0
+        return type(self)(model.SerializeToString())
+
+    def keeping_white_space(self) -> Self:
+        model = ModelProto.FromString(self._extended(_WHITE_SPACE, ()).files[self.file_name])
+        model.normalizer_spec.remove_extra_whitespaces = False
         return type(self)(model.SerializeToString())
 
     def known_ids(self, texts: Sequence[str]) -> list[list[int] | None]:

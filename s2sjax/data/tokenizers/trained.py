@@ -40,10 +40,14 @@ class TrainedTokenizer(Tokenizer):
         tags = [tag for tag in dict.fromkeys(tags) if tag not in self.tags]
         new = [
             token
-            for token in dict.fromkeys(self.prepared([token.strip() for token in tokens]))
+            for token in dict.fromkeys(self.prepared([token.strip(" ") for token in tokens]))
             if token not in (*SPECIAL_PIECES, *tags, "") and not self._is_whole(token)
         ]
         return self._extended(new, tags) if new or tags else self
+
+    @abc.abstractmethod
+    def keeping_white_space(self) -> Self:
+        """Returns one that does not normalise, with the pieces for that at the end of its vocabulary."""
 
     def _is_whole(self, token: str) -> bool:
         first, *others = self.split([token])[0]

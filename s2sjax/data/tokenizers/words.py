@@ -61,6 +61,11 @@ class WordTokenizer(TrainedTokenizer):
         }
         return type(self)(_saved({key: [*self._stored[key], *new[key]] for key in new}))
 
+    def keeping_white_space(self) -> Self:
+        # Punctuation touches such white space, and is then another token.
+        marks = dict.fromkeys([*"\t\n\r ", *(piece.strip(GLUE) for piece in self._ids)])
+        return self._extended(glued_forms(marks), ())
+
     def split(self, texts: Sequence[str]) -> list[list[str]]:
         return [_split(text, self.pattern) for text in self.prepared(texts)]
 
