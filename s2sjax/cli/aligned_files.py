@@ -81,24 +81,10 @@ def score_texts(
     *,
     baseline: "Texts | None",
     sources: "Texts | None",
-    normalize: bool,
 ) -> dict[str, dict[str, Any]]:
-    from s2sjax.data.spool import Spool
     from s2sjax.metrics.scoring import score
-    from s2sjax.metrics.survey import composed, mixed_accents
 
-    mixed = mixed_accents([hypotheses, *references, *filter(None, [baseline])])
-    if mixed:
-        remedy = "All are scored as NFC." if normalize else "They do not match unless you add --normalize."
-        _log.warning(
-            f"Lines whose texts spell accents in different Unicode forms (NFC, NFD): {mixed}. {remedy}"
-        )
-    if mixed and normalize:
-        hypotheses, *references = (Spool(map(composed, texts)) for texts in (hypotheses, *references))
-        baseline = baseline and Spool(map(composed, baseline))
     scores = score(hypotheses, references, metrics, options, baseline=baseline, sources=sources)
-    for entry in scores.values() if mixed and normalize else ():
-        entry["signature"] += "|unicode:nfc"
     if baseline:
         few = f" With under {_FEW_LINES} lines it is not to be trusted." * (len(baseline) < _FEW_LINES)
         _log.info(f"p covers the luck of the test set alone, and not that of training.{few}")

@@ -9,9 +9,12 @@ import regex
 
 from s2sjax.metrics.measurement import Metric, ScoreOptions
 from s2sjax.metrics.ngrams import UNSPACED
+from s2sjax.metrics.scripts import Fitted
 
 _OTHER_LETTER = rf"[[\p{{L}}\p{{Nd}}]--[\p{{Latin}}\p{{Common}}{UNSPACED}]]"
 _TOKEN = regex.compile(rf"[a-z0-9]+|[[{UNSPACED}]--\p{{P}}]|(?:{_OTHER_LETTER}\p{{M}}*)+", regex.VERSION1)
+# rouge-score would find one word, "t", in both "été" and "tôt".
+_ACCENTED_TOKEN = regex.compile(rf"(?:[\p{{Latin}}0-9]\p{{M}}*)+|{_TOKEN.pattern}", regex.VERSION1)
 
 # Summaries are often scored in lower case, where a splitter that looks for capitals finds no sentence.
 _SENTENCE_END = regex.compile(
@@ -30,11 +33,12 @@ def sentences(text: str) -> list[str]:
 class _AnyScriptTokenizer:
     """rouge-score's own tokens for Latin text, and words or characters for the scripts that it deletes."""
 
-    def __init__(self, stem: Callable[[str], str]) -> None:
+    def __init__(self, stem: Callable[[str], str], *, accented: bool) -> None:
+        self._token = _ACCENTED_TOKEN if accented else _TOKEN
         self._stem = functools.lru_cache(2**16)(stem)
 
     def tokenize(self, text: str) -> list[str]:
-        return [self._stem(word) if len(word) > 3 else word for word in _TOKEN.findall(text.lower())]
+        return [self._stem(word) if len(word) > 3 else word for word in self._token.findall(text.lower())]
 
 
 class Rouge(Metric):
@@ -49,7 +53,9 @@ class Rouge(Metric):
         from rouge_score.rouge_scorer import RougeScorer
 
         super().__init__(options)
-        tokenizer = _AnyScriptTokenizer(PorterStemmer().stem if options.stem else str)
+        self._accented = isinstance(options, Fitted) and options.accented
+        stem = PorterStemmer().stem if options.stem else str
+        tokenizer = _AnyScriptTokenizer(stem, accented=self._accented)
         self._scorer = RougeScorer(self.keys, tokenizer=tokenizer)
 
     def count(self, hypothesis: str, references: Sequence[str]) -> Sequence[Sequence[float]]:
@@ -60,4 +66,5 @@ class Rouge(Metric):
 
     def signature(self, key: str, nrefs: int | str) -> str:
         stem, split = "porter" if self.options.stem else "no", "|split:sentences" * (key == "rougeLsum")
-        return f"nrefs:{nrefs}|f1|case:lc|stem:{stem}{split}|rouge-score:{metadata.version('rouge-score')}"
+        accents, version = "|accents:kept" * self._accented, metadata.version("rouge-score")
+        return f"nrefs:{nrefs}|f1|case:lc|stem:{stem}{accents}{split}|rouge-score:{version}"

@@ -8,13 +8,15 @@ from collections.abc import Iterator, Sequence
 import langcodes
 import regex
 
-from s2sjax.metrics.measurement import References, ScoreOptions, Texts
-from s2sjax.metrics.ngrams import SEGMENTERS, UNSPACED, tokenizer
+from s2sjax.metrics.measurement import References, ScoreOptions
+from s2sjax.metrics.ngrams import SEGMENTERS, bleu_tokenizer, tokenizer
+from s2sjax.metrics.scripts import Fitted, Script, script_of
 
 _BY_LANGUAGE = {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}  # sacreBLEU's own choices
-# Text that someone has already cut into words has few runs so long.
-_UNSPACED_RUN = regex.compile(rf"[{UNSPACED}]{{3,}}")
-_NOT_HAN = regex.compile(rf"[[{UNSPACED}]--\p{{Han}}]", regex.VERSION1)
+_STRAY = 1 / 20  # the share of lines, such as names, that a set may have in another script than its own
+_EAST_ASIAN = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")
+_ACCENT = regex.compile(r"[\p{Latin}--\p{ASCII}]", regex.VERSION1)
+_ACCENTED = 0.03  # the share of words with such a letter that English stays below
 _TOKENIZE = "--tokenize (score.tokenize in a config)"
 
 _log = logging.getLogger(__name__)
@@ -37,17 +39,25 @@ class Survey:
         self._references, self._given = references, options
         self._lines: Counter[str] = Counter()  # of each kind
         self._first: dict[str, int] = {}
+        self._words = self._accented_words = 0
+        self._east_asian = False
         for number, texts in enumerate(zip(*references, strict=True), 1):
-            for kind in _kinds(texts):
+            given = [composed(text) for text in texts if text.strip()]
+            kinds = ["text", script_of(given[0]), *["missing"] * (len(texts) - len(given))] if given else []
+            for kind in kinds or ["blank"]:
                 self._lines[kind] += 1
                 self._first.setdefault(kind, number)
-        self.options = options.model_copy(update={"tokenize": options.tokenize or self._tokenizer()})
-        tokenizer(self.options.tokenize)  # it may need an extra
+            self._count_letters(" ".join(given))
+        self._unspaced = self._lines["han"] + self._lines["unspaced"]
+        self.options = self._fitted()
+        bleu_tokenizer(self.options)  # it may need an extra
 
     def suits_bleu(self) -> bool:
         """False if hardly any reference has an n-gram of the highest order, so that BLEU stays at 0."""
-        split, wanted = tokenizer(self.options.tokenize), self._lines["text"] / 10
+        main, wanted = bleu_tokenizer(self.options), self._lines["text"] / 10
+        others = {script: tokenizer(name) for script, name in self.options.other_tokenizers}
         for texts in zip(*self._references, strict=True):
+            split = others.get(script_of(present(texts)[0]), main)
             wanted -= any(len(split(text).split()) >= self.options.max_order for text in texts)
             if wanted <= 0:
                 return True
@@ -65,50 +75,73 @@ class Survey:
         name = self.options.tokenize
         if not set(metrics) - {"chrf", "chrf++", "rouge"}:
             return
-        if name not in SEGMENTERS and self._lines["unspaced"] > self._lines["text"] / 20:
+        others = self.options.other_tokenizers
+        if name not in SEGMENTERS and not others and self._unspaced > _STRAY * self._lines["text"]:
             yield (
                 f"References without spaces, whose words the tokenizer {name} cannot find: "
-                f"{self._where('unspaced')}. Choose zh, ja-mecab or char with {_TOKENIZE}."
+                f"{self._unspaced:,}. Choose zh, ja-mecab or char with {_TOKENIZE}."
             )
         elif "bleu" in metrics and not self.suits_bleu():
             yield (
                 f"Hardly any reference has {self.options.max_order} words, so BLEU says little. "
                 "Go by chrF, or lower --max-order (score.max_order in a config)."
             )
-        if name in SEGMENTERS and not (self._given.tokenize or self._for_language()):
+        if name in SEGMENTERS and not (others or self._given.tokenize or self._for_language()):
             yield f"The references have no spaces, so the tokenizer is {name}. {_TOKENIZE} chooses another."
 
     def _where(self, kind: str) -> str:
         return f"{self._lines[kind]:,}, from line {self._first[kind]}"
 
-    def _for_language(self) -> str | None:
+    def _count_letters(self, text: str) -> None:
+        self._words += len(words := text.split())
+        if not text.isascii():
+            self._accented_words += sum(bool(_ACCENT.search(word)) for word in words)
+            self._east_asian = self._east_asian or bool(_EAST_ASIAN.search(text))
+
+    def _fitted(self) -> Fitted:
+        given = self._given
+        name = given.tokenize or self._for_language() or self._for_script()
+        fitted: dict[str, object] = {"tokenize": name}
+        if given.by_script:
+            fitted["other_tokenizers"] = () if given.tokenize else tuple(self._other_tokenizers(name))
+            fitted["accented"] = self._is_accented()
+        return Fitted.parse(given.model_dump(include=set(ScoreOptions.model_fields)) | fitted)
+
+    def _language(self) -> str | None:
         tag = self._given.target_language
-        return _BY_LANGUAGE.get(langcodes.get(tag).prefer_macrolanguage().language or "") if tag else None
+        return langcodes.get(tag).prefer_macrolanguage().language if tag else None
 
-    def _tokenizer(self) -> str:
+    def _for_language(self) -> str | None:
+        """None for a set in another script, as some of a multilingual run's are."""
+        if self._given.by_script and not self._east_asian:
+            return None
+        return _BY_LANGUAGE.get(self._language() or "")
+
+    def _for_script(self) -> str:
         """Japanese gets MeCab only when it is named, so that no score depends on what is installed."""
-        if self._lines["unspaced"] <= self._lines["text"] / 2:
-            return self._for_language() or "13a"
-        return self._for_language() or ("zh" if self._lines["han"] > self._lines["unspaced"] / 2 else "char")
+        if self._unspaced <= self._lines["text"] / 2:
+            return "13a"
+        return "zh" if self._lines["han"] > self._unspaced / 2 else "char"
 
+    def _other_tokenizers(self, main: str) -> Iterator[tuple[Script, str]]:
+        """Names a tokenizer for each script whose words the main one would miss, or cut into letters."""
+        lines, stray = self._lines, _STRAY * self._lines["text"]
+        if main == "13a" and self._unspaced > lines["segmented"]:  # or someone has cut them into words
+            chinese = lines["han"] > _STRAY * self._unspaced  # Japanese has some lines with no kana
+            if chinese:
+                yield from (("han", "zh"), ("segmented", "zh"))
+            else:
+                yield "han", "char"
+            if lines["unspaced"]:
+                yield "unspaced", "char"
+        elif main != "13a" and not self._for_language():
+            if lines["spaced"] > stray:
+                yield "spaced", "13a"
+            if main == "zh" and lines["unspaced"] > stray:
+                yield "unspaced", "char"
 
-def _kinds(references: Sequence[str]) -> Iterator[str]:
-    texts = present(references)
-    if not (text := texts[0]):
-        yield "blank"
-        return
-    yield from ["text", *["missing"] * (len(references) - len(texts))]
-    if not text.isascii() and sum(map(len, _UNSPACED_RUN.findall(text))) > len(text.split()):
-        yield from ["unspaced"] if _NOT_HAN.search(text) else ["unspaced", "han"]
-
-
-def mixed_accents(sides: Sequence[Texts]) -> str | None:
-    """How many lines have texts that spell accents in different ways, and where. None if none has."""
-    mixed = (
-        number
-        for number, texts in enumerate(zip(*sides, strict=True), 1)
-        if len(set(texts)) > 1
-        and not any(all(unicodedata.is_normalized(f, text) for text in texts) for f in ("NFC", "NFD"))
-    )
-    first = next(mixed, None)
-    return f"{1 + sum(1 for _ in mixed):,}, from line {first}" if first else None
+    def _is_accented(self) -> bool:
+        """English keeps rouge-score's own words in spite of a stray accent, as published figures do."""
+        if language := self._language():
+            return language != "en" and self._accented_words > 0
+        return self._accented_words > _ACCENTED * self._words

@@ -50,12 +50,13 @@ class HeldOut:
         self.sources = [pair.source for pair in by_reference[0]]
         given = [[pair.target for pair in pairs] for pairs in by_reference]
         self.targets = [present(texts)[0] for texts in zip(*given, strict=True)]  # for the loss
-        self._references = [list(map(_as_saved, texts)) for texts in given]
+        self._references = [list(map(one_line, texts)) for texts in given]
         self._survey = Survey(self._references, config.score)
         self._sets = _sets(parts) if len(parts) > 1 else {}
         self._options = config.score
         self._survey.warn(self._metrics, f"data.{split}: ")
-        if decomposed := [text for text in itertools.chain(*given) if text != composed(text)]:
+        decomposed = [text for text in itertools.chain(*given) if text != composed(text)]
+        if decomposed and config.score.normalize:
             _log.info(
                 f"data.{split}: References scored with composed accents (NFC), as the outputs are: "
                 f"{len(decomposed):,}, such as {decomposed[0][:40]!r}"
@@ -78,7 +79,7 @@ class HeldOut:
         return config.updated(select_by="chrf")
 
     def score(self, outputs: Sequence[str], metrics: Sequence[str] = ()) -> Scores:
-        texts = list(map(_as_saved, outputs))
+        texts = list(map(one_line, outputs))
         return score(texts, self._references, metrics or self._metrics, self._survey.options)
 
     def score_sets(self, outputs: Sequence[str], metrics: Sequence[str] = ()) -> dict[str, Scores]:
@@ -89,16 +90,19 @@ class HeldOut:
                 self._references[0][own],
                 *filter(any, (texts[own] for texts in self._references[1:])),
             ]
-            texts, options = list(map(_as_saved, outputs[own])), Survey(references, self._options).options
+            texts, options = list(map(one_line, outputs[own])), Survey(references, self._options).options
             scores[name] = score(texts, references, metrics or self._metrics, options)
         return scores
 
     def save(self, folder: RunFolder, outputs: Sequence[str] | None = None) -> None:
         folder.write(f"{self.split}/source.txt", as_lines(self.sources))
         for number, texts in enumerate(self._references, 1):
-            folder.write(f"{self.split}/{reference_name(number)}.txt", as_lines(texts))
+            folder.write(f"{self.split}/{reference_name(number)}.txt", as_lines(map(self._as_saved, texts)))
         if outputs is not None:
-            folder.write(f"{self.split}/output.txt", as_lines(map(_as_saved, outputs)))
+            folder.write(f"{self.split}/output.txt", as_lines(map(self._as_saved, outputs)))
+
+    def _as_saved(self, text: str) -> str:
+        return composed(one_line(text)) if self._options.normalize else one_line(text)
 
 
 def _sets(parts: Sequence[Part]) -> dict[str, slice]:
@@ -111,10 +115,6 @@ def _sets(parts: Sequence[Part]) -> dict[str, slice]:
 
 def reference_name(number: int) -> str:
     return "reference" if number == 1 else f"reference-{number}"
-
-
-def _as_saved(text: str) -> str:
-    return composed(one_line(text))
 
 
 def validate(config: TrainConfig, bundle: Bundle, valid: HeldOut, weights: Weights) -> dict[str, float]:

@@ -4,16 +4,21 @@ import json
 import math
 import random
 import tracemalloc
+import unicodedata
 
 import pytest
 import sacrebleu
 from rouge_score.rouge_scorer import RougeScorer
 from sacrebleu.significance import PairedTest
 
+from s2sjax.data.corpus import Direction, Pair
+from s2sjax.data.pairs import Part
 from s2sjax.errors import UserError
 from s2sjax.metrics.consensus import most_agreed
 from s2sjax.metrics.ngrams import tokenizer
 from s2sjax.metrics.scoring import METRICS, ScoreOptions, measure, score
+from s2sjax.training.run_config import RunConfig
+from s2sjax.training.validation import HeldOut
 
 OURS = ["The cat sat on the mat.", "A naïve dog, aged 3, barks.", "", "we like green tea very much"]
 THEIRS = ["The cat sat on a rug.", "A dog barks loudly today.", "It rains.", "We like green tea a lot"]
@@ -57,6 +62,7 @@ def test_scores_and_signatures_are_sacrebleus_with_a_blank_reference_as_a_missin
         ("我 喜欢 吃 新鲜 的 西红柿", None, "13a"),
         ("我 喜欢 吃 新鲜 的 西红柿", "zho_Hant", "zh"),
         ("He lives in 北京市 with his dog", None, "13a"),
+        ("Er wohnt mit seinem Hund in Wien", "zh", "13a"),
         ("猫がマットの上に座った", None, "char"),
         ("แมวนั่งบนเสื่อ", "th", "char"),
         ("ແມວນັ່ງຢູ່ເທິງເສື່ອ", None, "char"),
@@ -86,6 +92,85 @@ def test_japanese_and_korean_get_mecab_or_the_name_of_its_extra(language, module
         bleu()
     if importlib.util.find_spec(module):
         assert f"tok:{language[:2]}-mecab" in bleu()["signature"]
+
+
+GERMAN = ["Der große Hund läuft schnell nach Hause.", "Zwei Kinder spielen im Garten, ohne Ball."]
+CHINESE = ["两个孩子在花园里玩耍。", "那只大狗很快地跑回家。"]
+THAI = ["แมวนั่งบนเสื่อสีแดง", "เด็กสองคนเล่นในสวน"]
+
+
+@pytest.mark.parametrize(
+    "sets",
+    [
+        {"13a": GERMAN, "zh": CHINESE},
+        {"13a": GERMAN * 30, "zh": CHINESE},
+        {"13a": GERMAN * 2, "zh": CHINESE, "char": THAI},
+        {"char": THAI * 2, "13a": GERMAN},
+        {"zh": CHINESE * 3, "13a": GERMAN, "char": THAI},
+    ],
+    ids="+".join,
+)
+def test_references_in_several_scripts_are_each_cut_by_their_own_tokenizer(sets):
+    references = [text for texts in sets.values() for text in texts]
+    outputs = [text[1:] for text in references]
+    ours, theirs = (
+        [sacrebleu.BLEU(tokenize=name).tokenizer(text[start:]) for name in sets for text in sets[name]]
+        for start in (1, 0)
+    )
+    scores = score(outputs, [references], ["bleu", "ter", "distinct"])
+    assert scores["bleu"]["score"] == sacrebleu.corpus_bleu(ours, [theirs], tokenize="none", force=True).score
+    assert f"tok:{'+'.join(sets)}|" in scores["bleu"]["signature"] and scores["ter"]["score"] < 20
+    for options, name in (({"tokenize": "intl"}, "intl"), ({"by_script": False}, next(iter(sets)))):
+        oracle = sacrebleu.corpus_bleu(outputs, [references], tokenize=name)
+        assert value("bleu", outputs, [references], **options) == oracle.score
+
+
+def test_chinese_that_is_already_cut_into_words_keeps_them_in_a_line_of_long_ones():
+    references = ["我 喜欢 吃 新鲜 的 西红柿", "他 在 家 看 书", "中华人民共和国 成立"]
+    assert "tok:13a|" in score(references, [references])["bleu"]["signature"]
+
+
+@pytest.mark.parametrize("decomposed", ["hypotheses", "references", "baseline"])
+def test_every_metric_scores_composed_text_and_says_so_unless_asked_for_the_raw_figure(decomposed):
+    right = ["le thé est prêt à côté", "고양이가 매트 위에 앉아 있었다"]
+    clean = {"hypotheses": ["le thé est déjà prêt", right[1]], "references": right, "baseline": right}
+    given = clean | {decomposed: [unicodedata.normalize("NFD", text) for text in clean[decomposed]]}
+    expected, found = (
+        score(texts["hypotheses"], [texts["references"]], list(METRICS), baseline=texts["baseline"])
+        for texts in (clean, given)
+    )
+    assert found == {
+        key: entry | {"signature": entry["signature"] + "|unicode:nfc"} for key, entry in expected.items()
+    }
+    pair = given["hypotheses"], [given["references"]]
+    raw = score(*pair, ["chrf"], ScoreOptions(normalize=False))["chrf"]
+    assert raw["score"] == sacrebleu.corpus_chrf(*pair).score and "nfc" not in raw["signature"]
+
+
+@pytest.mark.parametrize(
+    ("name", "language", "text", "tokens"),
+    [
+        ("moses", "fr", "L'homme a vu M. Roy, dit-il.", "L' homme a vu M. Roy , dit-il ."),
+        ("moses", "de", "Am 3. Mai kam z.B. E-Mail.", "Am 3. Mai kam z.B. E-Mail ."),
+        ("moses-compounds", "de", "„Die E-Mail“ - 3,5 %.", '" Die E ##AT##-##AT## Mail " - 3,5 % .'),
+    ],
+)
+def test_bleu_on_moses_tokens_is_unsmoothed_bleu_of_the_text_as_the_perl_scripts_cut_it(
+    name, language, text, tokens
+):
+    options = ScoreOptions(tokenize=name, target_language=language)
+    found = score([f"x {text}"], [[f"y {text}"]], ["bleu"], options)["bleu"]
+    oracle = sacrebleu.corpus_bleu([f"x {tokens}"], [[f"y {tokens}"]], tokenize="none")
+    assert (found["score"], found["reference_length"]) == (oracle.score, oracle.ref_len)
+    assert f"tok:{name}-{language}|smooth:none" in found["signature"]
+
+
+def test_rouge_keeps_the_accented_words_of_other_languages_whole():
+    pair = ["été chaud"], [["tôt chaud"]]
+    found = score(*pair, ["rouge"])["rouge1"]
+    assert found["score"] == 50 and "accents:kept" in found["signature"]
+    theirs = RougeScorer(["rouge1"]).score("tôt chaud", "été chaud")["rouge1"].fmeasure
+    assert value("rouge1", *pair, "rouge", target_language="en") == pytest.approx(100 * theirs)
 
 
 def test_memory_does_not_grow_with_the_corpus():
@@ -223,3 +308,14 @@ def test_senseless_arguments_are_refused(arguments, message):
 def test_the_consensus_has_the_highest_total_chrf(candidates):
     totals = [sum(sacrebleu.sentence_chrf(one, [other]).score for other in candidates) for one in candidates]
     assert most_agreed(candidates) == totals.index(max(totals))
+
+
+def test_a_runs_chinese_set_gets_its_tokenizer_alone_and_in_the_score_of_all_its_sets():
+    references = [*GERMAN, *GERMAN, *CHINESE]
+    parts = [Part(Direction("de", "<2de>"), 4), Part(Direction("zh", "<2zh>"), 2)]
+    config = RunConfig.parse({"data": {"train": {"path": "pairs.tsv"}}})
+    held_out = HeldOut("test", [[Pair("source", text) for text in references]], config, parts)
+    half_right = [*["x y z w"] * 4, *CHINESE]
+    sets = held_out.score_sets(half_right)
+    assert [round(own["bleu"]["score"]) for own in sets.values()] == [0, 100]
+    assert held_out.score(half_right)["bleu"]["score"] > 20
