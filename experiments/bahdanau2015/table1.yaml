@@ -4,12 +4,12 @@ notes:
   - 30 and 50 are the longest training sentences, in words. The starred model trains until validation stops improving.
   - The second column keeps the sentences with no unknown word on either side, and bars the model from writing one.
   - The numbers of updates and the beam of 12 are from memory.
+  - BLEU is that of multi-bleu, on Moses tokens with their case.
 departures:
   - It trains on 12 million pairs drawn from all of WMT14, not on the paper's selection of 348 million words.
   - One vocabulary of 60,000 words serves both languages, in place of 30,000 each. So the output layer is twice as large.
   - The first state is made from both directions of the encoder, and RNNencdec has a linear layer in place of maxout.
   - Matrices start by Xavier's rule, and the loss is a mean over words, not over sentences.
-  - BLEU is sacreBLEU's, with the 13a tokenizer, not that of multi-bleu on Moses tokens.
   - The vocabulary is counted on a sample of the training pairs, 40 million characters of them.
   - Training computes in bfloat16, with weights and updates in float32.
 
@@ -43,6 +43,7 @@ recipe:
     validate_every: 10000
     select_by: loss
   decode: {beam_size: 12, alpha: 1.0, batch_size: 64}
+  score: {tokenize: moses, target_language: fr}
 
 columns:
   all: {title: "BLEU, all sentences"}
@@ -97,6 +98,7 @@ small:
     - 30 and 50 are the longest training pairs, in tokens. Every model makes 1,000 updates.
     - The second column keeps the pairs with no word outside the 4,000, and bars the model from writing one.
   recipe:
+    score: null
     parallel: null
     data:
       train: {source: multi30k/raw/train.en.gz, target: multi30k/raw/train.fr.gz}

@@ -3,6 +3,7 @@ paper: The base model of Vaswani et al. 2017, under the searches of Wu et al. 20
 like: ../vaswani2017/table3.yaml
 notes:
   - One model, on newstest2013. The only published figure is that of Vaswani et al.'s Table 3.
+  - BLEU is that of their get_ende_bleu.sh, on Moses tokens with compounds split.
   - &settings Beams use the GNMT length penalty with alpha 0.6. The rows that vary alpha have a beam of 4.
   - Speed is from text to text, in batches of 128 on each device, once the search is compiled.
 

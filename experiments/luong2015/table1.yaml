@@ -2,9 +2,10 @@ title: From a plain LSTM to local attention
 paper: Luong, Pham and Manning 2015, Table 1
 notes:
   - WMT14 English to German. Each row builds on the one before it. The ensemble's members differ only in their seeds.
+  - BLEU is that of multi-bleu, on Moses tokens with their case.
 departures:
   - The test set is all 3,003 sentences of newstest2014, not the version with 2,737.
-  - BLEU is sacreBLEU's, with the 13a tokenizer, not that of multi-bleu on Moses tokens. The beam of 12 is our choice.
+  - The beam of 12 is our choice.
   - One vocabulary of 100,000 words serves both languages, in place of 50,000 each. So the output layer is twice as large.
   - The decoder starts from a learned map of the encoder's top hidden state, not from all its states.
   - >-
@@ -47,6 +48,7 @@ recipe:
     select_by: loss
   checkpoint: last
   decode: {beam_size: 12, length_penalty: none, truncate: true, batch_size: 64} # the location score has 128 places
+  score: {tokenize: moses, target_language: de}
 
 columns:
   perplexity: {title: Perplexity, metric: perplexity}

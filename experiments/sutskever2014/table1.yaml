@@ -2,6 +2,7 @@ title: Reversal, ensembles and beam size
 paper: Sutskever, Vinyals and Le 2014, Table 1
 notes:
   - WMT14 English to French, scored on newstest2014. Only the source is reversed.
+  - BLEU is that of multi-bleu, on Moses tokens with their case.
 departures:
   - It trains on 12 million pairs drawn from all of WMT14, not on the paper's selection.
   - One vocabulary of 160,000 words serves both languages, in place of 160,000 and 80,000. The tables hold as many weights.
@@ -11,7 +12,6 @@ departures:
   - >-
     Batches and the loss are counted in words. At 30 words a sentence, the rate of 0.7 and the norm of 5 become 21 and
     0.167. A batch has about 128 sentences, so an epoch is taken to be 93,750 updates.
-  - BLEU is sacreBLEU's, with the 13a tokenizer, not that of multi-bleu on Moses tokens.
   - The vocabulary is counted on a sample of the training pairs, 40 million characters of them.
   - Training computes in bfloat16, with weights and updates in float32.
 
@@ -48,6 +48,7 @@ recipe:
     select_by: loss
   checkpoint: last
   decode: {beam_size: 12, length_penalty: none, batch_size: 64}
+  score: {tokenize: moses, target_language: fr}
 
 columns:
   bleu: {title: BLEU}
@@ -90,6 +91,7 @@ small:
   notes:
     - Multi30k, English to French, in lower case, scored on test2016. Each LSTM has one layer of 192 cells.
   recipe:
+    score: null
     parallel: null
     decode: {beam_size: 12, length_penalty: none}
     data:

@@ -4,6 +4,9 @@ like: table3.yaml
 notes:
   - BLEU on newstest2014, from the mean of the last 5 checkpoints, or of the last 20 for the big model.
   - The paper's first version, and its section 6.1, give 41.0 for the big model on English to French.
+  - >-
+    BLEU is that of the authors' get_ende_bleu.sh, on Moses tokens with compounds split. It is not comparable with sacreBLEU.
+    The script is for German, and French is scored here in the same way, by Moses's rules for French.
 
 columns:
   en-de:
@@ -19,6 +22,7 @@ columns:
         valid: {tfds: wmt14_translate/fr-en, split: validation, columns: [en, fr]}
         test: {tfds: wmt14_translate/fr-en, split: test, columns: [en, fr]}
       tokenizer: {vocab_size: 32000}
+      score: {target_language: fr}
 
 baseline: base
 rows:
@@ -44,6 +48,7 @@ rows:
 small:
   notes:
     - Multi30k's test2016, from the mean of the last 3 checkpoints. Each model has 3 + 3 layers and makes 500 updates.
+    - BLEU is sacreBLEU's, with the intl tokenizer, and not the paper's.
   columns:
     en-de:
       recipe:
@@ -55,6 +60,7 @@ small:
           train: {source: multi30k/raw/train.en.gz, target: multi30k/raw/train.fr.gz}
           test: {source: multi30k/raw/test_2016_flickr.en.gz, target: multi30k/raw/test_2016_flickr.fr.gz}
         tokenizer: {}
+        score: null
   rows:
     base: {title: d_model 96, recipe: {checkpoint: "last:3"}}
     big:

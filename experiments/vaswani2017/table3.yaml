@@ -2,8 +2,8 @@ title: Variations on the Transformer
 paper: Vaswani et al. 2017, Table 3
 notes:
   - WMT14 English to German, scored on newstest2013 with no checkpoint averaging. Perplexity is for each piece.
+  - BLEU is that of the authors' get_ende_bleu.sh, on Moses tokens with compounds split. It is not comparable with sacreBLEU.
 departures:
-  - The paper names no BLEU tool. Of sacreBLEU's tokenizers, intl comes nearest to the authors' script, at about 0.7 less.
   - The pieces are SentencePiece's BPE. An output may be twice as long as its source and 32 more, not 50 more.
   - With 37,000 tied embeddings, the paper's shapes give 63.1 and 214.2 million weights, not its 65 and 213.
   - Training computes in bfloat16, with weights and updates in float32.
@@ -33,7 +33,7 @@ recipe:
     select_by: loss
   checkpoint: last
   decode: {beam_size: 4, length_penalty: gnmt, alpha: 0.6, batch_size: 128}
-  score: {tokenize: intl}
+  score: {tokenize: moses-compounds, target_language: de}
 
 columns:
   perplexity: {title: Perplexity, metric: perplexity}
@@ -158,7 +158,9 @@ small:
   notes:
     - Multi30k, English to German, scored on its validation set. Perplexity is for each of 4,000 pieces.
     - The base has 3 + 3 layers, d_model 96, d_ff 384 and 8 heads. Every model makes 500 updates, with Muon.
+    - BLEU is sacreBLEU's, with the intl tokenizer, and not the paper's.
   recipe:
+    score: {tokenize: intl}
     parallel: null
     decode: {beam_size: 4, length_penalty: gnmt, alpha: 0.6}
     data:

@@ -7,25 +7,14 @@ import textwrap
 from collections.abc import Callable, Sequence
 
 from s2sjax.reproduce import layout
+from s2sjax.reproduce.latex_text import as_latex_text, transliterated
 from s2sjax.reproduce.layout import Grid
 from s2sjax.reproduce.results import Results
 from s2sjax.reproduce.table_file import Table
 
-_LATEX = {
-    **{mark: f"\\{mark}" for mark in "&%$#_{}"},
-    **{mark: f"{{{mark}}}" for mark in "[]*"},  # after \\ or \item, they would be read as an argument
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    "†": r"$^\dagger$",
-}
 _HEADING_WIDTH = 14  # characters on a line, or a few columns would be wider than a page
 _FORMULA_MARKS = ("=", "+", "-", "@")
-_TRACED = ("Parameters", "Config", "Commit", "Training data", "Weights", "Test data", "Signature")
+_TRACED = ("Parameters", "Config", "Commit", "Training data", "Weights", "Test data", "Signature", "Search")
 
 
 def as_text(table: Table, results: Results) -> str:
@@ -53,6 +42,9 @@ def as_markdown(table: Table, results: Results, pictures: Sequence[str]) -> str:
 
 def as_latex(table: Table, results: Results) -> str:
     lines = [r"% Needs \usepackage{booktabs}."]
+    if lacking := transliterated(as_text(table, results) + _plain(layout.subheading(table))):
+        points = " ".join(f"U+{ord(character):04X}" for character in lacking)
+        lines += [f"% {line}" for line in textwrap.wrap(f"Transliterated, for want of a font: {points}", 100)]
     lines += _latex_table(layout.summary(table, results, "in bold"), layout.label(table))
     for number, grid in enumerate(layout.comparisons(table, results), 1):
         caption = f"{table.title}: {grid.title}. {layout.subheading(table)}"
@@ -125,7 +117,7 @@ def _markdown(text: str) -> str:
 
 
 def _latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in _plain(text))
+    return as_latex_text(_plain(text))
 
 
 def _inert(text: str) -> str:

@@ -5,8 +5,10 @@ import statistics
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from anyascii import anyascii
+
 from s2sjax.machine import in_words
-from s2sjax.reproduce.results import Figure, Results
+from s2sjax.reproduce.results import Figure, Results, method
 from s2sjax.reproduce.table_file import Row, Table
 
 SMALL_SCALE = "Small scale: not the paper's data or size, and not comparable with its figures."
@@ -35,7 +37,7 @@ def published(row: Row, column: str) -> float | None:
 
 
 def label(table: Table) -> str:
-    words = re.findall(r"[^\W_]+", table.title.lower())
+    words = re.findall(r"[a-z0-9]+", anyascii(table.title).lower())
     return (table.label or f"tab:{'-'.join(words)}") + "-small" * (table.scale == "small")
 
 
@@ -79,7 +81,9 @@ def _comparable(table: Table, results: Results, column: str) -> dict[str, float]
     """The scores, as they are printed, that were measured as the baseline's was, or else as the first."""
     names = dict.fromkeys([table.baseline or "", *table.rows])
     figures = {name: figure for name in names if (figure := results.figure(name, column))}
-    ways = [(results.trials[figure.trials[0]]["test"], figure.signature) for figure in figures.values()]
+    ways = [
+        (results.trials[figure.trials[0]]["test"], method(figure.signature)) for figure in figures.values()
+    ]
     return {
         name: round(figure.score, 2)
         for (name, figure), way in zip(figures.items(), ways, strict=True)
@@ -139,7 +143,32 @@ def notes(table: Table, results: Results) -> list[str]:
             f"A figure marked {UNCHECKED} is from memory, and has not been compared with the paper."
         )
     departures = [f"Departure: {text}" for text in table.departures]
-    return [*table.notes, *departures, *([" ".join(legend)] if legend else [])]
+    searches = _searches(table, results)
+    return [*table.notes, *departures, *searches, *([" ".join(legend)] if legend else [])]
+
+
+def _searches(table: Table, results: Results) -> Iterator[str]:
+    """Says which search each figure came from."""
+    by_row = {
+        row: {column: said for column, figure in figures.items() if (said := _search(figure, results))}
+        for row, figures in results.figures.items()
+    }
+    users: dict[str, list[str]] = {}
+    for row, own in by_row.items():
+        title = table.rows[row].title
+        for search in dict.fromkeys(own.values()):
+            columns = [table.columns[column].title for column in own if own[column] == search]
+            where = f" ({'; '.join(columns)})" * (len(columns) < len(own))
+            users.setdefault(search, []).append(title + where)
+    for search, titles in users.items():
+        everywhere = len(users) == 1 and all(by_row.values())
+        yield f"Search: {search}." if everywhere else f"Search of {'; '.join(titles)}: {search}."
+    if users:
+        yield "A raw search gives the model's own output for each whole line."
+
+
+def _search(figure: Figure, results: Results) -> str:
+    return results.trials[figure.trials[0]].get("search", "")
 
 
 def _methods(table: Table, figures: Sequence[Figure]) -> Iterator[str]:
@@ -176,6 +205,7 @@ def trace(figure: Figure, results: Results) -> dict[str, str]:
         "Minutes": f"{sum(seconds) / 60:.1f}",
         "Hardware": _listed(in_words(record["machine"]) for record in (*runs, *trials)),
         "Signature": figure.signature,
+        "Search": _search(figure, results),
     }
 
 
@@ -185,7 +215,7 @@ def traces(table: Table, results: Results) -> Iterator[Grid]:
         measured = [(row, figure) for key, row in table.rows.items() if (figure := results.figure(key, name))]
         if not measured:
             continue
-        lines = [trace(figure, results) for _, figure in measured]
+        lines = [trace(figure, results) | {"Search": ""} for _, figure in measured]  # the notes have it
         shared = {key: value for key, value in lines[0].items() if all(line[key] == value for line in lines)}
         shared.pop("Config", None)
         rest = [

@@ -9,6 +9,8 @@ from typing import Any
 
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
+from s2sjax.pretrained.generation import decode_options, stated_settings
+from s2sjax.pretrained.hub import read_json
 
 _THEIR_NAMES = {
     "beam_size": "num_beams",
@@ -24,6 +26,7 @@ _ALL_THAT_IT_DOES = {
     "length_penalty": ("power",),
     "beam_rule": ("transformers",),
     "precision": ("float32",),
+    "raw": (True,),
 }
 
 
@@ -39,9 +42,16 @@ def generate_arguments(decode: Mapping[str, Any]) -> dict[str, Any]:
             raise UserError(f"transformers cannot follow decode.{key}: {value}")
     if "max_length" not in decode:
         raise UserError("transformers needs decode.max_length, as its own limit is not ours")
-    if "strategy" in decode:
-        arguments["num_beams"] = DecodeConfig.layered(decode).beams
     return arguments
+
+
+def search_config(model: Path, decode: Mapping[str, Any]) -> DecodeConfig:
+    """The search that transformers is made to run: `decode`, over the model's own generation config."""
+    separate = model / "generation_config.json"
+    stated = stated_settings(
+        read_json(model / "config.json"), read_json(separate) if separate.exists() else None
+    )
+    return DecodeConfig.layered(decode_options(stated | {"do_sample": False}), decode)
 
 
 def versions(python: str) -> dict[str, str]:
@@ -51,12 +61,12 @@ def versions(python: str) -> dict[str, str]:
 
 
 def stream(python: str, model: Path, sources: Sequence[str], decode: Mapping[str, Any]) -> Iterator[str]:
-    config = DecodeConfig.layered(decode)
+    config = search_config(model, decode)
     request = {
         "model": str(model),
         "texts": [config.prefix + source for source in sources],
         "batch_size": config.batch_size,
-        "arguments": generate_arguments(decode),
+        "arguments": generate_arguments(decode) | {"num_beams": config.beams},
     }
     return _answers(python, request)
 

@@ -13,13 +13,15 @@ from s2sjax.data.splits import read_by_reference, read_splits
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.metrics.scoring import METRIC_OF, ScoreOptions
+from s2sjax.reproduce.column_metric import bleu_order
 from s2sjax.reproduce.corpora import Preparation, rewritten
 from s2sjax.reproduce.recipe import Recipe
-from s2sjax.reproduce.table_file import Table, recipe_of
+from s2sjax.reproduce.table_file import Column, Table, recipe_of
 from s2sjax.training.needs import Need, run_need, tokenize_corpus
 from s2sjax.training.run_config import RunConfig
 
 _METRICS = (*METRIC_OF, "perplexity", "speed")
+_NOT_RAW = ("translation", "split_sentences", "keep_markup")
 _OF_NO_EFFECT: Any = {"parallel": True, "train": {"log_every"}}
 
 
@@ -65,6 +67,11 @@ class Trial(NamedTuple):
     trainings: tuple[Training, ...]
     decode: dict[str, Any]
     forced: bool  # it gives the references' probabilities, and no outputs
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For the generator. A table shows the model's own outputs, unless its recipe asks for more."""
+        return {"raw": not any(self.decode.get(key) for key in _NOT_RAW)} | self.decode
 
     @property
     def stages(self) -> list[Training]:
@@ -128,7 +135,7 @@ def plan(table: Table) -> list[Cell]:
         for name, column in table.columns.items():
             try:
                 recipe = Recipe.parse(recipe_of(table, row, name))
-                _check_metric(column.metric, recipe)
+                _check_metric(column, recipe)
                 validation = ScoreOptions.parse(table.recipe.get("score", {}))
                 earlier = _continued(recipe.continues, name, cells) if recipe.continues else None
             except UserError as error:
@@ -153,8 +160,10 @@ def chosen(cells: Sequence[Cell], rows: Collection[str], columns: Collection[str
     return [cell for cell in in_rows if not columns or cell.column in columns]
 
 
-def _check_metric(metric: str, recipe: Recipe) -> None:
-    _check_name("metric", metric, _METRICS)
+def _check_metric(column: Column, recipe: Recipe) -> None:
+    _check_name("metric", metric := column.metric, _METRICS)
+    if (order := bleu_order(column.title)) not in (None, recipe.score.max_order):
+        raise UserError(f"the title says BLEU-{order}, and score.max_order is {recipe.score.max_order}")
     if metric == "speed" and not recipe.timed_passes:
         raise UserError("the metric speed needs timed_passes")
     if metric == "perplexity" and recipe.system != "s2sjax":

@@ -12,7 +12,7 @@ from typing import Any
 COMMIT = "S2SJAX_COMMIT"  # set by `launch`, since its workers have no checkout
 
 _PACKAGE = Path(__file__).parent.parent
-_PATH_KEYS = ("source", "target", "path", "references", "pretrained", "model", "data_dir")
+_PATH_KEYS = ("source", "target", "path", "references", "pretrained", "model", "data_dir", "glossary")
 
 
 @functools.cache
@@ -36,22 +36,6 @@ def pairs_hash(pairs: Iterable[tuple[str, ...]]) -> str:
     return hashlib.sha256("".join(map(json.dumps, pairs)).encode()).hexdigest()
 
 
-def weights_hash(folder: Path) -> str:
-    """For a single safetensors file, it is the file's own SHA-256, which the Hub shows."""
-    digest = hashlib.sha256()
-    for path in sorted([*folder.glob("*.safetensors"), *_under(folder / "checkpoints")]):
-        if path.is_file():
-            with path.open("rb") as stream:
-                hashlib.file_digest(stream, lambda: digest)
-    return digest.hexdigest()
-
-
-def _under(folder: Path) -> list[Path]:
-    """A bucket's paths have no recursive glob."""
-    entries = set(folder.iterdir()) - {folder} if folder.is_dir() else ()
-    return [path for entry in entries for path in (entry, *_under(entry))]
-
-
 def without_folders(config: Any, key: str = "") -> Any:
     """Where a file lies on this machine is of no use to a reader, and may be private."""
     if isinstance(config, dict):
@@ -59,4 +43,4 @@ def without_folders(config: Any, key: str = "") -> Any:
     if isinstance(config, list):
         return [without_folders(item, key) for item in config]
     is_path = key in _PATH_KEYS and isinstance(config, str)
-    return PurePath(config).name if is_path and os.path.isabs(config) else config
+    return PurePath(config).name if is_path and os.path.isabs(os.path.expanduser(config)) else config

@@ -12,10 +12,12 @@ from pydantic import Field
 
 from s2sjax.metrics import scoring
 from s2sjax.metrics.ngrams import count_words
-from s2sjax.metrics.scoring import METRIC_OF, ScoreOptions
+from s2sjax.metrics.scoring import COMPOSED, METRIC_OF, ScoreOptions
 from s2sjax.metrics.significance import Seeds, Tally, interval, p_value, resampled
 from s2sjax.metrics.survey import composed
-from s2sjax.reproduce.plan import Cell, fingerprint, scoring_config
+from s2sjax.reproduce.inputs import Inputs
+from s2sjax.reproduce.plan import Cell, Trial, fingerprint, scoring_config
+from s2sjax.reproduce.provenance import without_folders
 from s2sjax.reproduce.store import Store
 from s2sjax.reproduce.table_file import Scale, Table
 from s2sjax.settings import Settings
@@ -78,7 +80,7 @@ def _measure(store: Store, key: str, metric: str, options: ScoreOptions) -> dict
         losses = np.array([line.split() for line in outputs], float)  # each with its count of tokens
         tally = Tally(losses, lambda sums: math.exp(min(sums[0] / sums[1], 700)))
         return {metric: Measure(tally.score(), "per:model token|end:counted", tally, resampled(tally))}
-    outputs, *references = (list(map(composed, texts)) for texts in (outputs, *store.references(key)))
+    references = store.references(key)
     return {
         name: Measure(each.score, each.signature, each.tally, resampled(each.tally) if each.tally else None)
         for name, each in scoring.measure(METRIC_OF[metric], outputs, references, options, tally=True).items()
@@ -86,13 +88,13 @@ def _measure(store: Store, key: str, metric: str, options: ScoreOptions) -> dict
 
 
 class Gatherer:
-    def __init__(self, table: Table, cells: Sequence[Cell], store: Store) -> None:
-        self._table, self._store = table, store
+    def __init__(self, table: Table, cells: Sequence[Cell], store: Store, inputs: Inputs) -> None:
+        self._table, self._store, self._inputs = table, store, inputs
         self._cells = {(cell.row, cell.column): cell for cell in cells}
         self._measured: dict[Any, dict[str, Measure]] = {}
 
     def gather(self, earlier: Results | None) -> Results:
-        """A figure in `earlier` outlives its work folder, as long as its recipe stays the same."""
+        """A figure in `earlier` outlives its work folder, while its recipe and its model stay the same."""
         figures: dict[str, dict[str, Figure]] = {}
         trials: dict[str, dict[str, Any]] = {}
         runs: dict[str, dict[str, Any]] = {}
@@ -102,27 +104,40 @@ class Gatherer:
                 for key in keys:
                     trials[key] = self._store.record(key) or {}
                     runs |= trials[key].pop("runs")
-            elif earlier and (kept := earlier.figure(row, column)) and kept.recipe == _recipe_hash(cell):
-                figure = _without_resampled_seeds(kept, earlier.figure(self._table.baseline or "", column))
+            elif earlier and (kept := earlier.figure(row, column)) and self._stands(cell, kept, earlier):
+                figure = kept
                 trials |= {key: earlier.trials[key] for key in kept.trials}
                 used = [run for key in kept.trials for run in trials[key]["config"].get("runs", ())]
                 runs |= {key: earlier.runs[key] for key in used}
             else:
                 continue
             figures.setdefault(row, {})[column] = figure
+        trials = {key: each | {"config": without_folders(each["config"])} for key, each in trials.items()}
         title, paper, scale = self._table.title, self._table.paper, self._table.scale
         return Results(table=title, paper=paper, scale=scale, figures=figures, trials=trials, runs=runs)
 
+    def record(self, trial: Trial) -> dict[str, Any] | None:
+        """None unless the trial is finished, with no sign that its model or glossary has changed since."""
+        record = self._store.record(trial.key)
+        return record if record and not self._inputs.contradict(trial, record) else None
+
+    def _stands(self, cell: Cell, figure: Figure, earlier: Results) -> bool:
+        trial, records = cell.trial(0), (earlier.trials[key] for key in figure.trials)
+        same_recipe = figure.recipe == _recipe_hash(cell)
+        return same_recipe and not any(self._inputs.contradict(trial, record) for record in records)
+
     def _finished(self, cell: Cell) -> list[str]:
-        """Its trials, seed by seed, as far as they are finished and on the first one's test set."""
-        tests: dict[str, str] = {}
+        """Its trials, seed by seed, as far as they are finished and have the first one's data and model."""
+        made_from: dict[str, Any] = {}
         for repeat in itertools.count():
-            key = cell.trial(repeat).key
-            record = self._store.record(key)
-            if not record or key in tests or {*tests.values()} - {record["test"]}:
+            trial = cell.trial(repeat)
+            if trial.key in made_from or not (record := self.record(trial)):
                 break
-            tests[key] = record["test"]
-        return list(tests)
+            own = [record["test"], record.get("weights"), [run["data"] for run in record["runs"].values()]]
+            if any(own != other for other in made_from.values()):
+                break
+            made_from[trial.key] = own
+        return list(made_from)
 
     def _measures(self, cell: Cell, keys: Sequence[str]) -> list[Measure]:
         measures = []
@@ -154,8 +169,9 @@ class Gatherer:
         other = self._cells.get((self._table.baseline or "", cell.column))
         if other is None or other is cell or not (keys := self._finished(other)):
             return {}
-        theirs, references = self._measures(other, keys), self._store.references
-        if theirs[0].signature != ours[0].signature or references(keys[0]) != references(key):
+        theirs = self._measures(other, keys)
+        references = [[*map(composed, itertools.chain(*self._store.references(k)))] for k in (keys[0], key)]
+        if method(theirs[0].signature) != method(ours[0].signature) or references[0] != references[1]:
             return {}
         runs = [[training.key for training in each.trial(0).trainings] for each in (cell, other)]
         return {
@@ -167,13 +183,9 @@ class Gatherer:
         }
 
 
-def _without_resampled_seeds(figure: Figure, baseline: Figure | None) -> Figure:
-    """Older files resampled the seeds, which understates their spread, and hold too little to mend it."""
-    if len(figure.seeds) > 1 and not figure.interval_over_seeds:
-        return figure.model_copy(update={"interval": None, "p_value": None})
-    if baseline and len(baseline.seeds) > 1 and not baseline.interval_over_seeds:
-        return figure.model_copy(update={"p_value": None})
-    return figure
+def method(signature: str) -> str:
+    """What two figures' signatures must share. It does not matter whose text needed composing."""
+    return signature.removesuffix(COMPOSED)
 
 
 def _recipe_hash(cell: Cell) -> str:

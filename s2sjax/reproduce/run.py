@@ -9,6 +9,7 @@ from typing import NamedTuple
 from s2sjax.errors import UserError, is_passing
 from s2sjax.parallel import hosts
 from s2sjax.reproduce.formats import as_text
+from s2sjax.reproduce.inputs import Inputs
 from s2sjax.reproduce.plan import Cell, Trial, chosen, plan
 from s2sjax.reproduce.provenance import commit
 from s2sjax.reproduce.result_files import ResultFiles
@@ -48,10 +49,11 @@ def reproduce(table: Table, path: Path, out: str, request: Request) -> Outcome:
     wanted = _trials(chosen(cells, request.rows, request.columns), request.seeds)
     folder = RunFolder(out).path
     store, files = Store(folder), ResultFiles(table, path, folder)
-    gatherer, runner = Gatherer(table, cells, store), Runner(store, path, request.peer_python)
+    inputs = Inputs()
+    gatherer, runner = Gatherer(table, cells, store, inputs), Runner(store, path, request.peer_python, inputs)
     results, failures, may_pass = gatherer.gather(files.read()), [], False
     if request.dry_run:
-        _announce([trial for trial, _, _ in wanted if not store.record(trial.key)])
+        _announce([trial for trial, _, _ in wanted if not gatherer.record(trial)])
         return Outcome(as_text(table, results), [])
 
     hosts.wait_for_all()  # or one might read the folder as the first writes to it
@@ -75,7 +77,7 @@ def reproduce(table: Table, path: Path, out: str, request: Request) -> Outcome:
 
 
 def _trials(cells: Sequence[Cell], seeds: int) -> list[tuple[Trial, Cell, int]]:
-    """Each once, with the first cell that needs it. Every row has one seed before any has two."""
+    """Lists each trial once, with the first cell that needs it. All rows have one seed before any has two."""
     trials: dict[str, tuple[Trial, Cell, int]] = {}
     for repeat in range(seeds):
         for cell in cells:

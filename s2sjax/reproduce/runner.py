@@ -25,15 +25,17 @@ from s2sjax.inference.generator import Generator, shared
 from s2sjax.inference.loading import open_models
 from s2sjax.metrics.rouge import sentences
 from s2sjax.metrics.scoring import METRIC_OF
-from s2sjax.metrics.survey import Survey, composed, present
+from s2sjax.metrics.survey import Survey, present
 from s2sjax.models.weights import named_weights
 from s2sjax.parallel import hosts
 from s2sjax.pretrained.hub import find_folder
 from s2sjax.reproduce import peer
 from s2sjax.reproduce.corpora import Preparation, read_test, rewritten
-from s2sjax.reproduce.plan import Training, Trial
-from s2sjax.reproduce.provenance import commit, pairs_hash, weights_hash, without_folders
+from s2sjax.reproduce.inputs import Inputs
+from s2sjax.reproduce.plan import Training, Trial, fingerprint
+from s2sjax.reproduce.provenance import commit, pairs_hash, without_folders
 from s2sjax.reproduce.recipe import Recipe
+from s2sjax.reproduce.search_words import search_in_words
 from s2sjax.reproduce.store import RECORD, Store, resumed
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training import job
@@ -42,6 +44,7 @@ from s2sjax.training.validation import reference_name
 # Hidden files, since a run must start in an empty folder.
 _COMMITS = ".commits.json"  # a resumed run may have several
 _EARLIER = ".earlier.json"  # the records of the runs that it continues, whose folders may be removed
+_START = ".start.json"  # the hash of the folder that its first weights came from
 _RECORDED = ("steps", "best_step", "parameters", "train_seconds", "data", "machine")
 
 Line = tuple[str, ...]  # a source and its references
@@ -52,25 +55,33 @@ _log = logging.getLogger(__name__)
 class Trainer:
     """Trains the runs that trials need, each of them once."""
 
-    def __init__(self, store: Store, table_path: Path) -> None:
-        self._store, self._beside = store, table_path
+    def __init__(self, store: Store, table_path: Path, inputs: Inputs) -> None:
+        self._store, self._beside, self._inputs = store, table_path, inputs
         self._outcomes: dict[str, dict[str, Any] | UserError] = {}
         self._prepared: dict[tuple[DataConfig, Preparation], DataConfig] = {}
 
     def folder(self, training: Training, name: str) -> RunFolder:
-        return self._store.run(training.key, f"{name}-seed{training.run.train.seed}")
+        """If the model that it fine-tunes has been replaced, the run gets a new folder beside the old."""
+
+        def choose() -> str:
+            start = self._inputs.start(training)
+            earlier = self._store.run(training.key, name).read_json(_START) if start else None
+            return training.key if earlier in (None, start) else fingerprint([training.key, start])
+
+        return self._store.run(hosts.on_first(choose), f"{name}-seed{training.run.train.seed}")
 
     def finish(self, training: Training, name: str) -> dict[str, Any]:
         """Starts or resumes the run. Of a finished one, it only checks the data.
 
         Returns by key the records of the runs that it continues, and its own.
         """
-        if training.key not in self._outcomes:
+        folder = self.folder(training, name)
+        if (place := str(folder)) not in self._outcomes:
             try:
-                self._outcomes[training.key] = self._train(training, name)
+                self._outcomes[place] = self._train(training, name, folder)
             except UserError as error:  # the next row would spend as long to fail in the same way
-                self._outcomes[training.key] = error
-        if isinstance(outcome := self._outcomes[training.key], UserError):
+                self._outcomes[place] = error
+        if isinstance(outcome := self._outcomes[place], UserError):
             raise outcome
         return outcome
 
@@ -79,8 +90,8 @@ class Trainer:
             self._prepared[data, prepare] = rewritten(data, prepare, self._beside, self._store.path)
         return self._prepared[data, prepare]
 
-    def _train(self, training: Training, name: str) -> dict[str, Any]:
-        folder = self.folder(training, name)
+    def _train(self, training: Training, name: str, folder: RunFolder) -> dict[str, Any]:
+        hosts.on_first(lambda: _note_start(folder, self._inputs.start(training)))
         config = training.run.model_copy(update={"data": self.data(training.run.data, training.prepare)})
         earlier: dict[str, Any] = {}
         if training.earlier:
@@ -101,6 +112,12 @@ class Trainer:
         return start, hosts.on_first(lambda: folder.read_json(_EARLIER))
 
 
+def _note_start(folder: RunFolder, start: str | None) -> None:
+    if start and folder.read_json(_START) is None:
+        with folder.locked():
+            folder.write_json(_START, start)
+
+
 def _keep(folder: RunFolder, records: dict[str, Any]) -> None:
     with folder.locked():
         folder.write_json(_EARLIER, records)
@@ -117,13 +134,13 @@ def _commits(folder: RunFolder) -> list[str]:
 
 
 class Runner:
-    def __init__(self, store: Store, table_path: Path, peer_python: str) -> None:
+    def __init__(self, store: Store, table_path: Path, peer_python: str, inputs: Inputs) -> None:
         self._store, self._beside, self._peer_python = store, table_path, peer_python
-        self._trainer = Trainer(store, table_path)
+        self._trainer, self._inputs = Trainer(store, table_path, inputs), inputs
         self._surveyed: set[str] = set()  # test sets, by their hashes
 
     def finish(self, trial: Trial, name: str, metrics: Sequence[str]) -> None:
-        """A finished trial is left alone, unless its test set or its model's folder has changed."""
+        """A finished trial is left alone, unless its test set, its model or its glossary has changed."""
         pairs, folder = self._test_lines(trial.recipe), self._store.trial(trial.key, name)
         test = pairs_hash(pairs)
         survey = Survey(list(zip(*pairs, strict=True))[1:], trial.recipe.score)
@@ -131,28 +148,49 @@ class Runner:
             survey.warn([METRIC_OF[metric] for metric in metrics if metric in METRIC_OF], "data.test: ")
             self._surveyed.add(test)
         record = hosts.on_first(lambda: folder.read_json(RECORD))
-        if record and record["test"] == test and not _weights_changed(trial.recipe, record):
-            for training in trial.stages:
-                if self._trainer.folder(training, name).holds_run():  # it may have been removed for room
-                    self._trainer.finish(training, name)
+        if record and record["test"] == test and self._still_stands(trial, name, record):
             _log.info("Already finished")
             return
+        self._inputs.forget()
         runs: dict[str, Any] = {}
         for training in trial.trainings:
             runs |= self._trainer.finish(training, name)
+        models, facts = self._models(trial, name)
         with folder.locked() if hosts.is_first() else contextlib.nullcontext():
             if record and hosts.is_first():
                 (folder.path / RECORD).unlink(missing_ok=True)
-            # Nothing on a bucket can be appended to, and hosts that share a pass end it together.
-            noting = hosts.count() == 1 and not is_remote(folder.path)
-            notes = folder.path / f"{test[:10]}.partial" if noting else None
+            notes = _notes(folder, fingerprint([test, facts, runs]))
             record = {"config": without_folders(trial.config), "commit": commit(), "test": test}
             record |= {"references": len(pairs[0]) - 1} if len(pairs[0]) > 2 else {}
-            record |= {"machine": machine.describe()} | self._run(trial, name, pairs, folder, notes)
+            record |= {"machine": machine.describe()} | facts | self._run(trial, models, pairs, folder, notes)
             hosts.on_first(lambda: folder.write_json(RECORD, record | {"runs": runs}))
             if notes:
                 notes.unlink(missing_ok=True)
         _free_memory()
+
+    def _still_stands(self, trial: Trial, name: str, record: dict[str, Any]) -> bool:
+        """Whether the record's outputs came from the files and the runs that are there now."""
+        if not hosts.on_first(lambda: self._inputs.match(trial, record)):
+            return False
+        for training in trial.stages:
+            if self._trainer.folder(training, name).holds_run():  # it may have been removed for room
+                run = self._trainer.finish(training, name)[training.key]
+                if run["data"] != record["runs"][training.key]["data"]:  # and trained again on other pairs
+                    return False
+        return True
+
+    def _models(self, trial: Trial, name: str) -> tuple[list[Path], dict[str, Any]]:
+        """The folders to load, and whatever else than its config decides the trial's outputs."""
+        models = [self._trainer.folder(training, name).path for training in trial.trainings]
+        facts: dict[str, Any] = dict(hosts.on_first(lambda: self._inputs.of(trial)))
+        if not models and trial.recipe.system != "lead":
+            given = trial.recipe.model["pretrained"]
+            models = [RunFolder(given).path if RunFolder(given).holds_run() else find_folder(given)]
+            if "weights" not in facts:  # it is from the Hub
+                facts |= hosts.on_first(lambda: self._inputs.model(str(models[0])))
+        if trial.recipe.system == "transformers":
+            facts["peer"] = hosts.on_first(lambda: peer.versions(self._peer_python))
+        return models, facts
 
     def _test_lines(self, recipe: Recipe) -> list[Line]:
         if recipe.test:
@@ -164,45 +202,55 @@ class Runner:
         return lines[: recipe.test_pairs]
 
     def _run(
-        self, trial: Trial, name: str, pairs: Sequence[Line], folder: RunFolder, notes: Path | None
+        self,
+        trial: Trial,
+        models: Sequence[Path],
+        pairs: Sequence[Line],
+        folder: RunFolder,
+        notes: Path | None,
     ) -> dict[str, Any]:
         recipe, sources = trial.recipe, [source for source, *_ in pairs]
         if recipe.system == "lead":
             _save(folder, pairs, [" ".join(sentences(text)[: recipe.lead_sentences]) for text in sources])
             return {}
-        models = [self._trainer.folder(training, name).path for training in trial.trainings]
-        facts: dict[str, Any] = {}
-        if not models:
-            given = recipe.model["pretrained"]
-            models = [RunFolder(given).path if RunFolder(given).holds_run() else find_folder(given)]
-            facts["weights"] = weights_hash(models[0])
         if recipe.system == "transformers":
             if not hosts.is_first():
-                return facts
-            facts["peer"] = peer.versions(self._peer_python)
+                return {}
+            search = peer.search_config(models[0], trial.options)
             stream = partial(peer.stream, self._peer_python, models[0], decode=trial.decode)
             outputs, seconds = resumed(notes, sources, stream)
             _save(folder, pairs, outputs)
-            return facts | {"seconds": round(seconds, 1)}
+            return {"search": search_in_words(search), "seconds": round(seconds, 1)}
 
         bundle = open_models([str(model) for model in models], recipe.checkpoint)
         if recipe.known_words_only:
             pairs = _with_known_words(pairs, bundle.tokenizer)
-        facts["parameters"] = sum(weight.size for weight in named_weights(bundle.model).values())
-        return facts | _decode(shared(Generator(bundle, **trial.decode)), trial, pairs, folder, notes)
+        facts = {"parameters": sum(weight.size for weight in named_weights(bundle.model).values())}
+        generator = shared(Generator(bundle, **trial.options))
+        search = DecodeConfig.layered(*bundle.defaults, trial.options)
+        # A sample depends on its line's number, and timing needs every shape compiled, so these start afresh.
+        if notes and (search.strategy == "sample" or recipe.timed_passes):
+            notes.unlink(missing_ok=True)
+        said = {} if trial.forced else {"search": search_in_words(search)}
+        return facts | said | _decode(generator, trial, pairs, folder, notes)
+
+
+def _notes(folder: RunFolder, key: str) -> Path | None:
+    """The file in which a search notes its outputs. Those of searches on other inputs are removed."""
+    # Nothing on a bucket can be appended to, and hosts that share a pass end it together.
+    if hosts.count() > 1 or is_remote(folder.path):
+        return None
+    notes = folder.path / f"{key}.partial"
+    for other in set(folder.path.glob("*.partial")) - {notes}:
+        other.unlink()
+    return notes
 
 
 def _free_memory() -> None:
-    """Or a long table's compiled programs would fill it."""
+    """Frees the compiled programs, which would fill the memory in a long table."""
     programs.forget()
     gc.collect()
     machine.release_freed_memory()
-
-
-def _weights_changed(recipe: Recipe, record: dict[str, Any]) -> bool:
-    """The Hub is not asked, so that a finished table needs no network."""
-    folder = Path(recipe.model.get("pretrained", "")).expanduser()
-    return "weights" in record and folder.is_dir() and weights_hash(folder) != record["weights"]
 
 
 def _decode(
@@ -213,9 +261,6 @@ def _decode(
         scored = generator.score(sources, [present(references)[0] for _, *references in pairs])
         _save(folder, pairs, [f"{-each['log_prob']} {len(each['tokens'])}" for each in scored])
         return {}
-    # A sample depends on its line's number, and timing needs every shape compiled, so these start afresh.
-    if notes and (DecodeConfig.layered(trial.decode).strategy == "sample" or trial.recipe.timed_passes):
-        notes.unlink(missing_ok=True)
     outputs, seconds = resumed(notes, sources, lambda rest: ("".join(o[:1]) for o in generator.stream(rest)))
     # BLEU's tokenizers would make three wrong words of the one.
     _save(folder, pairs, [output.replace("<unk>", "UNK") for output in outputs])
@@ -233,10 +278,8 @@ def _save(folder: RunFolder, pairs: Sequence[Line], outputs: Sequence[str]) -> N
     if not hosts.is_first():
         return
     sources, *references = zip(*pairs, strict=True)
-    scored = {reference_name(number): texts for number, texts in enumerate(references, 1)} | {
-        "output": outputs
-    }
-    for name, texts in ({"source": sources} | {name: map(composed, scored[name]) for name in scored}).items():
+    files = {reference_name(number): texts for number, texts in enumerate(references, 1)}
+    for name, texts in {"source": sources, **files, "output": outputs}.items():
         folder.write(f"{name}.txt", as_lines(texts))
 
 

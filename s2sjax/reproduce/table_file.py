@@ -12,6 +12,7 @@ from pydantic import Field, PositiveInt
 from s2sjax.data.catalog import carried
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
+from s2sjax.reproduce.column_metric import column_metric
 from s2sjax.settings import Settings
 from s2sjax.training.config_file import read_config_file
 
@@ -25,7 +26,7 @@ Figures = Annotated[dict[str, float], Field(default_factory=dict)]  # by column
 
 class Column(Settings):
     title: str
-    metric: str = "bleu"
+    metric: str  # in the file it may be left out, if the key or the title names it
     recipe: Changes
 
 
@@ -63,6 +64,22 @@ class Table(Settings):
     rows: dict[Name, Row] = Field(min_length=1)
     baseline: str | None = None  # the row that the others are tested against
     plots: dict[Name, Plot] = Field(default_factory=dict)
+
+    @pydantic.field_validator("columns", mode="before")
+    @classmethod
+    def _fill_in_metrics(cls, columns: Any) -> Any:
+        if not isinstance(columns, Mapping):
+            return columns
+        filled = dict(columns)
+        for key, column in columns.items():
+            if isinstance(column, Mapping) and "title" in column:
+                try:
+                    Column.check_keys(column)
+                    metric = column_metric(str(key), str(column["title"]), str(column.get("metric") or ""))
+                except ValueError as error:
+                    raise ValueError(f"{key}: {error}") from None
+                filled[key] = {**column, "metric": metric}
+        return filled
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
