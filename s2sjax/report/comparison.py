@@ -10,7 +10,7 @@ from sacrebleu.metrics import CHRF
 
 from s2sjax.errors import UserError
 from s2sjax.metrics.scoring import score
-from s2sjax.metrics.survey import present
+from s2sjax.metrics.survey import composed, present
 from s2sjax.report import charts
 from s2sjax.report.history import HeldOut, History, describe_run, read_history
 from s2sjax.report.lengths import score_by_length
@@ -89,7 +89,7 @@ def _scores(histories: Mapping[str, History], sets: Mapping[str, HeldOut]) -> di
     scores, bands = {}, {}
     for name, each in sets.items():
         outputs = each.outputs or ()
-        rival = (each.sources, each.references) == (first.sources, first.references)
+        rival = _texts(each) == _texts(first)
         baseline = first.outputs if rival and each is not first else None
         options = config if rival else configs[name]
         scores[name] = score(outputs, each.references, config.metrics, options, baseline=baseline)
@@ -108,6 +108,10 @@ def _scores(histories: Mapping[str, History], sets: Mapping[str, HeldOut]) -> di
     }
 
 
+def _texts(held_out: HeldOut) -> list[list[str]]:
+    return [list(map(composed, texts)) for texts in (held_out.sources, *held_out.references)]
+
+
 def shared_answers(sets: Mapping[str, HeldOut]) -> dict[str, dict[str, Answer]]:
     """By source and by run, for the sources that all have. Each output is scored by its run's references."""
     rows = [{source: row for row, source in enumerate(each.sources)} for each in sets.values()]
@@ -117,8 +121,8 @@ def shared_answers(sets: Mapping[str, HeldOut]) -> dict[str, dict[str, Answer]]:
 
     def answer(held_out: HeldOut, row: int) -> Answer:
         output = (held_out.outputs or ())[row]
-        references = present([texts[row] for texts in held_out.references])
-        return Answer(output, references, chrf.sentence_score(output, references).score)
+        references = present([composed(texts[row]) for texts in held_out.references])
+        return Answer(output, references, chrf.sentence_score(composed(output), references).score)
 
     return {
         source: {name: answer(sets[name], own[source]) for name, own in zip(sets, rows, strict=True)}

@@ -97,12 +97,9 @@ class HeldOut:
     def save(self, folder: RunFolder, outputs: Sequence[str] | None = None) -> None:
         folder.write(f"{self.split}/source.txt", as_lines(self.sources))
         for number, texts in enumerate(self._references, 1):
-            folder.write(f"{self.split}/{reference_name(number)}.txt", as_lines(map(self._as_saved, texts)))
+            folder.write(f"{self.split}/{reference_name(number)}.txt", as_lines(texts))
         if outputs is not None:
-            folder.write(f"{self.split}/output.txt", as_lines(map(self._as_saved, outputs)))
-
-    def _as_saved(self, text: str) -> str:
-        return composed(one_line(text)) if self._options.normalize else one_line(text)
+            folder.write(f"{self.split}/output.txt", as_lines(map(one_line, outputs)))
 
 
 def _sets(parts: Sequence[Part]) -> dict[str, slice]:

@@ -220,3 +220,21 @@ def test_a_recipe_that_needs_accelerators_is_fit_for_them_and_its_small_form_for
             "small": ("float32", "pmap", False),
         }.items():
             assert {settings(cell) for cell in cells(name, scale) if cell.recipe.trains} == {wanted}
+
+
+@pytest.mark.parametrize(
+    ("name", "scoring"),
+    [
+        ("vaswani2017/table2.yaml", {("moses-compounds", "de"), ("moses-compounds", "fr")}),
+        ("vaswani2017/table3.yaml", {("moses-compounds", "de")}),
+        ("decoding/strategies.yaml", {("moses-compounds", "de")}),
+        ("bahdanau2015/table1.yaml", {("moses", "fr")}),
+        ("sutskever2014/table1.yaml", {("moses", "fr")}),
+        ("luong2015/table1.yaml", {("moses", "de")}),
+        ("luong2015/table4.yaml", {("moses", "de")}),
+    ],
+)
+def test_a_figure_that_stands_beside_a_published_one_is_scored_as_that_was(name, scoring):
+    assert {
+        (cell.recipe.score.tokenize, cell.recipe.score.target_language) for cell in cells(name)
+    } == scoring

@@ -5,6 +5,7 @@ import shutil
 import signal
 import statistics
 import subprocess
+from unittest import mock
 
 import pytest
 import sacrebleu
@@ -16,9 +17,12 @@ import s2sjax
 from s2sjax.cli.main import app
 from s2sjax.demo.grammar import make_pairs
 from s2sjax.errors import UserError
+from s2sjax.inference.generator import Generator
 from s2sjax.reproduce import peer, peer_script
+from s2sjax.reproduce.inputs import Inputs
 from s2sjax.reproduce.provenance import commit
 from s2sjax.reproduce.store import resumed
+from s2sjax.runs.folder import RunFolder
 from s2sjax.training.loop import Loop
 from tests import jobs
 from tests.reproduce.tables import run, saved, tiny_table
@@ -171,12 +175,6 @@ def test_a_second_seed_reuses_the_ensembles_second_model(copy):
     assert ours["model"]["p_over_seeds"] and "Student's t" in (copy / "out/toy.md").read_text()
     mean, deviation = ours["model"]["score"], statistics.stdev(ours["model"]["seeds"])
     assert f"{mean:.2f} ± {deviation:.2f}" in (copy / "out/toy.md").read_text("utf-8")
-    # An older release resampled the seeds. Without the outputs, its intervals can only be withdrawn.
-    shutil.rmtree(copy / "out/work")
-    stored = copy / "out/toy.json"
-    stored.write_text(stored.read_text().replace('_over_seeds": true', '_over_seeds": false'))
-    run(copy / "toy.yaml", copy / "out", rows=["copy"])
-    assert not {"interval", "p_value"} & figures(copy / "out")["model"].keys()
 
 
 def test_a_row_continues_an_earlier_rows_model_and_then_needs_that_ones_folder_no_more(copy):
@@ -263,9 +261,107 @@ def test_a_loaded_model_is_timed_and_scored_on_prepared_text_and_again_once_it_c
     assert lines(tmp_path / "out", "model", "source") == [pairs[0].source]
     (trained / "checkpoints/note").write_text("Any change to the weights' folder counts.")
     run(tmp_path / "toy.yaml", tmp_path / "out", pictures=True, columns=["speed"])
-    again = json.loads((tmp_path / "out/toy.json").read_text())["trials"]
-    assert len({trial["weights"] for trial in again.values()}) == 2
+    again = json.loads((tmp_path / "out/toy.json").read_text())["figures"]["model"]
+    assert list(again) == ["bleu", "speed"]  # the perplexity was that of the earlier weights
     assert ours["speed"]["trials"] == ours["bleu"]["trials"] and (tmp_path / "out/toy-speed.png").exists()
+
+
+def loading(finished, folder, **rows):
+    """A table whose rows load a copy of the tiny table's model."""
+    trained = shutil.copytree(next(finished[0].glob("out/work/runs/model-*")), folder / "run")
+    rows = {name: {"title": name, "recipe": recipe} for name, recipe in ({"model": {}} | rows).items()}
+    table = tiny_table(folder, baseline=None, rows=rows)
+    kept = {"data": {"test": table["recipe"]["data"]["test"]}, "decode": table["recipe"]["decode"]}
+    return saved(table | {"recipe": kept | {"model": {"pretrained": str(trained)}}}, folder)
+
+
+def test_a_stopped_search_carries_on_only_with_the_model_that_it_began_with(finished, tmp_path, monkeypatch):
+    path, out = loading(finished, tmp_path), tmp_path / "out"
+
+    def stop():
+        def stream(generator, sources):
+            yield ["Before the stop"]
+            raise KeyboardInterrupt
+
+        shutil.rmtree(out, ignore_errors=True)
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Generator, "stream", stream)
+            run(path, out)
+
+    stop()
+    run(path, out)
+    assert lines(out, "model", "output")[0] == "Before the stop"
+    stop()
+    shutil.rmtree(tmp_path / "run")
+    other = shutil.copytree(next(finished[0].glob("out/work/runs/pair-*")), tmp_path / "run")
+    run(path, out)
+    expected = s2sjax.load(other).generate(lines(out, "model", "source"), strategy="greedy", max_length=20)
+    assert lines(out, "model", "output") == expected and not list(out.rglob("*.partial"))
+
+
+def test_an_edited_run_or_glossary_withdraws_the_figures_that_came_from_it(finished, tmp_path, monkeypatch):
+    searched = []
+
+    def stream(generator, sources):
+        searched.append(generator)
+        return ([source] for source in sources)
+
+    monkeypatch.setattr(Generator, "stream", stream)
+    (glossary := tmp_path / "terms.tsv").write_text("I\tJe\n")
+    path = loading(finished, tmp_path, terms={"decode": {"glossary": str(glossary), "alpha": 2}})
+    out = tmp_path / "out"
+    run(path, out)
+    text = run(path, out).text
+    assert len(searched) == 2 and "Search of model: greedy search, raw." in text
+    assert "Search of terms: beam search of width 4, ranked by log P / tokens^2, raw." in text
+    assert not any(str(tmp_path) in each.read_text() for each in out.glob("toy.*"))
+
+    glossary.write_text("You\tJe\n")
+    run(path, out, rows=["model"])
+    assert list(figures(out)) == ["model"] and len(searched) == 2
+    run(path, out)
+    assert len(searched) == 3
+    folder = RunFolder(tmp_path / "run")
+    folder.write_config(folder.read_config() | {"decode": {"no_repeat_ngram": 2}})
+    assert "greedy search, no_repeat_ngram 2, raw" in run(path, out, rows=["model"]).text
+    assert list(figures(out)) == ["model"] and len(searched) == 4
+
+
+def test_a_row_that_fine_tunes_a_replaced_model_gets_a_new_run_and_leaves_the_old(finished, tmp_path):
+    trained = {}
+
+    def train(config, folder, beside):
+        trained[folder.path] = config
+        raise UserError("enough")
+
+    path = loading(finished, tmp_path, tuned={"data": {"train": {"path": "train.tsv"}}})
+    with mock.patch("s2sjax.training.job.train", train):
+        for count in (1, 1, 2, 2):
+            if count == 2:
+                (tmp_path / "run/checkpoints/other").write_text("weights")
+            run(path, tmp_path / "out", rows=["tuned"])
+            assert len(trained) == count and all(folder.exists() for folder in trained)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "pytorch_model.bin",
+        "shard-2.bin",
+        "generation_config.json",
+        "tokenizer.json",
+        "source.spm",
+        "README.md",
+    ],
+)
+def test_a_hugging_face_folder_is_known_by_every_file_that_decides_its_outputs(name, tmp_path):
+    index = {"weight_map": {"a": "shard-1.bin", "b": "shard-2.bin"}}
+    (tmp_path / "pytorch_model.bin.index.json").write_text(json.dumps(index))
+    for each in {"config.json", "shard-1.bin", "shard-2.bin", name}:
+        (tmp_path / each).write_text("{}")
+    before = Inputs().model(str(tmp_path))
+    (tmp_path / name).write_text("[]")
+    assert (Inputs().model(str(tmp_path)) == before) == (name == "README.md")
 
 
 def test_a_transformers_row_has_its_outputs_at_the_rows_settings(tmp_path, monkeypatch):

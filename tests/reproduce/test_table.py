@@ -62,6 +62,72 @@ def test_a_fault_in_any_row_is_named_before_anything_is_written(row, message, tm
     assert not (tmp_path / "out").exists()
 
 
+def metric_of(folder, key, column):
+    table = tiny_table(folder, columns={key: column}, rows={"a": {"title": "A"}}, baseline=None, plots={})
+    return plan(read_table(saved(table, folder), "small"))[0].metric
+
+
+@pytest.mark.parametrize(
+    ("key", "column", "metric"),
+    [
+        ("chrf", {"title": "chrF"}, "chrf"),
+        ("perplexity", {"title": "Perplexity"}, "perplexity"),
+        ("de", {"title": "chrF++, German"}, "chrf++"),
+        ("ter-2016", {"title": "After filtering"}, "ter"),
+        ("rouge_2", {"title": "ROUGE"}, "rouge2"),
+        ("news", {"title": "SacreBLEU, newstest2014"}, "bleu"),
+        ("lsum", {"title": "ROUGE-Lsum"}, "rougeLsum"),
+        ("l", {"title": "ROUGE-L", "metric": "rougeLsum"}, "rougeLsum"),
+    ],
+)
+def test_a_column_shows_the_metric_that_it_names(key, column, metric, tmp_path):
+    assert metric_of(tmp_path, key, column) == metric
+
+
+@pytest.mark.parametrize(
+    ("key", "column", "message"),
+    [
+        ("de", {"title": "German"}, "de: .* in doubt"),
+        ("bleu", {"title": "chrF"}, "in doubt"),
+        ("rouge", {"title": "ROUGE"}, "in doubt"),
+        ("bleu", {"title": "BLEURT"}, "in doubt"),
+        ("variety", {"title": "Self-BLEU"}, "in doubt"),
+        ("de", {"title": "chrF", "metric": "bleu"}, "another metric than bleu"),
+        ("bleu", {"title": "BLEU-2"}, "score.max_order is 4"),
+        ("de", {"title": "German", "metrc": "bleu"}, "did you mean 'metric'"),
+    ],
+)
+def test_a_column_whose_metric_is_in_doubt_is_refused(key, column, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        metric_of(tmp_path, key, column)
+
+
+@pytest.mark.parametrize(
+    ("decode", "raw"), [({}, True), ({"raw": False}, False), ({"split_sentences": True}, False)]
+)
+def test_a_row_decodes_raw_unless_it_says_otherwise(decode, raw, tmp_path):
+    cell = plan(read_table(with_row(tmp_path, recipe={"decode": decode}), "full"))[-1]
+    assert cell.trial(0).options["raw"] is raw
+
+
+@pytest.mark.parametrize(
+    ("text", "latex"),
+    [
+        ("α ≤ 1", r"\ensuremath{\alpha} \ensuremath{\leq} 1"),
+        ("the\u0301", r"th\'e"),
+        ("«", r"{\fontencoding{T1}\selectfont{\guillemotleft}}"),
+        ("Мир 中 ％", r"Mir Zhong \%"),
+        ("--raw", "-{}-raw"),
+    ],
+)
+def test_any_character_becomes_latex_that_needs_no_package(text, latex, tmp_path):
+    table = read_table(saved(tiny_table(tmp_path, title=text), tmp_path), "full")
+    results = Results(table="", paper="", scale="full", figures={}, trials={}, runs={})
+    written = formats.as_latex(table, results)
+    assert written.isascii() and rf"\caption{{{latex}. " in written
+    assert ("% Transliterated" in written) == ("Mir" in latex)
+
+
 def test_a_mistyped_row_gets_the_near_name_and_a_dry_run_writes_nothing(tmp_path):
     with pytest.raises(UserError, match="did you mean 'model'"):
         run(with_row(tmp_path), tmp_path / "out", rows=["modle"])
@@ -217,7 +283,7 @@ def test_a_table_scores_against_every_reference_and_says_what_one_seed_covers(tm
     table["recipe"]["data"]["test"] = {"path": "two.tsv", "columns": ["x", "one"], "references": ["two"]}
     assert "covers the test set alone" in run(saved(table, tmp_path), tmp_path / "out").text
     figure = Results.model_validate_json((tmp_path / "out/toy.json").read_text()).figure("copy", "bleu")
-    assert figure.score == 100 and figure.signature.startswith("nrefs:2")
+    assert figure.score == 100 and re.fullmatch("nrefs:2.*unicode:nfc", figure.signature)
 
 
 def test_stemmed_rouge_is_rouge_scores():
