@@ -24,6 +24,8 @@ from s2sjax.errors import UserError
 from s2sjax.waiting import patiently
 
 _LATER_WORKER = r"t1v-n-.*-w-[1-9]\d*"  # the host name of any but the first of a TPU's VMs
+_RESULTS = ("output.txt", "output.jsonl", "scores.txt", "scores.json", "suite.json", "suite.md")
+_MARK = ".s2sjax-results"  # shows that those files are an earlier try's, and may be replaced
 
 
 def launched(out: str, words: Sequence[str]) -> None:
@@ -76,8 +78,10 @@ def _check_writable(out: str) -> None:
     from s2sjax.runs.folder import RunFolder
 
     with (folder := RunFolder(out)).locked(), explain_write_faults(out):
-        folder.write(".launch", b"\n")
-        (folder.path / ".launch").unlink()
+        taken = [name for name in _RESULTS if (folder.path / name).exists()]
+        if taken and not (folder.path / _MARK).exists():
+            raise UserError(f"{folder.path / taken[0]} would be replaced; name another folder with --out")
+        folder.write(_MARK, b"\n")
 
 
 def _deliver(results: Path, out: str, printed: str) -> None:

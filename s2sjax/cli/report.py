@@ -2,7 +2,7 @@
 
 import logging
 import os
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -24,6 +24,7 @@ def report(
     for sentence in sentences or ():
         _check_sentence(sentence)
     machine.prepare_process()
+    from s2sjax.data.files import read_bytes
     from s2sjax.data.output import check_apart, write_whole
     from s2sjax.report.comparison import build_comparison
     from s2sjax.report.page import build_page
@@ -34,8 +35,10 @@ def report(
         files = (path for folder in folders for pattern in ("*", "*/*") for path in folder.path.glob(pattern))
         check_apart(out, (str(path) for path in files if path.suffix != ".html"))
     page = build_comparison(folders, sentences or ()) if others else build_page(first, sentences or ())
-    path = out or first.path / ("comparison.html" if others else "report.html")
+    path: Any = out or first.path / ("comparison.html" if others else "report.html")
     try:
+        if not out and path.exists() and b"s2sjax" not in read_bytes(str(path)).partition(b"</title>")[0]:
+            raise UserError(f"{path} is not a report of s2sjax, and would be lost")
         write_whole(path, page)
     except UserError as error:
         raise UserError(f"{error}; name another place with --out FILE") from None

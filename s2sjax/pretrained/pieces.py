@@ -40,7 +40,7 @@ def added_tokens(files: Files) -> Added:
 class CheckpointTokenizer(Tokenizer):
     """Like transformers, it leaves special tokens out of outputs."""
 
-    remedies = {"unknown": "fine-tuning with model.add_characters: true adds them"}  # noqa: RUF012
+    remedies = {"unknown": "fine-tuning adds them, unless model.add_characters is false"}  # noqa: RUF012
 
     def __init__(
         self, files: Files, settings: Mapping[str, Any], ids: Mapping[str, int], added: Added

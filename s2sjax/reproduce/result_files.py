@@ -40,6 +40,14 @@ class ResultFiles:
             ) from None
         if results.table != self._table.title and results.paper != self._table.paper:
             raise UserError(f"{path} holds the results of {results.table}; name another folder with --out")
+        shown = (
+            read_bytes(str(self._path("md"))).decode(errors="replace") if self._path("md").exists() else None
+        )
+        for name in self._pictures.values():
+            if shown is not None and f"({quote(name)})" not in shown and (self._out / name).exists():
+                raise UserError(
+                    f"{self._out / name} is not a picture of these results, and would be lost; move it"
+                )
         return results
 
     def write(self, results: Results) -> None:

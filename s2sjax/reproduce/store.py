@@ -24,8 +24,10 @@ class Store:
             return
         with explain_write_faults(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
+            is_new = not any(self.path.iterdir())
         # The results beside this folder are fit to commit. Weights and corpus text are not.
-        write_whole(self.path / ".gitignore", b"*\n")
+        if is_new:  # a user's own folder of this name keeps its rules
+            write_whole(self.path / ".gitignore", b"*\n")
 
     def run(self, key: str, name: str) -> RunFolder:
         return self._folder("runs", key, name)

@@ -30,7 +30,7 @@ from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.training.run_config import RunConfig
-from s2sjax.training.sizing import distinct_characters, fine_tuning_rate
+from s2sjax.training.sizing import distinct_characters
 from s2sjax.waiting import waiting
 
 _log = logging.getLogger(__name__)
@@ -38,7 +38,6 @@ _log = logging.getLogger(__name__)
 # What a tokenizer trains on, at most. A unigram one needs about 25 bytes of memory for each.
 _SAMPLE_CHARACTERS = 40_000_000
 _FEWEST_PAIRS = 10_000  # to train from scratch without a warning
-_MOST_EPOCHS = 10  # of a fine-tune of the default length, without a warning
 
 
 def new_tokenizer(config: RunConfig, pairs: Pairs) -> Tokenizer:
@@ -122,7 +121,11 @@ def training_batches(config: RunConfig, pairs: Iterable[Pair], bundle: Bundle, s
         for (direction, *_), size, share, times in zip(pairs.parts, sizes, shares, epochs, strict=True):
             name = direction.tagged(direction.name, "").source
             _log.info(f"{name}: {size:,} pairs, {share:.1%} of those drawn, {times:.1f} epochs")
-    _advise(config, len(pairs), batches.per_epoch)
+    if len(pairs) < _FEWEST_PAIRS and not isinstance(config.model, PretrainedConfig):
+        _log.warning(
+            f"{len(pairs):,} pairs are too few to learn a language from scratch, which takes tens of "
+            "thousands; fine-tuning needs far fewer (--set model.pretrained=MODEL)"
+        )
     return batches
 
 
@@ -135,22 +138,6 @@ def _shares(
     else:
         odds = (sizes / sizes.max()) ** (1 / temperature)
     return odds / odds.sum()
-
-
-def _advise(config: RunConfig, pairs: int, steps_per_epoch: int) -> None:
-    steps = config.train.steps
-    if not isinstance(config.model, PretrainedConfig):
-        if pairs < _FEWEST_PAIRS:
-            _log.warning(
-                f"{pairs:,} pairs are too few to learn a language from scratch, which takes tens of "
-                "thousands; fine-tuning needs far fewer (--set model.pretrained=MODEL)"
-            )
-    elif "steps" not in config.train.model_fields_set and steps > _MOST_EPOCHS * steps_per_epoch:
-        usual_rate = fine_tuning_rate(config.model.model_dump())
-        _log.warning(
-            f"The default of {steps:,} steps is long for fine-tuning on these pairs; three epochs are "
-            f"train.steps: {3 * steps_per_epoch}, and a usual train.learning_rate is {usual_rate:g}"
-        )
 
 
 def row_lengths(bundle: Bundle, platform: str, source: int, target: int) -> tuple[int, int]:

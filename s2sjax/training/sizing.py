@@ -15,7 +15,7 @@ from s2sjax.errors import UserError
 _FEWEST_SOURCES = 50
 _MOST_HELD_OUT = 1000
 _SOURCES_PER_HELD_OUT = 20
-_BYTES_PER_TOKEN = 4  # about right for subwords in any script
+BYTES_PER_TOKEN = 4  # about right for subwords in any script
 _FINE_TUNING_EPOCHS = 4  # by that estimate, which a pretrained vocabulary turns into about three
 
 
@@ -45,12 +45,10 @@ def sized_config(given: Mapping[str, Any]) -> dict[str, Any]:
     if sources < _FEWEST_SOURCES:
         raise UserError(f"training needs {_FEWEST_SOURCES} distinct sources, and the corpus has {sources}")
     size = next(size for size in _SIZES if len(pairs.kept) <= size.up_to)
-    tokens = (
-        sum(max(len(source.encode()), len(target.encode())) for source, target in pairs) / _BYTES_PER_TOKEN
-    )
+    tokens = estimated_tokens(pairs)
     model, steps = _section(given, "model"), _section(given, "train").get("steps")
     if "pretrained" in model and steps is None:
-        steps = 10 * min(max(3, round(_FINE_TUNING_EPOCHS * tokens / size.batch_tokens / 10)), 10_000)
+        steps = fine_tuning_steps(tokens, size.batch_tokens)
     sections: dict[str, Any] = {
         "data": {} if data.valid else {"hold_out": {"valid": max(5, sources // _SOURCES_PER_HELD_OUT)}},
         "train": _schedule(size, tokens, steps),
@@ -63,6 +61,15 @@ def sized_config(given: Mapping[str, Any]) -> dict[str, Any]:
         sections["model"] = _model(size, model)
         sections["train"] |= {"optimizer": "muon", "learning_rate": size.learning_rate, "weight_decay": 0.05}
     return _overlaid(sections, given)
+
+
+def estimated_tokens(pairs: Iterable[tuple[str, str]]) -> float:
+    """Counts the longer side of each pair, as a batch does."""
+    return sum(max(len(source.encode()), len(target.encode())) for source, target in pairs) / BYTES_PER_TOKEN
+
+
+def fine_tuning_steps(tokens: float, batch_tokens: int) -> int:
+    return 10 * min(max(3, round(_FINE_TUNING_EPOCHS * tokens / batch_tokens / 10)), 10_000)
 
 
 def fine_tuning_rate(model: Mapping[str, Any]) -> float:

@@ -5,7 +5,11 @@ import json
 import pytest
 
 from s2sjax import UserError
+from s2sjax.bench.suite.run import run_suite
+from s2sjax.cli import launched
+from s2sjax.cli.report import report
 from s2sjax.pretrained.hub import DESCRIPTION_FILES
+from s2sjax.reproduce.store import Store
 from s2sjax.runs.checkpoint_folders import CheckpointFolders
 from s2sjax.runs.folder import RunFolder
 from tests.jobs import contents, small_config, train
@@ -104,3 +108,19 @@ def test_a_users_copies_of_checkpoints_and_those_set_aside_are_never_pruned(tmp_
     CheckpointFolders(tmp_path).set_aside_after(2)
     CheckpointFolders(tmp_path).keep_only([2])
     assert names(tmp_path / "checkpoints") == {f"{name}/x" for name in [*kept, "unreadable-3-2"]}
+
+
+def test_other_commands_leave_a_users_files_of_their_own_names_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr("s2sjax.machine.prepare_process", lambda: None)
+    monkeypatch.setattr("s2sjax.report.page.build_page", lambda *_: b"<title>s2sjax report</title>")
+    mine = ["work/.gitignore", "output.txt", "suite.md", "report.html"]
+    put(tmp_path, *mine)
+    Store(tmp_path).create()
+    for command in (
+        lambda: launched._check_writable(str(tmp_path)),
+        lambda: run_suite(tmp_path, 1),
+        lambda: report([str(tmp_path)]),
+    ):
+        with pytest.raises(UserError, match=r"would be|in use"):
+            command()
+    assert [(tmp_path / name).read_text() for name in mine] == ["mine"] * 4

@@ -13,7 +13,7 @@ from s2sjax.demo.grammar import make_pairs
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training import preparation
-from s2sjax.training.inferred import settled
+from s2sjax.training.inferred import as_stored, settled
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model
 from s2sjax.training.task_kind import TaskKind, task_kind
@@ -115,6 +115,24 @@ def test_a_new_tokenizer_has_the_characters_that_its_sample_lacks(monkeypatch):
     tokenizer = preparation.new_tokenizer(RunConfig.parse(CONFIG), pairs)
     targets = [target for _, target in pairs]
     assert list(map(tokenizer.decode, tokenizer.encode_targets(targets))) == targets
+
+
+def test_documents_are_not_left_out_for_their_length_unless_the_config_says_so():
+    pairs = Pairs((f"{a} " * 60, b) for a, b in FRENCH)
+    assert settled(RunConfig.parse(CONFIG), pairs).data.max_length == 1024
+    assert settled(RunConfig.parse(CONFIG), Pairs(FRENCH)).data.max_length == 256
+    own = CONFIG | {"data": CONFIG["data"] | {"max_length": 256}}
+    assert settled(RunConfig.parse(own), pairs).data.max_length == 256
+
+
+def test_a_fine_tune_with_no_schedule_gets_a_short_one_and_a_stored_one_keeps_its_own(trained):
+    config = RunConfig.parse(CONFIG | {"model": {"pretrained": str(trained)}, "train": {"warmup_steps": 1}})
+    new = settled(config, Pairs(FRENCH))
+    assert (new.train.steps, new.train.learning_rate, new.train.warmup_steps) == (30, 3e-4, 1)
+    old = config.stored()
+    old["model"]["add_characters"] = False
+    for stored in (new.stored(), old):
+        assert as_stored(config, RunConfig.parse(stored)).stored() == stored
 
 
 def test_targets_far_longer_than_their_sources_raise_the_default_limit(tmp_path):

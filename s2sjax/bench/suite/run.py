@@ -46,7 +46,7 @@ def run_suite(
     out: Path, minutes: float, size: Size | None = None, parts: Sequence[Part] | None = None
 ) -> dict[str, Any]:
     """Returns the record. The size and the parts are by default those that suit the machine."""
-    if out.is_file() or (out / "suite.json").exists():
+    if out.is_file() or any((out / name).exists() for name in ("suite.json", "suite.md")):
         raise UserError(f"{out} is in use; name a new or empty folder")
     with explain_write_faults(out):
         (out / "logs").mkdir(parents=True, exist_ok=True)
