@@ -15,6 +15,7 @@ from s2sjax.inference.config import DecodeConfig
 from s2sjax.metrics.scoring import METRIC_OF, ScoreOptions
 from s2sjax.reproduce.column_metric import bleu_order
 from s2sjax.reproduce.corpora import Preparation, rewritten
+from s2sjax.reproduce.ranking import effective
 from s2sjax.reproduce.recipe import Recipe
 from s2sjax.reproduce.table_file import Column, Table, recipe_of
 from s2sjax.training.needs import Need, run_need, tokenize_corpus
@@ -71,7 +72,7 @@ class Trial(NamedTuple):
     @property
     def options(self) -> dict[str, Any]:
         """For the generator. A table shows the model's own outputs, unless its recipe asks for more."""
-        return {"raw": not any(self.decode.get(key) for key in _NOT_RAW)} | self.decode
+        return {"raw": not any(self.decode.get(key) for key in _NOT_RAW)} | effective(self.decode)
 
     @property
     def stages(self) -> list[Training]:

@@ -217,7 +217,7 @@ class Runner:
             if not hosts.is_first():
                 return {}
             search = peer.search_config(models[0], trial.options)
-            stream = partial(peer.stream, self._peer_python, models[0], decode=trial.decode)
+            stream = partial(peer.stream, self._peer_python, models[0], decode=trial.options)
             outputs, seconds = resumed(notes, sources, stream)
             _save(folder, pairs, outputs)
             return {"search": search_in_words(search), "seconds": round(seconds, 1)}

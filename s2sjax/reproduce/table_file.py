@@ -13,6 +13,7 @@ from s2sjax.data.catalog import carried
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.reproduce.column_metric import column_metric
+from s2sjax.reproduce.ranking import own_options
 from s2sjax.settings import Settings
 from s2sjax.training.config_file import read_config_file
 
@@ -171,7 +172,7 @@ def overlaid(base: Any, top: Any, key: str = "") -> Any:
 
 def _decode_options(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
     """Without those of a strategy that `top` has left."""
-    config = DecodeConfig.layered(base, top)
+    config = DecodeConfig.layered(base, own_options(base, top))
     kept = config.model_fields_set & {"strategy", *base, *top}
     return config.model_dump(mode="json", include=kept if config.strategy == "beam" else kept - {"beam_size"})
 

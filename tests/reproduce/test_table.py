@@ -43,6 +43,9 @@ def with_row(folder, **row):
         ),
         ({"recipe": {"ensembel": 2}}, "did you mean 'ensemble'"),
         ({"recipe": {"decode": {"beam_size": 0}}}, "beam_size"),
+        ({"recipe": {"decode": {"strategy": "greedy", "alpha": 2}}}, "alpha would have no effect"),
+        ({"recipe": {"decode": {"length_penalty": "none", "alpha": 2}}}, "alpha would have no effect"),
+        ({"recipe": {"decode": {"beam_size": 1, "length_penalty": "gnmt"}}}, "would have no effect"),
         ({"recipe": {"checkpoint": "last:3"}}, "needs a higher train.keep_checkpoints"),
         ({"recipe": {"data": {"test": None}}}, "no test set"),
         ({"recipe": {"data": {"test": [{"path": "a.tsv"}]}}}, "a cell has one test set"),
@@ -128,6 +131,12 @@ def test_any_character_becomes_latex_that_needs_no_package(text, latex, tmp_path
     assert ("% Transliterated" in written) == ("Mir" in latex)
 
 
+@pytest.mark.parametrize("decode", [{"alpha": 2}, {"length_penalty": "gnmt"}])
+def test_a_rows_length_penalty_turns_the_tables_greedy_search_into_a_beam(decode, tmp_path):
+    cell = plan(read_table(with_row(tmp_path, recipe={"decode": decode}), "full"))[-1]
+    assert cell.trial(0).options.items() >= (decode | {"strategy": "beam"}).items()
+
+
 def test_a_mistyped_row_gets_the_near_name_and_a_dry_run_writes_nothing(tmp_path):
     with pytest.raises(UserError, match="did you mean 'model'"):
         run(with_row(tmp_path), tmp_path / "out", rows=["modle"])
@@ -171,15 +180,16 @@ def test_a_table_that_is_like_itself_is_refused(tmp_path):
 def test_a_row_is_laid_over_its_column_and_leaves_the_old_strategy_behind(tmp_path):
     table = tiny_table(tmp_path)
     table["columns"]["bleu"]["recipe"] = {"decode": {"beam_size": 7, "alpha": 0.1}, "model": {"dropout": 0.4}}
-    table["rows"]["new"] = {"title": "", "like": "mean", "recipe": {"decode": {"top_k": 3, "alpha": 0.2}}}
+    table["rows"]["new"] = {"title": "", "like": "mean", "recipe": {"decode": {"top_k": 3}}}
     cell = plan(read_table(saved(table, tmp_path), "full"))[-1]
     assert cell.trial(1).decode == {
         "strategy": "sample",
         "top_k": 3,
-        "alpha": 0.2,
+        "alpha": 0.1,
         "max_length": 20,
         "seed": 1,
     }
+    assert "alpha" not in cell.trial(1).options
     [training] = cell.trial(1).trainings
     assert (cell.recipe.checkpoint, training.run.model.dropout, training.run.train.seed) == ("last:2", 0.4, 1)
 
