@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import s2sjax
-from s2sjax.inference.generator import Generator
+from s2sjax.documents.model import TextModel
 
 PAGE = Path(__file__).with_name("api.md")
 NOTEBOOK = PAGE.parent / "examples" / "new_model.ipynb"
@@ -34,7 +34,7 @@ def public() -> dict[str, Any]:
         found[f"s2sjax.{name}"] = thing = getattr(s2sjax, name)
         found |= {f"s2sjax.{name}.{member}": getattr(thing, member) for member in MEMBERS.get(name, ())}
         if name == "load":
-            found |= {f"model.{key}": value for key, value in vars(Generator).items() if key[0] != "_"}
+            found |= {f"model.{key}": value for key, value in vars(TextModel).items() if key[0] != "_"}
     return found
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import optax
 
     from s2sjax.data.batches import Batch
-    from s2sjax.inference.generator import Generator
+    from s2sjax.documents.model import TextModel
     from s2sjax.interface import Prediction, Seq2Seq, Tokens
     from s2sjax.models.contract import Builder, check_model
     from s2sjax.noise import Noise
@@ -109,7 +109,7 @@ def load(
     checkpoint: str | int = "best",
     model: "Builder | None" = None,
     **options: Any,
-) -> "Generator":
+) -> "TextModel":
     """Opens a model, to run it on text.
 
     Args:
@@ -118,11 +118,13 @@ def load(
         model: What was given to `train` as `model`, if anything. A run folder holds no code.
         options: Keys of a config's `decode` section. They become the defaults of every call.
     """
+    from s2sjax.documents.model import TextModel
     from s2sjax.inference.generator import Generator
     from s2sjax.inference.loading import open_models
 
     check_not_forked()
-    return Generator(open_models([os.fspath(name) for name in models], str(checkpoint), model), **options)
+    bundle = open_models([os.fspath(name) for name in models], str(checkpoint), model)
+    return TextModel(Generator(bundle), options)
 
 
 def score(

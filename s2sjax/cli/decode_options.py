@@ -11,7 +11,7 @@ import typer
 from s2sjax import machine
 
 if TYPE_CHECKING:
-    from s2sjax.inference.generator import Generator
+    from s2sjax.documents.model import TextModel
 
 Models = Annotated[
     list[str],
@@ -29,6 +29,8 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
     "checkpoint": (str, "best, last, a step, or last:N for the mean of the latest N."),
     "prefix": (str, "Text to put before every source, such as 'summarize: '."),
     "truncate": (bool, "Cut a source that is past the model's limit, instead of refusing it."),
+    "raw": (bool, "Give the model's own output for each line, as transformers does."),
+    "translation": (bool, "Treat the model as one that translates. By default its family or prefix tells."),
     "split_sentences": (bool, "Decode a line's sentences one by one, and join their outputs."),
     "keep_markup": (bool, "Carry tags, URLs and placeholders through unchanged, each exactly once."),
     "source_language": (str, "A code such as de, for a multilingual model and for finding sentences."),
@@ -56,7 +58,7 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
     "repetition_penalty": (float, "Above 1, discourages tokens that are already written."),
     "target_prefix": (str, "Text that every output starts with."),
     "banned_words": (list[str], "A word or phrase that no output may hold. Repeatable."),
-    "glossary": (str, "A TSV file of source and target terms. Where one is, the other must appear."),
+    "glossary": (str, "A TSV file of source and target terms. Each takes the place of the model's own word."),
     "forced_first_token": (int, "A token id."),
     "forced_last_token": (int, "A token id, written at the length limit."),
     "keep_special_tokens": (bool, "Write a pretrained model's special tokens, such as T5's <extra_id_0>."),
@@ -93,13 +95,16 @@ def with_decode_options(command: Callable[..., None]) -> Callable[..., None]:
     return wrapped
 
 
-def load_generator(models: list[str], options: dict[str, Any], encoding: str = "utf-8") -> "Generator":
+def load_model(models: list[str], options: dict[str, Any], encoding: str = "utf-8") -> "TextModel":
     machine.prepare_process()
     from s2sjax.data.glossary import read_glossary
-    from s2sjax.inference.generator import OnePrecision, shared
+    from s2sjax.documents.model import TextModel
+    from s2sjax.inference.generator import Generator
     from s2sjax.inference.loading import open_models
 
     decoding = {name: value for name, value in options.items() if name != "checkpoint"}
-    if "glossary" in options:  # once, as it may be a pipe
-        decoding["glossary"] = read_glossary(options["glossary"], encoding)
-    return shared(OnePrecision(open_models(models, options.get("checkpoint", "best")), **decoding))
+    generator = Generator(open_models(models, options.get("checkpoint", "best")), one_precision=True)
+    if path := options.get("glossary"):  # read once, as it may be a pipe
+        source, target = generator.task(decoding).languages
+        decoding["glossary"] = read_glossary(path, encoding, source_language=source, target_language=target)
+    return TextModel(generator, decoding, across_hosts=True)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from s2sjax.cli.decode_options import Models, TargetPrefixes, load_generator, with_decode_options
+from s2sjax.cli.decode_options import Models, TargetPrefixes, load_model, with_decode_options
 from s2sjax.cli.score_options import Encoding
 from s2sjax.errors import UserError
 
@@ -65,19 +65,18 @@ def generate(
     targets, losses = read_lines(target, encoding) if target else None, Losses()
     prefixes = read_lines(target_prefixes, encoding) if target_prefixes else None
     with contextlib.nullcontext(sys.stdout.buffer) if output == "-" else replacing(output) as stream:
-        generator = load_generator(models, options, encoding)
+        model = load_model(models, options, encoding)
         lines: Iterator[str]
         if targets is not None:
-            records = generator.score(sources, targets)
+            records = model.score(sources, targets)
             lines = (json_line(r) if layout == "jsonl" else f"{r['log_prob']:.5f}" for r in records)
         elif layout == "jsonl":
-            lines = map(json_line, generator.records(sources, attention=attention, target_prefixes=prefixes))
+            lines = map(json_line, model.records(sources, attention=attention, target_prefixes=prefixes))
         else:
-            # These two keep a source's tabs, which can stay unless tabs part the outputs.
-            keeps_tabs = bool(options.get("split_sentences") or options.get("keep_markup"))
+            # Tabs can stay, unless they part the outputs.
             lines = (
-                "\t".join(losses.as_line(text, keep_tabs=keeps_tabs and len(texts) == 1) for text in texts)
-                for texts in generator.stream(sources, target_prefixes=prefixes)
+                "\t".join(losses.as_line(text, keep_tabs=len(texts) == 1) for text in texts)
+                for texts in model.stream(sources, target_prefixes=prefixes)
             )
         for line in lines:
             stream.write(line.encode() + b"\n")
@@ -91,8 +90,8 @@ def chat(models: Models, **options: Any) -> None:
     from s2sjax.data.losses import Losses
     from s2sjax.data.text import read_lines
 
-    generator, losses = load_generator(models, options | {"batch_size": 1}), Losses()
-    for replies in generator.stream(_typed_lines() if sys.stdin.isatty() else read_lines("-")):
+    model, losses = load_model(models, options | {"batch_size": 1}), Losses()
+    for replies in model.stream(_typed_lines() if sys.stdin.isatty() else read_lines("-")):
         print(*map(losses.as_line, replies), sep="\n", flush=True)
     losses.report("Outputs")
 

@@ -19,7 +19,14 @@ _GERMAN_ORDINAL = regex.compile(
     r"|\d\. (?:und|bis|oder)) \d{1,3}\.\s+)"
     r"|(?<=\b\d\d?\.\s+)(?:\d|J[aä]n|Feb|März|Apr|Mai\b|Ju[nl]i\b|Aug|Sep|Okt|Nov|Dez|Jahrh|Jh\.)"
 )
-_WIDE_END = regex.compile(r"[\p{East_Asian_Width=W}\p{East_Asian_Width=F}]$")
+_UNSPACED_END = regex.compile(r"(?r)(?:[。！？]|[\p{Han}\p{Hiragana}\p{Katakana}])\p{P}*$")
+# A quoted question or cry goes on with its speaker, whose name has a capital as a new sentence would.
+_SPEAKER = regex.compile(
+    r"(?<=[?!…]\p{Quotation_Mark}\s+)(?:[\w'’.-]+,? ){1,4}"
+    r"(?:(?:add|answer|ask|bark|begg|call|continu|cri|demand|exclaim|gasp|groan|inquir|insist|interrupt|laugh"
+    r"|murmur|mutter|plead|repeat|repli|respond|retort|roar|scream|shout|sigh|snapp|sobb|warn|whisper|wonder"
+    r"|yell)(?:ed|e?s)|said|says|thought|wrote|want(?:ed|s) to know)\b"
+)
 
 
 class Paragraph(NamedTuple):
@@ -28,11 +35,12 @@ class Paragraph(NamedTuple):
     gaps: list[str]  # the white space before each sentence, and after the last
 
     def joined(self, outputs: Sequence[str]) -> str:
-        """With the same white space, and a space where the source's script needed none but this one does."""
+        """Joins the outputs by the same white space, with a space only where their own script has one."""
         text = self.gaps[0]
-        for place, (output, gap) in enumerate(zip(outputs, self.gaps[1:], strict=True), 1):
-            needs_space = place < len(outputs) and output and not _WIDE_END.search(output)
-            text += output + (gap or " " * bool(needs_space))
+        for output, gap, following in itertools.zip_longest(outputs, self.gaps[1:], outputs[1:]):
+            if output and following and not gap.strip(" "):
+                gap = "" if _UNSPACED_END.search(output) else gap or " "
+            text += output + gap
         return text
 
 
@@ -67,7 +75,8 @@ def _ends(line: str, language: str) -> Iterator[int]:
             end = closing.end()
         elif line[end : end + 1].strip() and (opening := _OPENING_BEFORE.match(line, 0, end)):
             end = opening.start()
-        if not line.startswith(",", end) and not (language == "de" and _GERMAN_ORDINAL.match(line, end)):
+        goes_on = line.startswith(",", end) or _SPEAKER.match(line, end)
+        if not goes_on and not (language == "de" and _GERMAN_ORDINAL.match(line, end)):
             yield end
 
 

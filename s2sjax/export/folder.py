@@ -44,7 +44,7 @@ def export_models(
     """`options` are keys of a config's `decode` section, to lay over the model's own."""
     with _drafting(out) as draft:
         bundle = open_models(names, checkpoint)
-        task = Task(bundle, DecodeConfig.layered(*bundle.defaults, options))
+        task = Task(bundle, Task.of(bundle, options).config)  # with a checkpoint's limits as they stand
         with waiting(f"Exporting for {runtime}"):
             if runtime == "transformers" and (description := _description(names)):
                 _write_as_it_came(task, draft, description, [*bundle.defaults[1:], options])

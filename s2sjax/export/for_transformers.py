@@ -13,7 +13,7 @@ import safetensors.numpy
 from s2sjax.export.architecture import TYPICAL_SOURCE, Transformer
 from s2sjax.inference.task import Task
 from s2sjax.pretrained.families import family_of
-from s2sjax.pretrained.generation import generation_settings
+from s2sjax.pretrained.generation import OWN_KEY, generation_settings
 
 CARRIED = {
     *("beam_size", "alpha", "temperature", "top_k", "top_p", "min_length", "max_length"),
@@ -44,6 +44,7 @@ def write(task: Task, folder: Path, prefix: str) -> None:
     ids = {"pad_token_id": pad, "bos_token_id": start, "decoder_start_token_id": start, "eos_token_id": end}
     config |= ids | {"vocab_size": task.bundle.model.vocab_size, "d_model": model.config.width}
     config |= {"is_encoder_decoder": True, "dtype": "float32", "prefix": prefix}
+    config[OWN_KEY] = {"translation": task.translates}  # which the architecture alone would not tell
     options = task.config.model_dump() | task.search.model_dump() | {"max_length": task.limit(TYPICAL_SOURCE)}
     options["alpha"] *= task.search.length_penalty != "none"
     generation, _ = generation_settings(ids, options, sorted(CARRIED))

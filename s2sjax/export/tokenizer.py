@@ -11,6 +11,7 @@ import tokenizers
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers, processors
 
+from s2sjax.data.tokenizers.base import Source
 from s2sjax.data.tokenizers.trained import TrainedTokenizer, longest_first
 from s2sjax.data.tokenizers.words import GLUE, WordTokenizer
 from s2sjax.inference.task import Task
@@ -148,8 +149,8 @@ def _pretrained(task: Task) -> tokenizers.Tokenizer:
 
     # What becomes of each added token in an output is found by trying it.
     word = plain.encode_phrase("a")
-    texts = {token: task.text([*word, added["id"]], ()) for token, added in plain.added.items()}
-    hidden = [token for token, text in texts.items() if text == task.text(word, ())]
+    texts = {token: task.text([*word, added["id"]], Source([])) for token, added in plain.added.items()}
+    hidden = [token for token, text in texts.items() if text == task.text(word, Source([]))]
     spaced = [token for token, text in texts.items() if text.endswith(f" {token}")]
     hidden += ours.pieces([ours.specials.pad, ours.specials.start, ours.specials.end])
     rules = [(rf"(?<=\S)(?={longest_first(spaced)})", " ")] * bool(spaced)

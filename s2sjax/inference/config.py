@@ -2,7 +2,7 @@
 
 import os
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 import pydantic
@@ -15,6 +15,8 @@ from s2sjax.settings import Language
 _SAMPLING_KEYS = frozenset({"samples", "temperature", "top_k", "top_p", "mbr"})
 _BEAM_KEYS = frozenset({"beam_size", "beam_rule", "coverage_penalty", "beam_threshold", "glossary"})
 _FAST_KEYS = frozenset({"precision", "beam_threshold"})
+_RANKING_KEYS = ("alpha", "length_penalty", "transformers_stop", "early_stop", "beam_rule")
+_DOCUMENT_KEYS = frozenset({"split_sentences", "keep_markup", "replace_unknown"})
 LENGTH_KEYS = frozenset({"min_length", "max_length"})
 _MBR_SAMPLES = 16
 FAST_THRESHOLD = 1.5
@@ -34,8 +36,9 @@ class DecodeConfig(SearchConfig):
     truncate: bool = False  # cut a source that is past the model's limit, instead of refusing it
     raw: bool = False  # the model's own output for each line, as transformers gives it
     translation: bool | None = None  # whether the model translates; if unset, its family or prefix tells
-    split_sentences: bool | None = None  # decode a line's sentences one by one; if unset, warn of such lines
-    keep_markup: bool = False  # carry tags, URLs and placeholders through, each exactly once
+    # Unless these two are set, they are on for a model that translates.
+    split_sentences: bool | None = None  # decode a line's sentences one by one
+    keep_markup: bool | None = None  # carry tags, URLs and placeholders through, each exactly once
     alignments: bool = False  # add words, their sources and their confidences to records
     source_language: Language | None = None  # for a multilingual model, and for finding the sentences
     target_language: Language | None = None  # for a multilingual model
@@ -80,8 +83,6 @@ class DecodeConfig(SearchConfig):
             raise ValueError(
                 "mbr chooses among samples, so it needs the sample strategy and 2 or more samples"
             )
-        if self.split_sentences and self.n_best > 1:
-            raise ValueError("split_sentences joins each sentence's best output, so it needs n_best 1")
         if self.keep_markup and self.keep_special_tokens:
             raise ValueError("keep_markup would take special tokens for tags, so drop keep_special_tokens")
         if self.max_length and self.min_length > self.max_length:
@@ -89,6 +90,23 @@ class DecodeConfig(SearchConfig):
         if self.strategy == "exhaustive" and self.max_length is None:
             raise ValueError("exhaustive search tries every output, so it needs a small max_length")
         return self
+
+    @classmethod
+    def in_effect(cls, layer: Mapping[str, Any], earlier: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """A caller's options, with what they need to take effect. One that can have none is refused."""
+        layer = _with_strategy(cls.as_meant(layer))
+        if not (ranking := [key for key in _RANKING_KEYS if key in layer]):
+            return layer
+        if cls.layered(*earlier, layer | {"n_best": 1}).strategy == "greedy":
+            layer.setdefault("strategy", "beam")
+        config = cls.layered(*earlier, layer)
+        if config.strategy in ("greedy", "sample"):
+            raise UserError(f"{ranking[0]} applies to beam search, but the strategy is {config.strategy}")
+        if layer.get("alpha") and config.length_penalty == "none":
+            raise UserError("alpha is the exponent of a length penalty, but length_penalty is none")
+        if "transformers_stop" in layer and config.beam_rule != "transformers":
+            raise UserError(f"transformers_stop needs beam_rule transformers, not {config.beam_rule}")
+        return layer
 
     @classmethod
     def layered(cls, *layers: Mapping[str, Any]) -> Self:
@@ -104,6 +122,8 @@ class DecodeConfig(SearchConfig):
                     )
                 for key in ("coverage_penalty", "beam_threshold", "glossary"):
                     values.pop(key, None)
+            if layer.get("raw") is True:
+                values = {key: value for key, value in values.items() if key not in _DOCUMENT_KEYS}
             if layer.get("fast") is True:
                 values = {key: value for key, value in values.items() if key not in _FAST_KEYS}
             values |= layer

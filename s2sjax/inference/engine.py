@@ -15,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from s2sjax import disk_cache, machine
+from s2sjax.errors import UserError
 from s2sjax.inference.precision import for_platform, is_built_in
 from s2sjax.inference.programs import program_for
 from s2sjax.inference.shapes import is_large
@@ -51,6 +52,7 @@ class Engine:
         self, model: Seq2Seq, specials: Specials, precision: str = "float32", *, keep: bool = False
     ) -> None:
         """With `keep`, converted weights stay on disk: it is for a model that will be opened again."""
+        _check_finite(model)
         self._devices = jax.local_devices()
         self.devices, self.specials, platform = len(self._devices), specials, self._devices[0].platform
         self._mesh = Mesh(np.array(self._devices), "batch")
@@ -106,6 +108,14 @@ class Engine:
         program = program_for(name, lower, self._devices, on_disk=self._on_disk)
         with library.occupying(self.devices) if self._has_kernels else contextlib.nullcontext():
             return jax.device_get(program(self._weights, data))
+
+
+def _check_finite(model: Seq2Seq) -> None:
+    """Refuses weights that hold a NaN or an infinity. A bias of minus infinity only rules a token out."""
+    for path, leaf in jax.tree.leaves_with_path(model):
+        if leaf.size and not np.isfinite([leaf.max(), leaf.min() if leaf.ndim > 1 else 0]).all():
+            name = jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value")
+            raise UserError(f"the model's weights are not finite: {name} holds a NaN or an infinity")
 
 
 def _rescore(model: Seq2Seq, pairs: tuple[Tokens, Tokens], shared: None, specials: Specials) -> Rescored:

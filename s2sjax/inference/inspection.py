@@ -1,16 +1,16 @@
 """For each token of given outputs: its probability, its attention and whether it is copied."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from s2sjax.data.encoded import padded
 from s2sjax.inference.engine import Engine
-from s2sjax.inference.shapes import group_by_length
+from s2sjax.inference.results import Inspected, Result
+from s2sjax.inference.shapes import group_by_length, rows_for
 from s2sjax.interface import Seq2Seq, Specials, Tokens
 from s2sjax.models.transformer.stack import TransformerDecoder
 from s2sjax.search.run import rescore
@@ -18,30 +18,34 @@ from s2sjax.search.run import rescore
 _ROWS = 16
 
 
-class Inspected(NamedTuple):
-    log_probs: Float[np.ndarray, " target"]
-    attention: Float[np.ndarray, "target source"] | None
-    copy: Float[np.ndarray, " target"] | None
-    first_attention: Float[np.ndarray, "target source"] | None  # of a Transformer's first layer, if asked for
+def inspected(engine: Engine, results: Sequence[Result]) -> list[Result]:
+    """The results, with `inspected` set in the outputs of each input that asks for it."""
+    pairs = [(r.source.ids, output.ids) for r in results if _asks(r) for output in r.outputs]
+    aligning = any(result.input.align for result in results)
+    views = iter(inspect_pairs(engine, *zip(*pairs, strict=True), aligning=aligning) if pairs else ())
+    return [
+        result._replace(outputs=[output._replace(inspected=next(views)) for output in result.outputs])
+        if _asks(result)
+        else result
+        for result in results
+    ]
+
+
+def _asks(result: Result) -> bool:
+    return result.input.inspect or result.input.align
 
 
 def inspect_pairs(
-    engine: Engine,
-    sources: Sequence[list[int]],
-    targets: Sequence[list[int]],
-    specials: Specials,
-    *,
-    aligning: bool = False,
+    engine: Engine, sources: Sequence[list[int]], targets: Sequence[list[int]], *, aligning: bool = False
 ) -> list[Inspected]:
-    """One result for each pair, with no batch axis and no padding."""
+    """Teacher-forces each pair. Its result has no batch axis and no padding."""
     lengths = [max(len(source), len(target)) for source, target in zip(sources, targets, strict=True)]
     aligning = aligning and any(map(_is_deep, jax.tree.leaves(engine.model, _is_deep)))
     results: dict[int, Inspected] = {}
-    for group in group_by_length(
-        lengths, _ROWS, devices=engine.devices, fine=False, footprint=lambda length: length
-    ):
+    rows, pad = rows_for(len(lengths), engine.devices, _ROWS), engine.specials.pad
+    for group in group_by_length(lengths, rows, devices=engine.devices, fine=False, footprint=lambda n: n):
         source, target = (
-            padded([side[place] for place in group.members], group.rows, group.length, specials.pad)
+            padded([side[place] for place in group.members], group.rows, group.length, pad)
             for side in (sources, targets)
         )
         if aligning:

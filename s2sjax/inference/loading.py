@@ -52,7 +52,9 @@ def open_run(folder: RunFolder, checkpoint: str = "best", build: Builder | None 
         bundle = Bundle(with_weights(model, weights), tokenizer, [member])
     else:
         bundle = built_in_bundle(ModelConfig.parse(origin.model or stored["model"]), tokenizer, weights)
-    return bundle._replace(defaults=[*bundle.defaults, *origin.decode, stored["decode"]])
+    # A run translates only if it says so, whatever model it began as.
+    own = [{"translation": False}, *origin.decode, stored["decode"]]
+    return bundle._replace(defaults=[*bundle.defaults, *own])
 
 
 def built_in_bundle(config: ModelConfig, tokenizer: Tokenizer, weights: Weights) -> Bundle:
@@ -64,9 +66,8 @@ def pretrained_bundle(description: Description, weights: Weights) -> Bundle:
     description.warn_before_use()
     config = description.model_config(own_output="output.weight" in weights)
     abstract = abstract_model(config, description.vocab_size, description.tokenizer.specials.unknown)
-    return Bundle(
-        with_weights(abstract, weights), description.tokenizer, [config], [description.decode_options]
-    )
+    model, defaults = with_weights(abstract, weights), [description.decode_options]
+    return Bundle(model, description.tokenizer, [config], defaults, description.model_type)
 
 
 def is_run(name: str) -> bool:

@@ -44,3 +44,9 @@ def group_by_length(
         groups.append(Group(waiting[:size], size, length))
         waiting = waiting[size:]
     return groups
+
+
+def rows_for(count: int, devices: int, most: int) -> int:
+    """The rows on each device: 1, 4, 16 and so on for a few sentences, up to `most`."""
+    doublings = (max(count - 1, 0) // devices).bit_length()
+    return min(most, 1 << (doublings + doublings % 2))

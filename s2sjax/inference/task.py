@@ -1,27 +1,37 @@
 """Decoding options, checked against one model and put in terms of its tokens."""
 
+import copy
 import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+import functools
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
+import numpy as np
+
+from s2sjax.data.column_names import language_of
 from s2sjax.data.tokenizers.base import Source, tidy
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
-from s2sjax.inference.config import DecodeConfig
+from s2sjax.inference.config import LENGTH_KEYS, DecodeConfig
+from s2sjax.inference.phrases import Ids, hidden_ids, joining_tokens, phrase_ids
+from s2sjax.inference.results import Input
 from s2sjax.inference.shapes import round_up
-from s2sjax.inference.terms import Ids, Line, glossary_for, spelt
 from s2sjax.search.config import Rules, SearchConfig
 from s2sjax.search.exhaustive import check_size
 
+UNKNOWN = "<unk>"
 MAX_CHARACTERS = 100_000
 _MOST_ADDED_TOKENS = 4  # to open a source, to name its language, to mark its first word and to end it
+T5_TRANSLATION = re.compile(r"\s*translate (\w+) to (\w+): ?", re.IGNORECASE)
+_TRANSLATE = "translat|übersetz|tradu[icz]|перев[ео]д|翻译|翻訳"
 
 
-class Demands(NamedTuple):
-    """What one line's output must hold."""
+class Constraints(NamedTuple):
+    """What one input's output must hold."""
 
     terms: Sequence[Ids] = ()
-    prefix: Ids | None = None  # in place of the one that all lines share
+    prefix: Ids | None = None  # in place of the one that all inputs share
 
     @property
     def size(self) -> int:
@@ -29,92 +39,149 @@ class Demands(NamedTuple):
 
 
 class Task:
-    def __init__(self, bundle: Bundle, config: DecodeConfig) -> None:
+    def __init__(self, bundle: Bundle, config: DecodeConfig, stated: Collection[str] = ()) -> None:
+        """`stated` names the length limits that come from a checkpoint, which yield to each source."""
         self.bundle = bundle.in_languages(config.source_language, config.target_language)
-        self.config = config
+        self.config, self._stated = config, frozenset(() if config.raw else stated)
+        by_prefix = config.translation is None and bool(re.search(_TRANSLATE, config.prefix.lower()))
+        self.translates = bool(config.translation or by_prefix) and not config.raw
         self.search = self._search_config()
         self._check()
-        terms = config.glossary
-        self.glossary = None if terms is None else glossary_for(bundle.tokenizer, terms)
         self._banned = {*self.search.banned_phrases, *zip(self.search.banned_tokens, strict=True)}
         self._rules: dict[int, Rules] = {}
 
-    def limit(self, source_length: int, demanded: int = 0) -> int:
-        """The most tokens that the output for such a source may have, given the size of its `Demands`."""
-        least = self.config.min_length + len(self.search.forced_prefix)
-        usual = source_length + 16 + max(source_length + 16, demanded)
-        return self.config.max_length or min(usual + least, self.bundle.target_limit)
+    @classmethod
+    def of(cls, bundle: Bundle, *options: Mapping[str, Any]) -> Self:
+        """Lays a caller's options over the model's own."""
+        layers = list(bundle.defaults)
+        for layer in options:
+            layers.append(DecodeConfig.in_effect(layer, layers))
+        # A caller's prefix says which of a model's tasks is meant.
+        given = {key: value for layer in options for key, value in layer.items()}
+        if "translation" not in given and re.search(f"(?i)summar|{_TRANSLATE}", str(given.get("prefix"))):
+            layers.append({"translation": None})
+        stated, *later = layers if bundle.family else [{}]
+        limits = {key for key in LENGTH_KEYS if stated.get(key) and all(key not in layer for layer in later)}
+        return cls(bundle, DecodeConfig.layered(*layers), limits)
 
-    def rules(self, source_length: int, demanded: int = 0) -> Rules:
+    @functools.cached_property
+    def languages(self) -> tuple[str | None, str | None]:
+        """The codes of the source and target languages, as far as the options or T5's prefix tell."""
+        named = T5_TRANSLATION.match(self.config.prefix)
+        source, target = map(language_of, named.groups()) if named else (None, None)
+        return self.config.source_language or source, self.config.target_language or target
+
+    def limit(self, source_length: int, constrained: int = 0) -> int:
+        """The most tokens that the output for such a source may have, given the size of its `Constraints`."""
+        least = self.config.min_length + len(self.search.forced_prefix)
+        usual = source_length + 16 + max(source_length + 16, constrained) + least
+        if self.config.max_length and "max_length" not in self._stated:
+            return self.config.max_length
+        return min(usual, self.config.max_length or self.bundle.target_limit)
+
+    def with_stated_limit(self) -> Self | None:
+        """The task with all the room that the checkpoint states, for the few outputs that need it."""
+        if "max_length" not in self._stated:
+            return None
+        roomier = copy.copy(self)
+        roomier._stated = self._stated - {"max_length"}
+        return roomier
+
+    def min_length(self, source: Source) -> int:
+        """A checkpoint's minimum is dropped for a source below it, which the model would pad with fiction."""
+        least = self.config.min_length
+        if "min_length" not in self._stated:
+            return least
+        [frame] = self.bundle.tokenizer.encode_sources([self.prefixed("")])
+        return least if len(source.ids) - len(frame.ids) >= least else 0
+
+    def rules(self, source_length: int, constrained: int = 0, min_length: int | None = None) -> Rules:
         """The room for an output is rounded up, so that limits that are near each other share a program."""
-        limit = self.limit(source_length, demanded)
+        limit = self.limit(source_length, constrained)
         room = limit if self.search.strategy == "exhaustive" else round_up(limit, fine=True)
         if room not in self._rules:
+            joining: Any = None if self.config.glossary is None else joining_tokens(self.bundle.tokenizer)
             rules = self.search.rules(self.bundle.model.vocab_size, room)
-            joining: Any = self.glossary and self.glossary.joining
             self._rules[room] = dataclasses.replace(rules, joining=joining)
-        return self._rules[room]
+        rules = self._rules[room]
+        return rules if min_length is None else dataclasses.replace(rules, min_length=np.int32(min_length))  # type: ignore[arg-type]
 
-    def demands(self, text: str, line: int) -> Demands:
-        """Refuses those that no output could meet."""
-        demands = Demands(self.glossary.find(text) if self.glossary else (), self._own_prefix(text, line))
-        for term in demands.terms:
-            parts = {term[start:end] for end in range(len(term) + 1) for start in range(end)}
-            if parts & self._banned:
-                raise UserError(
-                    f"line {line}: the term {self.text(term, ())!r} holds something that is banned"
-                )
-        needed = demands.size + (self.search.forced_first_token is not None)
-        needed += len(self.search.forced_prefix) * (demands.prefix is None)
-        if demands.size and needed > (limit := self.limit(0, demands.size)):  # a source only adds room
+    def constraints(self, given: Input) -> Constraints:
+        """Puts an input's terms and prefix in tokens, and refuses those that no output could meet."""
+        terms = [phrase_ids(self.bundle.tokenizer, term, mid_sentence=True) for term in given.terms]
+        for term, ids in zip(given.terms, terms, strict=True):
+            if {ids[start:end] for end in range(len(ids) + 1) for start in range(end)} & self._banned:
+                raise UserError(f"line {given.line}: the term {term!r} holds something that is banned")
+        own = Constraints(terms, self._own_prefix(given))
+        needed = own.size + (self.search.forced_first_token is not None)
+        needed += len(self.search.forced_prefix) * (own.prefix is None)
+        if own.size and needed > (limit := self.limit(0, own.size)):  # a source only adds room
             raise UserError(
-                f"line {line}: its terms and prefix take {needed} tokens, and an output at most {limit}"
+                f"line {given.line}: its terms and prefix take {needed} tokens, and an output at most {limit}"
             )
-        return demands
+        return own
 
     def prefixed(self, text: str) -> str:
         """A source as the model reads it."""
         return self.bundle.tagged(text.strip(), self.config.prefix)
 
     def encode(self, texts: Sequence[str], first_line: int = 1) -> list[Source]:
-        """Refuses a source past the model's limit, unless told to cut it."""
-        for line, text in enumerate(texts, first_line):
+        """The `sources` of consecutive lines."""
+        return self.sources([Input(text, line) for line, text in enumerate(texts, first_line)])
+
+    def sources(self, inputs: Sequence[Input]) -> list[Source]:
+        """Tokenises the inputs. One that is past the model's limit is refused, unless it may be cut."""
+        for text, line, *_ in inputs:
             if len(text) > MAX_CHARACTERS:
                 raise UserError(f"line {line} has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
-        sources = self.bundle.tokenizer.encode_sources([self.prefixed(text) for text in texts])
+        sources = self.bundle.tokenizer.encode_sources([self.prefixed(given.text) for given in inputs])
         limit = self.bundle.source_limit
         over = [i for i, source in enumerate(sources) if len(source.ids) > limit]
         if over and not self.config.truncate:
             raise UserError(
-                f"line {first_line + over[0]} has {len(sources[over[0]].ids):,} tokens, and this model reads "
+                f"line {inputs[over[0]].line} has {len(sources[over[0]].ids):,} tokens, and this model reads "
                 f"at most {limit:,}; shorten it, or ask for it to be cut with --truncate"
             )
         for i in over:
             sources[i] = sources[i]._replace(ids=self.bundle.cut(sources[i].ids))
         return sources
 
-    def text(self, ids: Sequence[int], own_words: Sequence[str]) -> str:
-        tokenizer = self.bundle.tokenizer
-        if self.config.keep_special_tokens:
-            return tokenizer.spell(ids, own_words).strip()
-        return tokenizer.decode(ids, own_words)
+    def is_short(self, text: str) -> bool:
+        """Whether a source is within the limit for certain, since a token takes at least a byte."""
+        room = self.bundle.source_limit - len(self.config.prefix.encode()) - _MOST_ADDED_TOKENS
+        return len(text.encode()) <= room
 
-    def check_lengths(self, texts: Iterable[str], of_line: int | None = None) -> None:
-        """Refuses now what `encode` or `demands` would. A token takes a byte, so few lines need encoding."""
-        safe = self.bundle.source_limit - len(self.config.prefix.encode()) - _MOST_ADDED_TOKENS
-        for line, text in enumerate(texts, 1):
-            self.demands(text, of_line or line)
-            if len(text) > MAX_CHARACTERS or (len(text.encode()) > safe and not self.config.truncate):
-                self.encode([text], of_line or line)
+    def keeps_special_tokens(self, source: Source) -> bool:
+        """A source with sentinels, such as T5's <extra_id_0>, asks for an output that has them."""
+        if self.config.keep_special_tokens or self.config.raw:
+            return self.config.keep_special_tokens
+        return not hidden_ids(self.bundle.tokenizer).isdisjoint(source.ids)
+
+    def text(self, ids: Sequence[int], source: Source, fills: Sequence[str] = ()) -> str:
+        """An output's text, with the `fills` in the places of its unknown tokens."""
+        tokenizer = self.bundle.tokenizer
+        if not self.keeps_special_tokens(source):
+            if not (fills or self.translates):
+                return tokenizer.decode(ids, source.own_words)
+            ids = [token for token in ids if token not in hidden_ids(tokenizer)]
+        first, *rest = tokenizer.spell(ids, source.own_words).split(UNKNOWN)
+        gaps = [*fills, *[UNKNOWN] * len(rest)]
+        return "".join([first, *map(str.__add__, gaps, rest)]).strip()
 
     def _search_config(self) -> SearchConfig:
         config, tokenizer = self.config, self.bundle.tokenizer
         values = {key: getattr(config, key) for key in SearchConfig.model_fields}
         if not all(words := [tidy(word) for word in config.banned_words]):
             raise UserError("banned_words has a blank one")
-        phrases = {*config.banned_phrases, *(spelt(tokenizer, word, mid_sentence=True) for word in words)}
+        phrases = {
+            *config.banned_phrases,
+            *(phrase_ids(tokenizer, word, mid_sentence=True) for word in words),
+        }
         # Single tokens need no look at what has been written, so the kernels can leave them out.
         banned = {*config.banned_tokens, *tokenizer.unwritten, *(ids[0] for ids in phrases if len(ids) == 1)}
+        asks_for_unknown = config.replace_unknown or config.keep_special_tokens
+        if self.translates and not asks_for_unknown and self.bundle.family != "t5":  # see unknowns.py
+            banned.add(tokenizer.specials.unknown)
         values["banned_tokens"] = tuple(sorted(banned))
         values["banned_phrases"] = tuple(sorted(ids for ids in phrases if len(ids) > 1))
         is_greedy = config.strategy == "beam" and config.beam_size == 1 and config.glossary is None
@@ -123,16 +190,16 @@ class Task:
         if self.bundle.first_token is not None:
             values["forced_first_token"] = self.bundle.first_token
         if config.target_prefix:
-            values["forced_prefix"] += spelt(tokenizer, config.target_prefix)
+            values["forced_prefix"] += phrase_ids(tokenizer, config.target_prefix)
         return SearchConfig.parse(values)
 
-    def _own_prefix(self, text: str, line: int) -> Ids | None:
-        if not isinstance(text, Line) or not text.target_prefix.strip():
+    def _own_prefix(self, given: Input) -> Ids | None:
+        if not given.target_prefix.strip():
             return None
         try:
-            return self.config.forced_prefix + spelt(self.bundle.tokenizer, text.target_prefix.strip())
+            return self.config.forced_prefix + phrase_ids(self.bundle.tokenizer, given.target_prefix.strip())
         except UserError as error:
-            raise UserError(f"line {line}: the target prefix {error}") from None
+            raise UserError(f"line {given.line}: the target prefix {error}") from None
 
     def _check(self) -> None:
         config, search, bundle = self.config, self.search, self.bundle

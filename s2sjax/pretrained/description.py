@@ -18,7 +18,7 @@ from s2sjax.pretrained.generation import (
     stated_settings,
 )
 from s2sjax.pretrained.hub import read_description, read_json
-from s2sjax.pretrained.languages import Coded, Tagging
+from s2sjax.pretrained.languages import TAG, Coded, Tagging
 from s2sjax.pretrained.pieces import leading_tags
 from s2sjax.pretrained.tokenizers import read_tokenizer
 from s2sjax.search.config import MAX_LENGTH
@@ -59,10 +59,22 @@ class Description:
             raise UserError(f"the description of the model in {folder} lacks {error}") from None
         if isinstance(self.tokenizer, Coded) and self.tokenizer.first_token is not None:
             self.decode_options["forced_first_token"] = self.tokenizer.first_token
+        self.model_type: str = config["model_type"]
+        if OWN_KEY in config:  # an export translates only if its run did
+            self.decode_options.setdefault("translation", False)
+        elif self._is_translator():
+            self.decode_options["translation"] = True
         self._ignored = ignored_settings(config, separate) + ["auto_map"] * ("auto_map" in config)
         self._ignored += [
             f"its tokenizer's {key}" for key in _IGNORED_BY_TOKENIZER if self._tokenizer_config.get(key)
         ]
+
+    def _is_translator(self) -> bool:
+        """Marian, and the models that are told a target language. A minimum length marks a summariser."""
+        tokenizer = self.tokenizer
+        by_code = isinstance(tokenizer, Coded) and not tokenizer.has_one_language
+        by_tag = any(map(TAG.fullmatch, tokenizer.tags))
+        return (self.model_type == "marian" or by_code or by_tag) and not self.decode_options["min_length"]
 
     def warn_before_use(self) -> None:
         if self._ignored:

@@ -11,6 +11,7 @@ OWN_OPTIONS = (
     "target_prefix",
     "banned_words",
     "keep_special_tokens",
+    "translation",
     "split_sentences",
     "keep_markup",
     "source_language",

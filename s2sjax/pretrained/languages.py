@@ -166,6 +166,11 @@ class Coded(Tokenizer):
         chosen.files = {**self.files, "languages": f"{chosen._source} {chosen._target}".encode()}
         return chosen
 
+    @property
+    def has_one_language(self) -> bool:
+        """Whether it is set to write the language that it reads, as a summariser is."""
+        return self._source is not None and self._source == self._target
+
     def _set_target(self, token: str | None) -> None:
         self._target, self.specials, self.first_token = token, self.plain.specials, None
         if token and self._starts_with_code:

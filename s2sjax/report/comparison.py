@@ -47,7 +47,7 @@ def build_comparison(folders: Sequence[RunFolder], sentences: Sequence[str] = ()
         if held_out and (held_out := decoded(held_out, probe)).outputs:
             sets[name] = held_out
         for result in probe.decode(sentences) if probe else ():
-            own[result.line][name] = Answer(result.text)
+            own[result.input.text][name] = Answer(result.text)
 
     answers = shared_answers(sets)
     return render(

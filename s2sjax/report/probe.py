@@ -7,10 +7,8 @@ import numpy as np
 
 from s2sjax.data.encoded import padded
 from s2sjax.inference.bundle import Bundle
-from s2sjax.inference.config import DecodeConfig
-from s2sjax.inference.decoding import Result, decode_windows, refined
-from s2sjax.inference.engine import Engine
-from s2sjax.inference.inspection import inspect_pairs
+from s2sjax.inference.generator import Generator
+from s2sjax.inference.results import Input, Result
 from s2sjax.inference.shapes import round_up
 from s2sjax.inference.task import Task
 from s2sjax.report.trace import trace_beam
@@ -38,28 +36,21 @@ class Sample(NamedTuple):
 
 class Probe:
     def __init__(self, bundle: Bundle) -> None:
-        """Decodes as `generate` does. The tree is always of a beam, and has no glossary."""
-        layers = [*bundle.defaults, {"n_best": 1, "truncate": True}]
-        self.task = Task(bundle, DecodeConfig.layered(*layers))
-        layers.append({"glossary": None})
-        self.beam_task = Task(bundle, DecodeConfig.layered(*layers, {"strategy": "beam"}))
+        """Decodes as `generate --raw` does. The tree is always of a beam."""
+        options = {"n_best": 1, "truncate": True, "raw": True, "glossary": None}
+        self.task, self.beam_task = Task.of(bundle, options), Task.of(bundle, options, {"strategy": "beam"})
         if self.beam_task.search.strategy == "greedy":  # which is what a beam of 1 is under our own rule
-            self.beam_task = Task(bundle, DecodeConfig.layered(*layers, {"beam_rule": "default"}))
+            self.beam_task = Task.of(bundle, options, {"beam_rule": "default"})
         self._tokenizer = self.task.bundle.tokenizer  # which is set to the run's languages
-        self._engine = Engine(bundle.model, self._tokenizer.specials, self.task.config.precision, keep=True)
+        self._generator = Generator(bundle)
 
-    def decode(self, sources: Sequence[str]) -> list[Result]:
-        windows = decode_windows(self._engine, self.task, sources)
-        return [result for window in windows for result in refined(self._engine, self.task, window)]
+    def decode(self, sources: Sequence[str], *, inspect: bool = False) -> list[Result]:
+        inputs = [Input(text, line, inspect=inspect) for line, text in enumerate(sources, 1)]
+        return list(self._generator.run(self.task, inputs))
 
     def samples(self, sources: Sequence[str], references: Sequence[str | None]) -> list[Sample]:
-        results = self.decode(sources)
-        outputs = [result.outputs[0].ids if result.outputs else [] for result in results]
-        views = inspect_pairs(
-            self._engine, [r.source.ids for r in results], outputs, self._tokenizer.specials
-        )
         samples = []
-        for result, reference, ids, seen in zip(results, references, outputs, views, strict=True):
+        for result, reference in zip(self.decode(sources, inspect=True), references, strict=True):
             written = [
                 Written(
                     label,
@@ -67,10 +58,12 @@ class Probe:
                     None if seen.copy is None else float(seen.copy[place]),
                     None if seen.attention is None else seen.attention[place].tolist(),
                 )
-                for place, label in enumerate(labels(self._tokenizer, ids, result.source.own_words))
+                for output in result.outputs
+                if (seen := output.inspected)
+                for place, label in enumerate(labels(self._tokenizer, output.ids, result.source.own_words))
             ]
             read, complete = labels(self._tokenizer, *result.source), all(o.complete for o in result.outputs)
-            samples.append(Sample(result.line, reference, result.text, read, written, complete))
+            samples.append(Sample(result.input.text, reference, result.text, read, written, complete))
         return samples
 
     def tree(self, text: str) -> Tree:
@@ -79,5 +72,5 @@ class Probe:
         length = round_up(len(source.ids), fine=False)
         limits, seeds = np.array([task.limit(len(source.ids))], np.int32), np.zeros((1, 2), np.uint32)
         request = Request(padded([source.ids], 1, length, specials.pad), limits, seeds)  # type: ignore[arg-type]
-        trace = trace_beam(self._engine.model, request, task.rules(length), specials)
+        trace = trace_beam(self._generator.engine(task).model, request, task.rules(length), specials)
         return lay_out(text, trace, self._tokenizer, source.own_words)

@@ -51,7 +51,8 @@ def search_config(model: Path, decode: Mapping[str, Any]) -> DecodeConfig:
     stated = stated_settings(
         read_json(model / "config.json"), read_json(separate) if separate.exists() else None
     )
-    return DecodeConfig.layered(decode_options(stated | {"do_sample": False}), decode)
+    own = decode_options(stated | {"do_sample": False})
+    return DecodeConfig.layered(own, DecodeConfig.in_effect(decode, [own]))
 
 
 def versions(python: str) -> dict[str, str]:

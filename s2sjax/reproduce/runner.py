@@ -18,11 +18,12 @@ from s2sjax.data.files import is_remote
 from s2sjax.data.splits import read_splits
 from s2sjax.data.text import as_lines
 from s2sjax.data.tokenizers.base import Tokenizer
+from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
 from s2sjax.inference import programs
-from s2sjax.inference.config import DecodeConfig
-from s2sjax.inference.generator import Generator, shared
+from s2sjax.inference.generator import Generator
 from s2sjax.inference.loading import open_models
+from s2sjax.inference.task import Task
 from s2sjax.metrics.rouge import sentences
 from s2sjax.metrics.scoring import METRIC_OF
 from s2sjax.metrics.survey import Survey, present
@@ -226,13 +227,13 @@ class Runner:
         if recipe.known_words_only:
             pairs = _with_known_words(pairs, bundle.tokenizer)
         facts = {"parameters": sum(weight.size for weight in named_weights(bundle.model).values())}
-        generator = shared(Generator(bundle, **trial.options))
-        search = DecodeConfig.layered(*bundle.defaults, trial.options)
+        model = TextModel(Generator(bundle), trial.options, across_hosts=True)
+        search = Task.of(bundle, trial.options).config
         # A sample depends on its line's number, and timing needs every shape compiled, so these start afresh.
         if notes and (search.strategy == "sample" or recipe.timed_passes):
             notes.unlink(missing_ok=True)
         said = {} if trial.forced else {"search": search_in_words(search)}
-        return facts | said | _decode(generator, trial, pairs, folder, notes)
+        return facts | said | _decode(model, trial, pairs, folder, notes)
 
 
 def _notes(folder: RunFolder, key: str) -> Path | None:
@@ -254,23 +255,23 @@ def _free_memory() -> None:
 
 
 def _decode(
-    generator: Generator, trial: Trial, pairs: Sequence[Line], folder: RunFolder, notes: Path | None
+    model: TextModel, trial: Trial, pairs: Sequence[Line], folder: RunFolder, notes: Path | None
 ) -> dict[str, Any]:
     sources = [source for source, *_ in pairs]
     if trial.forced:
-        scored = generator.score(sources, [present(references)[0] for _, *references in pairs])
+        scored = model.score(sources, [present(references)[0] for _, *references in pairs])
         _save(folder, pairs, [f"{-each['log_prob']} {len(each['tokens'])}" for each in scored])
         return {}
-    outputs, seconds = resumed(notes, sources, lambda rest: ("".join(o[:1]) for o in generator.stream(rest)))
+    outputs, seconds = resumed(notes, sources, lambda rest: ("".join(o[:1]) for o in model.stream(rest)))
     # BLEU's tokenizers would make three wrong words of the one.
     _save(folder, pairs, [output.replace("<unk>", "UNK") for output in outputs])
-    passes = [_seconds(generator, sources) for _ in range(trial.recipe.timed_passes)]
+    passes = [_seconds(model, sources) for _ in range(trial.recipe.timed_passes)]
     return {"seconds": round(seconds, 1)} | ({"timed_seconds": passes} if passes else {})
 
 
-def _seconds(generator: Generator, sources: Sequence[str]) -> float:
+def _seconds(model: TextModel, sources: Sequence[str]) -> float:
     started = time.perf_counter()
-    generator.generate(sources)
+    model.generate(sources)
     return round(time.perf_counter() - started, 4)
 
 

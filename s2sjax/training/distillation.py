@@ -24,12 +24,14 @@ from s2sjax.data.pairs import Pairs
 from s2sjax.data.splits import Splits, read_splits
 from s2sjax.data.text import json_line
 from s2sjax.data.tokenizers.base import Tokenizer
+from s2sjax.documents.lines import Line
+from s2sjax.documents.model import TextModel
+from s2sjax.documents.translation import Documents
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import DecodeConfig
-from s2sjax.inference.generator import Generator, OnePrecision
+from s2sjax.inference.generator import Generator
 from s2sjax.inference.loading import open_models
-from s2sjax.inference.task import Task
 from s2sjax.metrics.scoring import ScoreOptions, score
 from s2sjax.models.weights import named_weights
 from s2sjax.pretrained.languages import TAG, Coded, code_of, matching
@@ -104,7 +106,8 @@ def _translate(
         options = {**options, "glossary": read_glossary(path)}  # so that the record has its terms
     if _began_line_by_line(folder):
         options = {"translation": False, **options}
-    generator, decode = OnePrecision(teacher, **options), DecodeConfig.layered(*teacher.defaults, options)
+    generator = Generator(teacher, one_precision=True)
+    model, decode = TextModel(generator, options), generator.task(options).config
     pairs, readings = splits.train, readings_of(config.data, teacher.tokenizer)
     record = {
         "teachers": list(names),
@@ -117,8 +120,8 @@ def _translate(
     titles = [direction.tagged(direction.name, "").source for direction in config.data.directions("train")]
     for part, (skip, languages) in enumerate(readings):
         try:
-            task = Task(teacher, decode.updated(**languages))
-            task.check_lengths(() if decode.split_sentences else (s[skip:] for s, _ in _part(pairs, part)))
+            lines = (Line(number, source[skip:]) for number, (source, _) in enumerate(_part(pairs, part), 1))
+            Documents(generator, generator.task(options, languages)).check(lines)
         except UserError as error:
             raise UserError(f"data.train: {titles[part]}: {error}") from None
     with folder.locked():
@@ -130,7 +133,7 @@ def _translate(
         for part, reading in enumerate(readings):
             if missing := {name for name, _ in _shards(pairs, part) if not (folder.path / name).exists()}:
                 _log.info(f"The teacher is translating the sources of {titles[part]}")
-                for name, content in _translated(generator, reading, pairs, part, missing):
+                for name, content in _translated(model, reading, pairs, part, missing):
                     folder.write(name, content)
 
 
@@ -217,7 +220,7 @@ def _shards(pairs: Pairs, part: int) -> Iterator[tuple[str, list[Pair]]]:
 
 
 def _translated(
-    generator: Generator, reading: Reading, pairs: Pairs, part: int, missing: Collection[str]
+    model: TextModel, reading: Reading, pairs: Pairs, part: int, missing: Collection[str]
 ) -> Iterator[tuple[str, bytes]]:
     """Each of the missing shards, with its name."""
     size, done = pairs.parts[part].size, 0
@@ -227,7 +230,7 @@ def _translated(
         for name, shard in _shards(pairs, part)
         for source, _ in shard
     )
-    stream = generator.records(sources, **reading.languages)
+    stream = model.records(sources, **reading.languages)
     for name, shard in _shards(pairs, part):
         found = list(itertools.islice(stream, len(shard)))
         done += len(shard)

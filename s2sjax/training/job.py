@@ -12,6 +12,7 @@ import jax
 from s2sjax import machine
 from s2sjax.data.batches import Batches
 from s2sjax.data.splits import Splits
+from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.generator import Generator
@@ -130,9 +131,9 @@ def train(
         del loop  # decoding needs the devices' memory
 
         bundle = bundle._replace(model=with_weights(bundle.model, folder.read_weights()))
-        generator = Generator(bundle, raw=True)
+        trained = TextModel(Generator(bundle), {"raw": True}, across_hosts=True)
         for each in held_out.values():
-            results |= evaluate(generator, each, folder)
+            results |= evaluate(trained, each, folder)
         results |= {"raw": True, "data": hashes, "machine": machine.describe()}
         if hosts.is_first():
             folder.write_json(_RESULTS, results)

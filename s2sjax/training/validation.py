@@ -4,21 +4,18 @@ import itertools
 import logging
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from s2sjax.data.corpus import Pair
 from s2sjax.data.pairs import Part
 from s2sjax.data.text import as_lines, one_line
+from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
-from s2sjax.inference.config import DecodeConfig
-from s2sjax.inference.decoding import Result, decode_windows, refined
-from s2sjax.inference.documents import Documents
-from s2sjax.inference.engine import Engine
-from s2sjax.inference.generator import Generator, divided
-from s2sjax.inference.likelihood import check_targets, mean_loss, score_pairs
-from s2sjax.inference.records import Record
+from s2sjax.inference.generator import Generator
+from s2sjax.inference.likelihood import check_targets, score_pairs
+from s2sjax.inference.results import Input
 from s2sjax.inference.task import Task
 from s2sjax.metrics.scoring import score
 from s2sjax.metrics.survey import Survey, composed, present
@@ -64,7 +61,7 @@ class HeldOut:
 
     def check(self, bundle: Bundle) -> None:
         """Finds now what would otherwise end the run after hours of training."""
-        task = Task(bundle, DecodeConfig.layered(*bundle.defaults))
+        task = Task.of(bundle)
         try:
             task.encode(self.sources)
             check_targets(task, bundle.tokenizer.encode_targets(self.targets))
@@ -120,30 +117,27 @@ def validate(config: TrainConfig, bundle: Bundle, valid: HeldOut, weights: Weigh
     That is several times quicker than a beam, and ranks checkpoints much as it does.
     """
     sources, targets = valid.sources, valid.targets
-    options = {"strategy": "greedy", "n_best": 1, "raw": True}
-    task = Task(bundle, DecodeConfig.layered(*bundle.defaults, options))
-    engine = Engine(with_weights(bundle.model, weights), bundle.tokenizer.specials)
+    generator = Generator(bundle._replace(model=with_weights(bundle.model, weights)), cached=False)
+    task = Task.of(bundle, {"strategy": "greedy", "n_best": 1, "raw": True, "precision": "float32"})
 
-    def windows(texts: Iterable[str]) -> Iterator[list[Result]]:
-        return (refined(engine, task, window) for window in decode_windows(engine, task, texts))
+    def measure(own: slice) -> list[tuple[str, float, int]]:
+        results = generator.run(task, [Input(text) for text in sources[own]])
+        pairs = score_pairs(generator.engine(task), task, sources[own], targets[own])
+        return [(r.text, -float(p.log_probs.sum()), len(p.ids)) for r, p in zip(results, pairs, strict=True)]
 
-    def measure(own: slice) -> list[tuple[str, Record]]:
-        texts = [record["text"] for record in Documents(engine, task).records(sources[own], windows)]
-        return list(zip(texts, score_pairs(engine, task, sources[own], targets[own]), strict=True))
-
-    outputs, likelihoods = zip(*hosts.divided(measure, len(sources)), strict=True)
+    outputs, losses, tokens = zip(*hosts.divided(measure, len(sources)), strict=True)
     scores = valid.score(outputs, metrics := [_METRIC_OF[config.select_by]])
     for name, own in valid.score_sets(outputs, metrics).items():
         scores |= {f"{metric} {name}": entry for metric, entry in own.items()}
-    return {"loss": mean_loss(likelihoods), **{name: entry["score"] for name, entry in scores.items()}}
+    return {"loss": sum(losses) / sum(tokens), **{name: entry["score"] for name, entry in scores.items()}}
 
 
-def evaluate(generator: Generator, held_out: HeldOut, folder: RunFolder) -> dict[str, Any]:
+def evaluate(model: TextModel, held_out: HeldOut, folder: RunFolder) -> dict[str, Any]:
     """Leaves the set's sources, references and outputs in the folder, a line for each pair."""
     split, sources = held_out.split, held_out.sources
     _log.info(f"Decoding the {len(sources):,} sources of the {split} set raw, as generate --raw does")
     started = time.perf_counter()
-    outputs = list(divided(generator.generate, sources))
+    outputs = model.generate(sources)
     seconds = time.perf_counter() - started
     if hosts.is_first():
         held_out.save(folder, outputs)

@@ -8,6 +8,7 @@ import pytest
 import sentencepiece
 import tokenizers
 import transformers
+from s2sjax.inference.terms import Glossary
 
 import s2sjax
 from s2sjax import UserError
@@ -15,7 +16,6 @@ from s2sjax.data.tokenizers.subwords import SubwordTokenizer
 from s2sjax.export.folder import export_models
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.loading import open_models
-from s2sjax.inference.terms import Glossary
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.languages import BUILT_IN, Tagging, token_for
 from s2sjax.pretrained.tokenizers import read_tokenizer, with_tokens

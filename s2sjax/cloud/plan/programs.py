@@ -120,7 +120,7 @@ def decoding(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Progr
     (group,) = batches([longest], options.batch_size, len(devices), is_large(bundle.model), task)
     rows, rules = group.rows, task.rules(group.length)
     request = Request(_tokens(rows, group.length), _array((rows,), np.int32), _array((rows, 2), np.uint32))
-    if task.glossary:
+    if task.config.glossary:
         request = request._replace(terms=Terms.of([], rows, rules.max_length))
 
     mesh = Mesh(np.array(devices), "batch")

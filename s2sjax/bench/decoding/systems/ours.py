@@ -9,11 +9,10 @@ import jax
 
 import s2sjax
 from s2sjax.bench.decoding.workload import Workload
-from s2sjax.inference.config import DecodeConfig
-from s2sjax.inference.decoding import Result, decode_windows
 from s2sjax.inference.engine import Engine, Job
+from s2sjax.inference.generator import Generator
 from s2sjax.inference.loading import open_models
-from s2sjax.inference.task import Task
+from s2sjax.inference.results import Input, Result
 from s2sjax.interface import Memory, Seq2Seq, Specials
 from s2sjax.search import beam
 from s2sjax.search.config import Rules
@@ -52,12 +51,13 @@ class OneGraph(Ours):
     _kind = Engine
 
     def __init__(self, model: str, precision: str) -> None:
-        self.bundle = bundle = open_models([model])
-        self.engine = self._kind(bundle.model, bundle.tokenizer.specials, precision)
+        self.bundle, self._precision = open_models([model]), {"precision": precision}
+        self._own = Generator(self.bundle, cached=False, engine=self._kind)
+        self.engine = self._own.engine(self._own.task(self._precision))
 
     def results(self, workload: Workload) -> list[Result]:
-        task = Task(self.bundle, DecodeConfig.layered(*self.bundle.defaults, _options(workload)))
-        return [result for window in decode_windows(self.engine, task, workload.lines) for result in window]
+        task = self._own.task(self._precision, _options(workload))
+        return list(self._own.run(task, [Input(text, line) for line, text in enumerate(workload.lines, 1)]))
 
     def generate(self, workload: Workload) -> list[str]:
         return [result.text for result in self.results(workload)]

@@ -8,9 +8,9 @@ import tokenizers
 
 import s2sjax
 from s2sjax.demo.grammar import _AFTER_NOUN, _BEINGS, _THINGS
-from s2sjax.inference.alignments import WORD, _overlaps, aligned_words, split_words
-from s2sjax.inference.decoding import Output
-from s2sjax.inference.inspection import Inspected, inspect_pairs
+from s2sjax.documents.alignments import WORD, _overlaps, aligned_words, split_words
+from s2sjax.inference.inspection import inspect_pairs
+from s2sjax.inference.results import Input, Inspected, Output, Result
 from tests.inference.test_generator import SOURCES
 
 
@@ -50,7 +50,9 @@ def test_the_first_layer_is_read_in_step_or_a_step_later_as_the_last_layer_agree
     # The last layer looks mostly at the prefix and the end, and gets "rouge" wrong by a little.
     last = np.array([[9, 9, 2, 1, 1, 9], [9, 9, 1, 1, 2, 9], [9, 9, 1, 2, 2.2, 9], [0, 0, 0, 0, 0, 1]])
     seen = Inspected(np.zeros(4), last, None, np.roll(np.eye(6)[[2, 4, 3, 5]], delay, 0))
-    words = aligned_words(task, line, line.split(), source, Output(text, ids, 0, 0, True), seen)
+    words = aligned_words(
+        task, Result(Input(line), source, []), Output(text, ids, 0, 0, True, (), seen), line.split()
+    )
     assert [word.link for word in words] == [0, 2, 1]
 
 
@@ -90,6 +92,9 @@ def test_a_deep_transformer_shows_its_first_layers_attention_and_its_prefix_is_n
     first, last = (
         each[0].mean(0).detach().numpy() for each in theirs(**batch, output_attentions=True).cross_attentions
     )
-    engine, ids = model._engine(model._task({})), [batch[key].tolist() for key in ("input_ids", "labels")]
-    [seen] = inspect_pairs(engine, *ids, model.specials, aligning=True)
+    engine, ids = (
+        model._generator.engine(model._task({})),
+        [batch[key].tolist() for key in ("input_ids", "labels")],
+    )
+    [seen] = inspect_pairs(engine, *ids, aligning=True)
     np.testing.assert_allclose([seen.first_attention, seen.attention], [first, last], atol=1e-4)

@@ -1,12 +1,12 @@
 import re
 
 import pytest
+from s2sjax.inference.terms import Glossary
 
 import s2sjax
 from s2sjax import UserError
 from s2sjax.data.tokenizers.subwords import SubwordTokenizer
 from s2sjax.inference import engine
-from s2sjax.inference.terms import Glossary
 from tests.inference.test_generator import SOURCES, TARGETS
 from tests.jobs import run
 

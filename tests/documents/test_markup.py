@@ -1,28 +1,33 @@
 import itertools
 import random
 import re
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
-from s2sjax.inference.alignments import WORD, Word
-from s2sjax.inference.markup import Marked, find_markup
+from s2sjax.documents.alignments import WORD, Word
+from s2sjax.documents.markup import find_markup
+from s2sjax.documents.restoration import Restoration
+from s2sjax.documents.sentence import Sentence
 
 PLACEHOLDERS = ["{name%d}", "{{x%d}}", "%%%d$s", "${v%d}", "%%(n%d)s", "`f(%d)`", "https://a.org/%d/(b)?c=d"]
 PLACEHOLDERS += ["me%d@b.org", "&#x25a%d;"]
 
 
 def marked(line, can_copy=lambda text: True):
-    return Marked(line, (0, len(line)), find_markup(line), can_copy)
+    spelling = SimpleNamespace(can_copy=can_copy, can_read=lambda text: True)
+    return Sentence(line, find_markup(line), spelling, respell=False)
 
 
 def restored(line, output, links, **keys):
     """`links` has a source word's number for each word of the output."""
-    source, faults = marked(line, **keys), set()
+    source = marked(line, **keys)
     rows = 0.9 * np.eye(len(source.words))[links] + 0.1 / len(source.words)
     words = [Word(*word, 0.5, row) for word, row in zip(WORD.findall(output), rows, strict=True)]
-    return source.restored(words, faults)[0], faults
+    restoration = Restoration(source, words, keep_numbers=True)
+    return restoration.text, set(restoration.faults)
 
 
 def random_text(draw, words, placeholders=PLACEHOLDERS):
@@ -66,6 +71,9 @@ def assert_keeps(source, output, pieces):
         "{}|{0}|{name:>8}|{{ user.name }}|${HOME}|$HOME|%{n}|{n, plural, one {a} other {# b}}|<%= a %>",
         "%s|%1$s|%(name)s|%-5.2f|%lld|%@|%1|%%|%PATH%|`ls -l`|&amp;|&#39;|&#x1F600;|&product;",
         "https://a.org/b_(c)?d=1&amp;e=%20#f|www.a.org|<https://a.org>|a.b+c@d-e.co.uk|C:\\new\\table.txt",
+        r"C:\Program Files\new folder\a.txt|\\host\my share\b|%TEMP%\a|/usr/bin/env|~/a.txt|@me|max_size",
+        """%color%|$2|<extra_id_0>|<b translate="no">Save <b>and</b> go</b>|<i class='a notranslate'>Go</i>""",
+        "&nbsp;&nbsp;&#160;",
     ],
 )
 def test_each_kind_of_markup_is_found_whole(pieces):
@@ -74,7 +82,8 @@ def test_each_kind_of_markup_is_found_whole(pieces):
 
 
 def test_prose_is_no_markup():
-    assert not find_markup("100% sure, 50%ig, 5 % off, $5 or US$m, a < b > c, <3, R&D [sic] (a) @me, 1<2")
+    assert not find_markup("100% sure, 50%ig, 5 % off, $50 or US$m, a < b > c, <3, R&D [sic] (a) 1<2")
+    assert not find_markup("$2.50 or $1 million, 2*3*4, a * b * c, a note*, and/or km/h, 10%-20%, f*** off")
 
 
 @pytest.mark.parametrize(
@@ -86,7 +95,7 @@ def test_prose_is_no_markup():
     ],
 )
 def test_the_model_reads_plain_text(line, read):
-    assert marked(line).text == read
+    assert marked(line).read == read
 
 
 @pytest.mark.parametrize(
@@ -103,6 +112,12 @@ def test_the_model_reads_plain_text(line, read):
         ("&quot;hi&quot; 1&nbsp;m", "„hallo“ 1 m", [0, 1, 2, 3, 5], "&quot;hallo&quot; 1&nbsp;m", ""),
         ("&quot;hi&quot; you", "hallo du", [1, 3], "&quot;hallo&quot; du", "placed"),
         ("www.a.org page", "X-Seite", [0, 0, 1], "www.a.org -Seite", ""),
+        ("you **cannot** _go_", "geh nicht du", [2, 1, 0], "_geh_ **nicht** du", ""),
+        ("pay 1,250,000.75", "zahl 1.250,75", [0, 1], "zahl 1.250.000,75", ""),
+        ("pay 1,250,000.75", "paie 1 250 000,75", [0, 1], "paie 1 250 000,75", ""),
+        ("pay 2,000,000 now", "zahl 2 Millionen", [0, 1, 1], "zahl 2 Millionen", ""),
+        ("at 10.30 pm", "um 22.30", [0, 1], "um 22.30", ""),
+        ("7 of 123456 go.", "7 von gehen.", [0, 1, 3, 4], "7 von 123456 gehen.", "placed"),
         ("hi <b>Bo</b>", "salut <unk>", [0, 1], "salut <b>Bo</b>", "unknown"),
         ("hi %s", "<b>salut X %s", [0, 0, 0, 0, 1, 1, 1], "salut %s", "invented"),
     ],
@@ -141,6 +156,7 @@ def test_whatever_a_model_writes_each_piece_comes_once_and_tags_nest_as_they_did
         )
         weights = generator.dirichlet([0.3] * len(source.words), 99) * [bool(w.read) for w in source.words]
         words = [Word(*word, 0.5, row) for word, row in zip(WORD.findall(output), weights, strict=False)]
-        text = source.restored(words, faults := set())[0]
+        restoration = Restoration(source, words)
+        text, faults = restoration.text, restoration.faults
         assert_keeps(line, text, pieces)
         assert "invented" in faults or text.count("chien") >= output.count("chien") - output.count("Xchien")

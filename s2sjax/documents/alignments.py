@@ -9,15 +9,14 @@ import numpy as np
 import regex
 from jaxtyping import Bool, Float
 
-from s2sjax.data.tokenizers.base import Source
-from s2sjax.inference.decoding import Output
-from s2sjax.inference.inspection import Inspected
-from s2sjax.inference.task import Task
+from s2sjax.documents.numbers import NUMBER
+from s2sjax.inference.results import Output, Result
+from s2sjax.inference.task import UNKNOWN, Task
 
-UNKNOWN = "<unk>"
 # A letter of a script that has spaces, or of katakana, whose runs are words.
 LETTER = r"[[\p{L}\p{M}\p{Join_Control}]--[\p{Han}\p{Hiragana}]]"
-WORD = regex.compile(rf"(\s*+)({UNKNOWN}|\p{{N}}+(?:[.,]\p{{N}}+)*|{LETTER}+|\X)", regex.V1)
+WORD = regex.compile(rf"(\s*+)({UNKNOWN}|{NUMBER}\p{{N}}*|\p{{N}}+|{LETTER}+|\X)", regex.V1)
+JOINING = regex.compile(rf"{LETTER}|\p{{N}}", regex.V1)  # two of these side by side are in one word
 _SPACE = regex.compile(r"\s+")
 _SAME_SPELLING = 4.0  # how much likelier it makes a link
 
@@ -38,18 +37,21 @@ def split_words(text: str) -> list[str]:
     return [word for _, word in WORD.findall(text)]
 
 
-def aligned_words(
-    task: Task, line: str, source_words: Sequence[str], source: Source, output: Output, seen: Inspected
-) -> list[Word]:
-    """`source_words` spell the end of `line`. Whatever the model read before them, such as its prefix, is
-    no word. A source word that is empty was not read, and nothing is aligned to it."""
+def aligned_words(task: Task, result: Result, output: Output, source_words: Sequence[str]) -> list[Word]:
+    """The words of an inspected output, each with its alignment to the source's.
+
+    `source_words` spell the end of the input. Whatever the model read before them, such as its prefix, is
+    no word. A source word that is empty was not read, and nothing is aligned to it.
+    """
+    source, line, seen = result.source, result.input.text, output.inspected
+    assert seen is not None
     tokenizer, found = task.bundle.tokenizer, WORD.findall(output.text)
     words = [word for _, word in found]
     pad, _, start, end = tokenizer.specials
     frame = {pad, start, end, *tokenizer.encode_sources([""])[0].ids, *tokenizer.encode_targets([""])[0]}
     spell = partial(tokenizer.spell, own_words=source.own_words)
     read = _overlaps(source.ids, spell, task.prefixed(line), source_words, frame)
-    spell = partial(task.text, own_words=source.own_words)
+    spell = partial(task.text, source=source, fills=output.fills)
     written = _overlaps(output.ids, spell, output.text, words, frame | {task.bundle.first_token})
 
     # Where attention says nothing, words keep their order (Dyer et al. 2013).

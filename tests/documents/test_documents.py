@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from tests.inference.test_markup import assert_keeps, random_text
 
 import s2sjax
 from s2sjax import UserError
@@ -13,7 +14,6 @@ from s2sjax.data.sentences import split
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.engine import Engine
 from tests.inference.test_generator import SOURCES
-from tests.inference.test_markup import assert_keeps, random_text
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,170 @@
+"""Cuts each line into the sentences that a model can take, and says how to put their outputs together."""
+
+import bisect
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from s2sjax.data.sentences import Paragraph, split
+from s2sjax.documents.markup import Piece, find_markup, masked
+from s2sjax.documents.restoration import has_inventions
+from s2sjax.documents.sentence import Sentence
+from s2sjax.documents.spelling import Spelling, shouted
+from s2sjax.documents.terms import Glossary
+from s2sjax.errors import UserError
+from s2sjax.inference.phrases import can_write
+from s2sjax.inference.results import Input
+from s2sjax.inference.task import T5_TRANSLATION, Task
+
+MOST_PIECES = 400  # in one sentence, since placing tags recurses, and each piece is looked for in every word
+
+
+class Line(NamedTuple):
+    """A line as the caller gave it."""
+
+    number: int
+    text: str
+    target_prefix: str = ""
+
+
+class Part(NamedTuple):
+    """A sentence, or where sentences are not split, all the text from one block tag to the next."""
+
+    text: str  # as the line has it
+    input: Input
+    sentence: Sentence | None  # None if the model reads the text as it is
+    terms: int = 0  # how many of the glossary's it holds
+
+
+class Layout(NamedTuple):
+    """A line's parts, and how it is treated."""
+
+    line: Line
+    parts: list[Part]
+    paragraph: Paragraph | None  # None if the line is decoded whole
+    translates: bool
+    keeps_markup: bool
+
+
+class Cutter:
+    """Lays out lines for one task."""
+
+    def __init__(self, task: Task, spelling: Spelling, glossary: Glossary | None) -> None:
+        self._task, self._config, self._spelling, self._glossary = task, task.config, spelling, glossary
+        tags = "|".join(map(re.escape, sorted(task.bundle.tokenizer.tags, key=len, reverse=True)))
+        self._tag = re.compile(rf"(\s*({tags}) ?)?" if tags else "")
+        config = task.config
+        self._reads_prefixes = task.bundle.family == "t5" and config.translation is None
+        self._reads_prefixes &= not (config.raw or config.prefix)
+
+    def opening(self, text: str) -> str:
+        """What starts a line to tell the model what to do: a tag such as <2de>, or T5's own prefix."""
+        match = (self._reads_prefixes and T5_TRANSLATION.match(text)) or self._tag.match(text)
+        return match[0] if match else ""
+
+    def cut(self, line: Line) -> Layout:
+        """The line's opening goes before each of its parts, and its target prefix to the first."""
+        config, opening = self._config, self.opening(line.text)
+        text, lead = line.text[len(opening) :], opening.strip() + " " * bool(opening)
+        translates = self._task.translates or bool(self._reads_prefixes and T5_TRANSLATION.match(opening))
+        splits = translates if config.split_sentences is None else config.split_sentences
+        keeps_markup = config.keep_markup
+        if keeps_markup is None:
+            keeps_markup = translates and not config.keep_special_tokens
+        if not (splits or keeps_markup or translates):
+            part = self._part(line, 0, opening, text, [], translates=False)
+            return Layout(line, [part], None, translates, keeps_markup)
+
+        pieces = find_markup(text) if keeps_markup else []
+        for prefix in (config.target_prefix, line.target_prefix) if keeps_markup else ():
+            if has_inventions(prefix):
+                raise UserError(f"markup is copied from the source, so leave it out of the prefix {prefix!r}")
+        spans = list(self._spans(text, pieces, splits=splits, skips=translates or keeps_markup))
+        starts, parts = [piece.start for piece in pieces], list[Part]()
+        for start, end in spans:
+            own = pieces[bisect.bisect_left(starts, start) : bisect.bisect_left(starts, end)]
+            own = [piece._replace(start=piece.start - start, end=piece.end - start) for piece in own]
+            parts.append(self._part(line, len(parts), lead, text[start:end], own, translates=translates))
+        if line.target_prefix.strip() and not parts:
+            raise UserError(
+                f"line {line.number:,} has no words, but has the target prefix {line.target_prefix!r}"
+            )
+        edges = [0, *itertools.chain.from_iterable(spans), len(text)]
+        gaps = [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+        paragraph = Paragraph(line.text, [part.text for part in parts], gaps)
+        return Layout(line, parts, paragraph, translates, keeps_markup)
+
+    def _spans(
+        self, text: str, pieces: Sequence[Piece], *, splits: bool, skips: bool
+    ) -> Iterator[tuple[int, int]]:
+        """Where the parts are. Each takes the tags that open just before it, and those that close after.
+
+        With `skips`, a stretch with no letter outside its markup is no part, and so stays as it is.
+        """
+        prose, bare = masked(text, pieces, "Xx"), masked(text, pieces, "")
+        earlier = {piece.end: piece.start for piece in pieces if piece.kind == "open"}
+        later = {piece.start: piece.end for piece in pieces if piece.kind == "close"}
+        later |= {p.start + len(p.name): p.end for p in pieces if p.kind == "entity"}  # past its padding
+        edges = [0, *(edge for piece in pieces if piece.kind == "block" for edge in piece[:2]), len(text)]
+        for cursor, stop in zip(edges[::2], edges[1::2], strict=True):
+            sentences = [prose[cursor:stop].strip()]
+            if splits:
+                sentences = split(prose[cursor:stop], self._task.languages[0]).sentences
+            for sentence in sentences:
+                start = prose.index(sentence, cursor)
+                cursor = end = start + len(sentence)
+                if not skips or any(map(str.isalpha, bare[start:end])):
+                    while start in earlier:
+                        start = earlier[start]
+                    while end in later:
+                        end = later[end]
+                    yield start, end
+
+    def _part(
+        self, line: Line, index: int, lead: str, text: str, pieces: list[Piece], *, translates: bool
+    ) -> Part:
+        terms = list(self._terms(text, pieces))
+        pieces = sorted([*terms, *(p for p in pieces if not any(t.start <= p.start < t.end for t in terms))])
+        prose, sentence = masked(text, pieces, "") if pieces else text, None
+        needs_care = translates and not self._spelling.is_plain(prose)
+        if needs_care:
+            edges = [0, *(edge for piece in pieces for edge in piece[:2]), len(text)]
+            for start, end in zip(edges[::2], edges[1::2], strict=True):
+                kept = self._spelling.kept(text[start:end])
+                pieces += [piece._replace(start=start + piece.start, end=start + piece.end) for piece in kept]
+        if len(pieces) > MOST_PIECES:
+            raise UserError(f"line {line.number:,} has more than {MOST_PIECES} tags or signs in one sentence")
+        if pieces or needs_care or (translates and any(shouted(prose))):
+            sentence = Sentence(text, sorted(pieces), self._spelling, respell=translates)
+        read = sentence.read if sentence else text
+        if sentence and translates and not sentence.has_words:
+            read = ""  # nothing is left to translate
+        prefix = line.target_prefix * (index == 0)
+        forced = tuple(piece.name for piece in terms if piece.kind == "term" and piece.name)
+        given = Input(lead + read if read.strip() or not sentence else "", line.number, index, prefix, forced)
+        return Part(
+            text, given._replace(align=sentence is not None), sentence, sum(bool(t.name) for t in terms)
+        )
+
+    def _terms(self, text: str, pieces: Sequence[Piece]) -> Iterator[Piece]:
+        """The glossary's terms, each of the kind that suits the model.
+
+        A model that copies reads the target term in the place of the source term, and must write it. Any
+        other translates the sentence as it is, and the term then replaces the words aligned to it.
+        """
+        if self._glossary is None:
+            return
+        bundle, tags = self._task.bundle, [piece for piece in pieces if piece.is_tag]
+        for start, end, target in self._glossary.find(masked(text, pieces, "\ufffc")):
+            end = max([end, *(piece.end for piece in pieces if piece.start < end)])  # of an entity
+            if not can_write(bundle.tokenizer, target):
+                kind = "placeholder" if self._spelling.copies else "aligned term"
+            else:
+                kind = "term" if self._spelling.copies or not bundle.has_attention else "aligned term"
+            # Tags part a term into stretches, of which the first stands for them all.
+            edges = [start, *(edge for tag in tags if start <= tag.start < end for edge in tag[:2]), end]
+            stretches = [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if text[a:b].strip()]
+            for place, (a, b) in enumerate(stretches):
+                a, b = b - len(text[a:b].lstrip()), a + len(text[a:b].rstrip())
+                yield Piece(a, b, "term") if place else Piece(a, b, kind, target)

@@ -1,0 +1,42 @@
+"""Tells whether the long numbers of a source have come through with every digit."""
+
+import re
+from collections.abc import Iterator
+
+# With its separators. Spaces part only groups of three.
+NUMBER = r"(?:\d{1,3}(?:[ \xa0\u202f]\d{3})+(?!\d)|\d+)(?:[.,]\d+)*"
+_LONG = 4  # digits
+# A translation may rightly change the digits of a time of day, a date or a decade.
+_SOURCE_NUMBER = re.compile(
+    rf"(?i)\d\d?[.:]\d\d ?(?:[ap]\.?m\b|uhr\b|h\b)|\d\d?\.\d\d?\.(?=\d{{4}}\b)"
+    rf"|\d{{3}}0(?:['’]?s|er)|({NUMBER})"
+)
+_OUTPUT_NUMBER = re.compile(
+    rf"({NUMBER})(\s?(?:[万萬億亿千만억]|(?i:mi[lo]|mrd|billi|тыс|млн|млрд|lakh|crore)))?"
+)
+
+
+def long_numbers(source: str) -> Iterator[re.Match[str]]:
+    """The numbers that an output must have."""
+    return (match for match in _SOURCE_NUMBER.finditer(source) if match[1] and len(digits(match[1])) >= _LONG)
+
+
+def holds(output: str, number: str) -> bool:
+    """Whether the output has the number, with any separators, or with a word in place of its zeros."""
+    wanted = digits(number)
+    return any(
+        digits(found) == wanted or (scale and digits(found).rstrip("0") == wanted.rstrip("0"))
+        for found, scale in _OUTPUT_NUMBER.findall(output)
+    )
+
+
+def digits(text: str) -> str:
+    """The text's digits, of whatever script, as 0 to 9."""
+    return "".join(str(int(character)) for character in text if character.isdecimal())
+
+
+def punctuated_like(number: str, attempt: str) -> str:
+    """The number with its points and commas swapped, if the model's attempt at it has them so."""
+    own, theirs = (re.search("[.,]", text) for text in (number, attempt))
+    is_swapped = own and theirs and own.start() == theirs.start() and own[0] != theirs[0]
+    return number.translate(str.maketrans(".,", ",.")) if is_swapped else number

@@ -1,0 +1,253 @@
+"""Puts into an output all that its sentence carried past the model, where the word alignment says."""
+
+import html
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import regex
+
+from s2sjax.documents import numbers
+from s2sjax.documents.alignments import JOINING, Word, split_words
+from s2sjax.documents.markup import Piece, find_markup, stays_whole
+from s2sjax.documents.sentence import Sentence
+from s2sjax.documents.tags import parting, placed_tags
+from s2sjax.inference.task import UNKNOWN
+
+_QUOTE = r"\p{Quotation_Mark}"
+_WOULD_BREAK = regex.compile(r"[<{]|%(?<!\d%)|[$#]\{")
+_CLOSES = regex.compile(r"\p{Sentence_Terminal}")
+_LINKED = 0.2  # the share of a word's alignment that ties it to a term
+_BEFORE_A_PAUSE = regex.compile(r"(?:<[^<>]*>)*(?:[\s.,;:!?]|$)")
+
+
+def has_inventions(output: str) -> bool:
+    """Whether the output for a source with no markup has a tag or a placeholder."""
+    return bool(_WOULD_BREAK.search(output)) and any(
+        _WOULD_BREAK.match(output, piece.start) for piece in find_markup(output)
+    )
+
+
+class Restoration:
+    """One output of a sentence, made whole. `faults` has an example of each kind of the model's errors."""
+
+    def __init__(self, sentence: Sentence, output: Sequence[Word], *, keep_numbers: bool = False) -> None:
+        self.words, self._text, self.faults = sentence.words, sentence.text, dict[str, str]()
+        is_shouted = sentence.is_shouted
+        words = [self._respelt(word, is_shouted) for word in output]
+        wanted = [place for place, word in enumerate(self.words) if word.kind not in ("word", "term")]
+        # Entities come last, since they are looked for inside words.
+        by_kind = sorted(wanted, key=lambda place: self.words[place].kind == "entity")
+        missing = [place for place in by_kind if not self._put(words, place)]
+        missing += self._mend_numbers(words) if keep_numbers else []
+        words = self._without_inventions(words)
+        for place in sorted(missing):
+            if self.words[place].kind != "entity" or self.words[place].read:
+                self.faults.setdefault("placed", self.words[place].written)
+            self._insert(words, place)
+        self.output = words = self._spaced(words)
+        scores = np.array([word.weights * (10 if _is_kept(word) else 1) for word in words])
+        scores = scores.reshape(len(words), len(self.words))
+        for place, word in enumerate(self.words):
+            if word.kind == "term" and not word.term:  # the rest of a term that tags have parted
+                scores[:, place] = 2 * scores[:, place - 1]
+        tags = placed_tags(sentence.tree, scores, 0, len(words))
+        self.text = self._written(words, tags)
+
+    def _respelt(self, word: Word, all_shouted: bool) -> Word:
+        if word.text == UNKNOWN:  # which would be taken for a tag
+            self.faults["unknown"] = self.words[word.link].read
+            return word._replace(text=self.words[word.link].read)
+        return (
+            word._replace(text=word.text.upper()) if all_shouted or self.words[word.link].is_shouted else word
+        )
+
+    def _kept(self, place: int, before: str, confidence: float) -> Word:
+        weights = (np.arange(len(self.words)) == place).astype(float)
+        return _Kept(before, self.words[place].written, confidence, weights)
+
+    def _put(self, words: list[Word], place: int) -> bool:
+        return (self._replace_aligned if self.words[place].kind == "aligned term" else self._replace)(
+            words, place
+        )
+
+    def _replace_aligned(self, words: list[Word], place: int) -> bool:
+        """Puts a term in the place of the words that stand for its source term."""
+        source, free = self.words[place], [i for i, word in enumerate(words) if _is_free(word)]
+        term = split_words(source.term)
+        # The model may have chosen the term itself.
+        own = [i for i in free if [word.text for word in words[i : i + len(term)]] == term]
+        if own:
+            start = max(own, key=lambda i: words[i].weights[place])
+            end = start + len(term)
+        elif linked := [i for i in free if words[i].link == place or words[i].weights[place] > _LINKED]:
+            start = max(linked, key=lambda i: (words[i].link == place, words[i].weights[place]))
+            end = start + 1
+            for _ in split_words(source.text)[1:]:
+                start, end = (start - 1, end) if start - 1 in linked else (start, end + (end in linked))
+        else:
+            return False
+        words[start:end] = [self._kept(place, words[start].before, words[start].confidence * bool(own))]
+        return True
+
+    def _mend_numbers(self, words: list[Word]) -> list[int]:
+        """Corrects each long number that the model wrote wrongly. Returns those that it did not write."""
+        plain = "".join(word.before + word.text * (word.kind == "word") for word in self.words)
+        wanted = {match[1] for match in numbers.long_numbers(plain)}
+        known, missing = {numbers.digits(word.text) for word in self.words}, []
+        for place, source in enumerate(self.words):
+            if source.text in wanted and not numbers.holds(
+                "".join(w.before + w.text for w in words), source.text
+            ):
+                attempts = [
+                    i for i, w in enumerate(words) if _is_number(w) and numbers.digits(w.text) not in known
+                ]
+                if attempts:
+                    best = max(attempts, key=lambda i: words[i].weights[place])
+                    text = numbers.punctuated_like(source.text, words[best].text)
+                    words[best] = self._kept(place, words[best].before, 0.0)._replace(text=text)
+                else:
+                    missing.append(place)
+        return missing
+
+    def _replace(self, words: list[Word], place: int) -> bool:
+        """Puts a piece where the model wrote what it read for it, if it did."""
+        _, _, read, kind, *_ = self.words[place]
+        if not read:
+            return False
+        pattern = _QUOTE if regex.fullmatch(_QUOTE, read) else regex.escape(read)
+        if kind != "entity":
+            pattern = rf"^{read}(?=\p{{Ll}}*$)"  # as in "Xs Konto"
+        found = {
+            i: match
+            for i, word in enumerate(words)
+            if not _is_kept(word) and (match := regex.search(pattern, word.text))
+            if kind == "entity" or word.text == read or word.link == place
+        }
+        if not found:
+            return False
+        best = max(found, key=lambda i: (words[i].text == read, words[i].weights[place]))
+        word, (start, end) = words[best], found[best].span()
+        parts = [
+            word._replace(text=word.text[:start]),
+            self._kept(place, "" if start else word.before, word.confidence),
+            word._replace(before="", text=word.text[end:]),
+        ]
+        words[best : best + 1] = [part for part in parts if part.text]
+        if kind != "entity":
+            words[:] = _without(words, lambda _, word: word.text == read and word.link == place)
+        return True
+
+    def _without_inventions(self, words: list[Word]) -> list[Word]:
+        """Drops the tags and placeholders that the model made up, which would break a page or a format."""
+        own = {word.text for word in self.words if word.kind == "address"}
+        while True:
+            texts = [word.before + ("¤" if _is_kept(word) else word.text) for word in words]
+            text, ends = "".join(texts), np.cumsum([*map(len, texts)])
+            invented = {
+                i
+                for start, end, *_ in find_markup(text)
+                if end in ends and (_WOULD_BREAK.match(text, start) or text[start:end] in own)
+                for i in range(ends.searchsorted(start, "right"), ends.searchsorted(end) + 1)
+            }
+            if not invented:
+                return words
+            self.faults["invented"] = "".join(words[i].text for i in sorted(invented))
+            words = _without(words, lambda i, word: i in invented and not _is_kept(word))  # noqa: B023
+
+    def _insert(self, words: list[Word], place: int) -> None:
+        """Puts a piece between the words that stand for its neighbours, touching the one that it touched."""
+        weights = np.array([word.weights for word in words]).reshape(len(words), len(self.words))
+        at = int(parting(weights, place, place + 1).argmax())
+        if at and at == len(words) and place + 1 < len(self.words) and _CLOSES.fullmatch(words[-1].text):
+            at -= 1
+        before, spelt, _, kind, *_ = self.words[place]
+        after = "".join(word.before for word in self.words[place + 1 : place + 2])
+        if kind != "entity":
+            before, after = before or " " * bool(at and _is_wordlike(words[at - 1])), " "
+        if at < len(words):
+            opens = not after and (before or not place or html.unescape(spelt).isspace())
+            space = "" if opens else words[at].before or after * _is_wordlike(words[at])
+            words[at] = words[at]._replace(before=space)
+        words.insert(at, self._kept(place, before, 0.0))
+
+    def _spaced(self, words: list[Word]) -> list[Word]:
+        """Lets each piece touch a word that it touched in the source, and none that would extend it."""
+        touching = {(a.written, b.written) for a, b in itertools.pairwise(self.words) if not b.before}
+        words = [word._replace(before=word.before * bool(i)) for i, word in enumerate(words)]
+        for i, pair in enumerate(itertools.pairwise(words), 1):
+            if (
+                (pair[0].text, pair[1].text) in touching
+                and any(map(_is_kept, pair))
+                and all(map(_is_wordlike, pair))
+            ):
+                words[i] = words[i]._replace(before="")
+        for i, word in enumerate(words):
+            if _is_kept(word):
+                lead, trail = _touching(words, i)
+                is_address = self.words[word.link].kind == "address"
+                if is_address and trail:
+                    right = words[i + 1]
+                    is_new = (word.text, right.text) not in touching and (
+                        _is_kept(right) or trail[0].isalnum()
+                    )
+                    if is_new or not stays_whole(word.text, trail):
+                        words[i + 1] = right._replace(before=" ")
+                grows = any(start < len(lead) < end for start, end, *_ in find_markup(lead + word.text))
+                if grows or (is_address and regex.search(r"[\w.+-]$", lead)):
+                    words[i] = word._replace(before=" ")
+        return words
+
+    def _written(self, words: Sequence[Word], tags: Iterator[tuple[int, Piece]]) -> str:
+        """Joins words and tags. A tag that opens goes after a space, and one that closes before it."""
+        by_place = {at: [tag for _, tag in group] for at, group in itertools.groupby(tags, lambda t: t[0])}
+        text = ""
+        for at, (space, word) in enumerate([*(word[:2] for word in words), ("", "")]):
+            for tag in by_place.get(at, ()):
+                is_apart = tag.kind != "close" and self._text[tag.start - 1 : tag.start].isspace()
+                if is_apart and _BEFORE_A_PAUSE.match(self._text, tag.end):  # as in "Press <img> now"
+                    text += " " * bool(text.strip() and not text[-1].isspace())
+                elif is_apart or tag.kind == "open":
+                    text, space = text + space, ""
+                text += self._text[tag.start : tag.end]
+            text += space + word
+        return text
+
+
+class _Kept(Word):
+    """A word that is a piece of the source's markup."""
+
+
+def _is_kept(word: Word) -> bool:
+    return isinstance(word, _Kept)
+
+
+def _is_wordlike(word: Word) -> bool:
+    return _is_kept(word) or bool(JOINING.match(word.text))
+
+
+def _without(words: Sequence[Word], is_dropped: Callable[[int, Word], bool]) -> list[Word]:
+    kept, space = [], ""
+    for i, word in enumerate(words):
+        if is_dropped(i, word):
+            space = space or word.before
+        else:
+            kept.append(word._replace(before=word.before or space * _is_wordlike(word)))
+            space = ""
+    return kept
+
+
+def _touching(words: Sequence[Word], i: int) -> tuple[str, str]:
+    """The text on each side of a word, as far as the next space."""
+    first = next(j for j in range(i, -1, -1) if words[j].before or not j)
+    after = itertools.takewhile(lambda word: not word.before, words[i + 1 :])
+    return "".join(word.text for word in words[first:i]), "".join(word.text for word in after)
+
+
+def _is_free(word: Word) -> bool:
+    return _is_wordlike(word) and not _is_kept(word)
+
+
+def _is_number(word: Word) -> bool:
+    return not _is_kept(word) and bool(re.fullmatch(numbers.NUMBER, word.text))
