@@ -3,6 +3,7 @@ import gc
 import ipaddress
 import os
 import socket
+import subprocess
 import sys
 import tempfile
 from importlib import metadata
@@ -88,6 +89,16 @@ def h100s():
     from s2sjax.cloud.plan.devices import compile_devices
 
     return compile_devices(find_hardware("h100-8"))
+
+
+@pytest.fixture(scope="session")
+def t5_small():
+    """The folder of the published t5-small. This download is the only request that leaves the machine."""
+    fetch = "from s2sjax.pretrained.hub import find_folder; print(find_folder('google-t5/t5-small'))"
+    done = subprocess.run([sys.executable, "-c", fetch], capture_output=True, text=True)
+    if done.returncode:
+        pytest.skip(f"t5-small cannot be downloaded: {done.stderr.splitlines()[-1]}")
+    return done.stdout.splitlines()[-1]
 
 
 @pytest.fixture(scope="session")

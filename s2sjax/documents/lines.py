@@ -15,7 +15,7 @@ from s2sjax.documents.terms import Glossary
 from s2sjax.errors import UserError
 from s2sjax.inference.phrases import can_write
 from s2sjax.inference.results import Input
-from s2sjax.inference.task import T5_TRANSLATION, Task
+from s2sjax.inference.task import T5_TRANSLATION, Task, check_characters
 
 MOST_PIECES = 400  # in one sentence, since placing tags recurses, and each piece is looked for in every word
 
@@ -84,7 +84,7 @@ class Cutter:
         starts, parts = [piece.start for piece in pieces], list[Part]()
         for start, end in spans:
             own = pieces[bisect.bisect_left(starts, start) : bisect.bisect_left(starts, end)]
-            own = [piece._replace(start=piece.start - start, end=piece.end - start) for piece in own]
+            own = [piece.moved(-start) for piece in own]
             parts.append(self._part(line, len(parts), lead, text[start:end], own, translates=translates))
         if line.target_prefix.strip() and not parts:
             raise UserError(
@@ -124,28 +124,33 @@ class Cutter:
     def _part(
         self, line: Line, index: int, lead: str, text: str, pieces: list[Piece], *, translates: bool
     ) -> Part:
+        check_characters(text, line.number)
         terms = list(self._terms(text, pieces))
-        pieces = sorted([*terms, *(p for p in pieces if not any(t.start <= p.start < t.end for t in terms))])
-        prose, sentence = masked(text, pieces, "") if pieces else text, None
-        needs_care = translates and not self._spelling.is_plain(prose)
-        if needs_care:
+        sentence = self._sentence(line, text, _merged(terms, pieces), translates=translates)
+        given = Input(lead + text, line.number, index, line.target_prefix * (index == 0))
+        if sentence is None:
+            return Part(text, given, None)
+        targets = [(piece.kind, piece.name) for piece in terms if piece.name]
+        if targets:  # so that a term that breaks a constraint is refused, however it gets into the output
+            spelt = tuple(term for _, term in targets if can_write(self._task.bundle.tokenizer, term))
+            self._task.constraints(given._replace(terms=spelt))
+        is_copied = translates and not sentence.has_words and not given.target_prefix.strip()
+        forced = tuple(term for kind, term in targets if kind == "term")
+        given = given._replace(text="" if is_copied else lead + sentence.read, terms=forced, align=True)
+        return Part(text, given, sentence, len(targets))
+
+    def _sentence(self, line: Line, text: str, pieces: list[Piece], *, translates: bool) -> Sentence | None:
+        """The text's words and pieces, or None if the model can read it as it is."""
+        prose = masked(text, pieces, "") if pieces else text
+        if translates and not self._spelling.is_plain(prose):
             edges = [0, *(edge for piece in pieces for edge in piece[:2]), len(text)]
             for start, end in zip(edges[::2], edges[1::2], strict=True):
-                kept = self._spelling.kept(text[start:end])
-                pieces += [piece._replace(start=start + piece.start, end=start + piece.end) for piece in kept]
+                pieces += [piece.moved(start) for piece in self._spelling.kept(text[start:end])]
+        elif not (pieces or (translates and any(shouted(prose)))):
+            return None
         if len(pieces) > MOST_PIECES:
             raise UserError(f"line {line.number:,} has more than {MOST_PIECES} tags or signs in one sentence")
-        if pieces or needs_care or (translates and any(shouted(prose))):
-            sentence = Sentence(text, sorted(pieces), self._spelling, respell=translates)
-        read = sentence.read if sentence else text
-        if sentence and translates and not sentence.has_words:
-            read = ""  # nothing is left to translate
-        prefix = line.target_prefix * (index == 0)
-        forced = tuple(piece.name for piece in terms if piece.kind == "term" and piece.name)
-        given = Input(lead + read if read.strip() or not sentence else "", line.number, index, prefix, forced)
-        return Part(
-            text, given._replace(align=sentence is not None), sentence, sum(bool(t.name) for t in terms)
-        )
+        return Sentence(text, sorted(pieces), self._spelling, respell=translates)
 
     def _terms(self, text: str, pieces: Sequence[Piece]) -> Iterator[Piece]:
         """The glossary's terms, each of the kind that suits the model.
@@ -168,3 +173,9 @@ class Cutter:
             for place, (a, b) in enumerate(stretches):
                 a, b = b - len(text[a:b].lstrip()), a + len(text[a:b].rstrip())
                 yield Piece(a, b, "term") if place else Piece(a, b, kind, target)
+
+
+def _merged(terms: Sequence[Piece], pieces: Sequence[Piece]) -> list[Piece]:
+    """The terms and the markup in order, without the entities that are a part of a term."""
+    covered = {place for term in terms for place in range(term.start, term.end)}
+    return sorted([*terms, *(piece for piece in pieces if piece.start not in covered)])

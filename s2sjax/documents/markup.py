@@ -40,7 +40,7 @@ _MARKUP = regex.compile(
         (?P<url> (?<![A-Za-z0-9])(?:[A-Za-z][A-Za-z0-9]*+://|www\.|mailto:)
             (?:[[^\s<>"`\\(){}\[\]]--[\p{P}--\p{ASCII}]] | \([^\s()<>]*+\) | \[[^\s\[\]<>]*+\] | (?&braces))+
             (?<![.,;:!?']) )
-        (?P<path> (?:\b[A-Za-z]:|(?<!\S)\\|%\w++%)\\(?:[^\s\\/:<>"]++(?:\ [^\s\\/:<>"]++){0,3}+\\)*+
+        (?P<path> (?:\b[A-Za-z]:|(?<!\S)\\|%\w++%)\\(?:[^\s\\/:<>",;%]++(?:\ [^\s\\/:<>",;%]++){0,3}+\\)*+
             (?:[^\s<>"]*(?<![.,;:!?)]))?
           | (?<![^\s("'])(?:~|\.\.?|/[\w.-]++)/[\w./-]*[\w/] )
     )""",
@@ -69,6 +69,9 @@ class Piece(NamedTuple):
     def is_tag(self) -> bool:
         return self.kind in ("block", "open", "close", "void")
 
+    def moved(self, by: int) -> "Piece":
+        return self._replace(start=self.start + by, end=self.end + by)
+
 
 def find_markup(line: str) -> list[Piece]:
     """The line's markup, in order."""
@@ -80,7 +83,9 @@ def find_markup(line: str) -> list[Piece]:
             piece = piece._replace(kind="block")
         elif last and (last.kind, piece.kind) == ("close", "open"):
             # The texts of <a>home</a><a>contact</a> are apart, but <b>un</b><i>able</i> is one word.
-            if line[piece.end : piece.end + 1].isupper() or not {last.name, piece.name} & _STYLES:
+            before, after = line[last.start - 1 : last.start], line[piece.end : piece.end + 1]
+            touch = before.strip() and (after.isalnum() or after == "<")
+            if after.isupper() or (touch and not {last.name, piece.name} & _STYLES):
                 found[-1], piece = last._replace(kind="block"), piece._replace(kind="block")
         elif last and last.kind == piece.kind == "entity" and (last.name + piece.name).isspace():
             piece = found.pop()._replace(end=piece.end)

@@ -32,9 +32,14 @@ def has_inventions(output: str) -> bool:
 class Restoration:
     """One output of a sentence, made whole. `faults` has an example of each kind of the model's errors."""
 
-    def __init__(self, sentence: Sentence, output: Sequence[Word], *, keep_numbers: bool = False) -> None:
+    def __init__(
+        self, sentence: Sentence, output: Sequence[Word], *, prefix: str = "", keep_numbers: bool = False
+    ) -> None:
         self.words, self._text, self.faults = sentence.words, sentence.text, dict[str, str]()
-        is_shouted = sentence.is_shouted
+        self._fixed, is_shouted = (
+            len(split_words(prefix)),
+            sentence.is_shouted,
+        )  # the words that must stay first
         words = [self._respelt(word, is_shouted) for word in output]
         wanted = [place for place, word in enumerate(self.words) if word.kind not in ("word", "term")]
         # Entities come last, since they are looked for inside words.
@@ -81,7 +86,7 @@ class Restoration:
         if own:
             start = max(own, key=lambda i: words[i].weights[place])
             end = start + len(term)
-        elif linked := [i for i in free if words[i].link == place or words[i].weights[place] > _LINKED]:
+        elif linked := [i for i in free if i >= self._fixed and _is_linked(words[i], place)]:
             start = max(linked, key=lambda i: (words[i].link == place, words[i].weights[place]))
             end = start + 1
             for _ in split_words(source.text)[1:]:
@@ -159,8 +164,12 @@ class Restoration:
     def _insert(self, words: list[Word], place: int) -> None:
         """Puts a piece between the words that stand for its neighbours, touching the one that it touched."""
         weights = np.array([word.weights for word in words]).reshape(len(words), len(self.words))
-        at = int(parting(weights, place, place + 1).argmax())
-        if at and at == len(words) and place + 1 < len(self.words) and _CLOSES.fullmatch(words[-1].text):
+        at = max(int(parting(weights, place, place + 1).argmax()), min(self._fixed, len(words)))
+        if (
+            self._fixed < at == len(words)
+            and place + 1 < len(self.words)
+            and _CLOSES.fullmatch(words[-1].text)
+        ):
             at -= 1
         before, spelt, _, kind, *_ = self.words[place]
         after = "".join(word.before for word in self.words[place + 1 : place + 2])
@@ -243,6 +252,10 @@ def _touching(words: Sequence[Word], i: int) -> tuple[str, str]:
     first = next(j for j in range(i, -1, -1) if words[j].before or not j)
     after = itertools.takewhile(lambda word: not word.before, words[i + 1 :])
     return "".join(word.text for word in words[first:i]), "".join(word.text for word in after)
+
+
+def _is_linked(word: Word, place: int) -> bool:
+    return word.link == place or word.weights[place] > _LINKED
 
 
 def _is_free(word: Word) -> bool:

@@ -110,7 +110,11 @@ class Documents:
         if not result.input.text:
             return FinishedPart(part, result, [Finished(sentence.copied)], source_words)
         aligned = [aligned_words(self._task, result, output, read) for output in result.outputs]
-        restored = [Restoration(sentence, words, keep_numbers=layout.translates) for words in aligned or [[]]]
+        prefix = result.input.target_prefix.strip() or self._task.config.target_prefix
+        restored = [
+            Restoration(sentence, words, prefix=prefix, keep_numbers=layout.translates)
+            for words in aligned or [[]]
+        ]
         return FinishedPart(
             part, result, [Finished(r.text, r.output, r.faults) for r in restored], source_words
         )

@@ -102,6 +102,8 @@ class DecodeConfig(SearchConfig):
         config = cls.layered(*earlier, layer)
         if config.strategy in ("greedy", "sample"):
             raise UserError(f"{ranking[0]} applies to beam search, but the strategy is {config.strategy}")
+        if config.beam_size == 1 and config.glossary is None and "beam_rule" not in ranking:
+            raise UserError(f"{ranking[0]} ranks a beam's outputs, but beam_size is 1")
         if layer.get("alpha") and config.length_penalty == "none":
             raise UserError("alpha is the exponent of a length penalty, but length_penalty is none")
         if "transformers_stop" in layer and config.beam_rule != "transformers":

@@ -38,6 +38,12 @@ class Constraints(NamedTuple):
         return sum(map(len, self.terms)) + len(self.prefix or ())
 
 
+def check_characters(text: str, line: int) -> None:
+    """Refuses a text that is too long even to tokenise."""
+    if len(text) > MAX_CHARACTERS:
+        raise UserError(f"line {line} has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
+
+
 class Task:
     def __init__(self, bundle: Bundle, config: DecodeConfig, stated: Collection[str] = ()) -> None:
         """`stated` names the length limits that come from a checkpoint, which yield to each source."""
@@ -131,9 +137,8 @@ class Task:
 
     def sources(self, inputs: Sequence[Input]) -> list[Source]:
         """Tokenises the inputs. One that is past the model's limit is refused, unless it may be cut."""
-        for text, line, *_ in inputs:
-            if len(text) > MAX_CHARACTERS:
-                raise UserError(f"line {line} has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
+        for given in inputs:
+            check_characters(given.text, given.line)
         sources = self.bundle.tokenizer.encode_sources([self.prefixed(given.text) for given in inputs])
         limit = self.bundle.source_limit
         over = [i for i, source in enumerate(sources) if len(source.ids) > limit]

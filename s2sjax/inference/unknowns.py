@@ -5,6 +5,7 @@ the token makes it write about something else. So the token stays, and its text 
 """
 
 import functools
+import itertools
 import string
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,8 +24,7 @@ _AFTER_A_VOWEL = {"i": "ï", "e": "ë"}
 # The letters that may open a word in T5's languages, and that its vocabulary lacks.
 _INITIALS = {"de": "ÄÖ", "fr": "ÀÂÇÊÔœ", "ro": "ĂÂ"}
 _SENTENCE_START = regex.compile(r"(?r)(?:^|[.!?:] |[«\"(] ?)$")
-_FINALISTS = 3  # how many letters the model chooses among
-_CLEAR = 3  # letters around a gap that, found in the vocabulary, settle it
+_FINALISTS = 3  # how many plain letters the model chooses among
 _CONTEXT = 5  # letters on each side of a gap that are looked up in the vocabulary
 
 
@@ -85,55 +85,53 @@ def _accented(left: str, letter: str) -> str:
 
 def _with_letters(engine: Engine, task: Task, gaps: Sequence[_Gap]) -> list[_Gap]:
     """Fills the gaps in words. The model cannot write "Ö", but it can tell "österreich" from "ästerreich"."""
-    tokenizer, finalists, sources, targets = task.bundle.tokenizer, [], [], []
-    for gap in gaps:
-        texts = tokenizer.spell(gap.output.ids, gap.result.source.own_words).split(UNKNOWN)
-        before, after = UNKNOWN.join(texts[: gap.number + 1]), texts[gap.number + 1]
-        left, right = regex.search(r"(?r)\p{L}*$", before)[0], regex.match(r"\p{L}*", after)[0]
-        letters = []
-        if gap.fill is None and right[:1].islower():
-            letters = _likely_letters(tokenizer, task.languages[1], left, right)
-        elif gap.fill is None and task.languages[1] == "fr" and _SENTENCE_START.search(before) and not right:
-            letters = [("à", "À")]
-        finalists.append(letters)
-        for near, _ in letters if len(letters) > 1 else ():
-            sources.append(gap.result.source.ids)
-            targets.append(tokenizer.encode_targets([before + near + right])[0][:-1])
-    log_probs = (seen.log_probs.sum() for seen in inspect_pairs(engine, sources, targets))
-    return [
-        gap._replace(fill=max(letters, key=lambda _: next(log_probs) if len(letters) > 1 else 0)[1])
-        if letters
-        else gap
-        for gap, letters in zip(gaps, finalists, strict=True)
+    tokenizer, language = task.bundle.tokenizer, task.languages[1]
+    words = [_around(tokenizer, gap) for gap in gaps]
+    # Each word is settled once, in the shortest output that has it.
+    examples = {
+        word[1:]: (gap, word[0])
+        for gap, word in sorted(zip(gaps, words, strict=True), key=lambda pair: -len(pair[0].output.ids))
+        if gap.fill is None and word[2][:1].islower()
+    }
+    trials = [
+        (word, letter, gap.result.source.ids, tokenizer.encode_targets([before + near + word[1]])[0][:-1])
+        for word, (gap, before) in examples.items()
+        for near, letter in _likely_letters(tokenizer, language, *word).items()
     ]
+    views = inspect_pairs(engine, [trial[2] for trial in trials], [trial[3] for trial in trials])
+    ranked = sorted(zip(trials, views, strict=True), key=lambda pair: pair[1].log_probs.sum())
+    best = {word: letter for (word, letter, *_), _ in ranked}
+
+    def fill(gap: _Gap, before: str, left: str, right: str) -> str | None:
+        is_preposition = language == "fr" and not right and _SENTENCE_START.search(before)
+        return gap.fill or best.get((left, right)) or ("À" if is_preposition else None)
+
+    return [gap._replace(fill=fill(gap, *word)) for gap, word in zip(gaps, words, strict=True)]
 
 
-def _likely_letters(
-    tokenizer: Tokenizer, language: str | None, left: str, right: str
-) -> list[tuple[str, str]]:
-    """The letters that may stand between two parts of a word, each after a near one that can be spelt.
+def _around(tokenizer: Tokenizer, gap: _Gap) -> tuple[str, str, str]:
+    """All the text before a gap, and the letters of its word on its left and on its right."""
+    texts = tokenizer.spell(gap.output.ids, gap.result.source.own_words).split(UNKNOWN)
+    before, after = UNKNOWN.join(texts[: gap.number + 1]), "".join(texts[gap.number + 1 : gap.number + 2])
+    return before, regex.search(r"(?r)\p{L}*$", before)[0], regex.match(r"\p{L}*", after)[0]
 
-    They are ranked by how much of the word around them is found within one piece of the vocabulary.
-    """
+
+def _likely_letters(tokenizer: Tokenizer, language: str | None, left: str, right: str) -> dict[str, str]:
+    """The letters that may stand between two parts of a word, each under a near one that can be spelt."""
     if not left:
         initials = _INITIALS.get(language or "", "".join(_INITIALS.values()))
-        letters = {letter.lower().replace("œ", "oe"): letter for letter in initials}
-    elif left[-1] in _VOWELS:
-        letters = _AFTER_A_VOWEL
-    else:
-        letters = {"oe": "œ"} | {letter: letter for letter in string.ascii_lowercase + "é"}
-    pieces = _lexicon(tokenizer)
-    left, right = left.lower()[-_CONTEXT:], right.lower()[:_CONTEXT]
+        return {letter.lower().replace("œ", "oe"): letter for letter in initials}
+    if left[-1] in _VOWELS:
+        return _AFTER_A_VOWEL
+    pieces, left, right = _lexicon(tokenizer), left.lower()[-_CONTEXT:], right[:_CONTEXT]
 
-    def evidence(near: str) -> tuple[int, int]:
-        spans = [(start, end) for start in range(len(left) + 1) for end in range(len(right) + 1)]
-        counts = [(len(left) - a + b, pieces.count(left[a:] + near + right[:b])) for a, b in spans]
-        return max((found for found in counts if found[1]), default=(0, 0))
+    def evidence(near: str) -> int:
+        """How much of the word around the letter is found within one piece of the vocabulary."""
+        spans = itertools.product(range(len(left) + 1), range(len(right) + 1))
+        return max((len(left) - a + b for a, b in spans if left[a:] + near + right[:b] in pieces), default=0)
 
-    ranks = {near: evidence(near) for near in letters}
-    best = sorted(letters, key=ranks.__getitem__, reverse=True)[:_FINALISTS]
-    is_clear = ranks[best[0]][0] >= max(_CLEAR, ranks[best[1]][0] + 1)
-    return [(near, letters[near]) for near in best[: 1 if is_clear else None]]
+    plain = sorted(string.ascii_lowercase + "é", key=evidence)[-_FINALISTS:]
+    return {"oe": "œ"} | {letter: letter for letter in plain}
 
 
 @functools.lru_cache(maxsize=4)

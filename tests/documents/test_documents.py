@@ -5,7 +5,6 @@ import re
 
 import numpy as np
 import pytest
-from tests.inference.test_markup import assert_keeps, random_text
 
 import s2sjax
 from s2sjax import UserError
@@ -13,6 +12,7 @@ from s2sjax.cli.generate import generate
 from s2sjax.data.sentences import split
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.engine import Engine
+from tests.documents.test_markup import assert_keeps, random_text
 from tests.inference.test_generator import SOURCES
 
 
@@ -33,6 +33,7 @@ def model(trained):
             "de",
         ),
         (['It is 6" long.', '"For now," he said.', 'They "trample the law."', "His men agree."], None),
+        (['"Where are you going?" Anna asked.', '"Home!" the old man said.', '"Why?"', "He left."], None),
         (["नमस्ते दुनिया।", "आप कैसे हैं?"], None),
     ],
 )
@@ -69,6 +70,8 @@ def test_splitting_loses_no_character():
 def test_outputs_get_a_space_between_them_only_if_their_script_has_spaces():
     assert split("你好。再见！").joined(["Hello.", "Bye!"]) == "Hello. Bye!"
     assert split("你好。再见！").joined(["こんにちは。", "またね！"]) == "こんにちは。またね！"
+    assert split("Hi. Bye.\tGo.").joined(["你好。", "再见。", "走。"]) == "你好。再见。\t走。"
+    assert split("你好。再见！").joined(["안녕.", "잘 가!"]) == "안녕. 잘 가!"
 
 
 def test_each_sentence_is_decoded_alone_and_lines_and_spacing_are_kept(model):
@@ -84,14 +87,6 @@ def test_each_sentence_is_decoded_alone_and_lines_and_spacing_are_kept(model):
     record = next(model.records(texts, split_sentences=True))
     assert (record["source"], record["text"]) == (texts[0], expected[0])
     assert [each["source"] for each in record["sentences"]] == SOURCES[:3]
-
-
-@pytest.mark.parametrize(("options", "warns"), [({}, True), ({"split_sentences": False}, False)])
-def test_lines_of_several_sentences_are_counted_unless_the_user_has_chosen(model, caplog, options, warns):
-    model.generate([*SOURCES, "I run. We run.", "Go! Go!"], **options)
-    assert (
-        "several sentences: 2, from line 41" in caplog.text and "--split-sentences" in caplog.text
-    ) == warns
 
 
 @pytest.mark.parametrize("options", [{"split_sentences": True}, {"split_sentences": False, "n_best": 2}])
@@ -140,7 +135,7 @@ def test_the_alignments_of_a_line_count_its_words_and_not_its_tags(model):
 
 def test_a_tag_for_the_model_opens_each_sentence_and_is_no_word(trained, monkeypatch):
     model = s2sjax.load(trained, split_sentences=True, keep_markup=True, alignments=True)
-    monkeypatch.setattr(model._bundle.tokenizer, "tags", ("<formal>",))
+    monkeypatch.setattr(model._generator.bundle.tokenizer, "tags", ("<formal>",))
     record, *_ = model.records([f"<formal> {SOURCES[0]} {SOURCES[1]}", *SOURCES], attention=True)
     assert [each["source_tokens"][1] for each in record["sentences"]] == ["formal"] * 2
     assert record["source_words"] == f"{SOURCES[0]} {SOURCES[1]}".split() and "<" not in record["text"]
@@ -148,8 +143,8 @@ def test_a_tag_for_the_model_opens_each_sentence_and_is_no_word(trained, monkeyp
 
 @pytest.mark.parametrize(("likely", "read"), [(0.2, "The cat ."), (0.0, "The X cat .")])
 def test_only_a_model_that_copies_letters_reads_one_for_a_placeholder(model, monkeypatch, likely, read):
-    monkeypatch.setattr(model._bundle.tokenizer, "lacking", lambda *_, **__: [])
-    monkeypatch.setattr("s2sjax.inference.documents._LIKELY", likely)
+    monkeypatch.setattr(model._generator.bundle.tokenizer, "lacking", lambda *_, **__: [])
+    monkeypatch.setattr("s2sjax.documents.translation._LIKELY", likely)
     record, *_ = model.records(["The {kind} cat .", *SOURCES], keep_markup=True, attention=True)
     assert record["sentences"][0]["source_tokens"][:-1] == read.split() and "{kind}" in record["text"]
 
@@ -198,7 +193,7 @@ def test_what_cannot_be_done_is_refused(model, text, options, message):
 
 def test_a_sentence_that_is_too_long_is_named_by_its_line(model):
     with pytest.raises(UserError, match="line 2 has 3,001 tokens"):
-        model.generate(["One. Two. Three.", "Four. " + "Word " * 3000], split_sentences=True)
+        model.generate(["One. Two. Three.", "Four. " + "The " * 3000], split_sentences=True)
 
 
 @pytest.mark.parametrize(

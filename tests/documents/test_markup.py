@@ -72,7 +72,8 @@ def assert_keeps(source, output, pieces):
         "%s|%1$s|%(name)s|%-5.2f|%lld|%@|%1|%%|%PATH%|`ls -l`|&amp;|&#39;|&#x1F600;|&product;",
         "https://a.org/b_(c)?d=1&amp;e=%20#f|www.a.org|<https://a.org>|a.b+c@d-e.co.uk|C:\\new\\table.txt",
         r"C:\Program Files\new folder\a.txt|\\host\my share\b|%TEMP%\a|/usr/bin/env|~/a.txt|@me|max_size",
-        """%color%|$2|<extra_id_0>|<b translate="no">Save <b>and</b> go</b>|<i class='a notranslate'>Go</i>""",
+        "%color%|$2|<extra_id_0>",
+        """<b translate="no">Save <b>and</b> go</b>|<i class='a notranslate'>Go</i>""",
         "&nbsp;&nbsp;&#160;",
     ],
 )
@@ -150,6 +151,8 @@ def test_whatever_a_model_writes_each_piece_comes_once_and_tags_nest_as_they_did
     said = ["un", "chien", "X", "Y", "Z", "XA", "Xs", ".", ",", "-", "<unk>", "<b>", "{name11}", "犬", "7"]
     for _ in range(400):
         line, pieces = random_text(draw, ["a", "dog", "runs.", "and Y", "犬"])
+        if any(piece.kind == "block" for piece in find_markup(line)):  # then it is not one sentence
+            continue
         source = marked(line, lambda text, spells=draw.random() < 0.7: spells)  # noqa: B008
         output = "".join(
             word + draw.choice(["", " ", " "]) for word in draw.choices(said, k=draw.randint(0, 9))

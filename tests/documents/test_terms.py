@@ -1,12 +1,13 @@
 import re
 
 import pytest
-from s2sjax.inference.terms import Glossary
 
 import s2sjax
 from s2sjax import UserError
 from s2sjax.data.tokenizers.subwords import SubwordTokenizer
+from s2sjax.documents.terms import Glossary
 from s2sjax.inference import engine
+from s2sjax.inference.phrases import joining_tokens, phrase_ids
 from tests.inference.test_generator import SOURCES, TARGETS
 from tests.jobs import run
 
@@ -71,16 +72,16 @@ def test_the_commands_take_files_as_windows_saves_them(model, trained, tmp_path)
         ("私の猫dog", ["犬", "a"]),
     ],
 )
-def test_the_longest_whole_term_is_found_and_capitals_in_it_count(letters, text, targets):
+def test_the_longest_whole_term_is_found_and_capitals_in_it_count(text, targets):
     terms = {"dog": "a", "hot dog": "b", "hot dog stand": "c", "US": "d", "us": "e", "Apple": "f"}
-    glossary = Glossary(letters, (terms | {"café": "g", "owner's": "h", "猫": "犬"}).items())
-    assert [letters.decode(ids) for ids in glossary.find(text)] == targets
+    glossary = Glossary((terms | {"café": "g", "owner's": "h", "猫": "犬"}).items())
+    assert [target for _, _, target in glossary.find(text)] == targets
 
 
 def test_a_term_is_a_word_of_its_own_only_in_scripts_that_have_spaces(letters):
-    glossary = Glossary(letters, [("x", "ab"), ("y", "猫が")])
-    assert list(map(letters.pieces, glossary.find("x y"))) == [["▁", "a", "b"], ["猫", "が"]]
-    assert set(letters.pieces(glossary.joining.nonzero()[0].tolist())) == set("abcdefghijkl0é")
+    terms = [phrase_ids(letters, term, mid_sentence=True) for term in ("ab", "猫が")]
+    assert list(map(letters.pieces, terms)) == [["▁", "a", "b"], ["猫", "が"]]
+    assert set(letters.pieces(joining_tokens(letters).nonzero()[0].tolist())) == set("abcdefghijkl0é")
 
 
 @pytest.mark.parametrize("split", [False, True])
@@ -88,7 +89,7 @@ def test_a_term_is_a_word_of_its_own_only_in_scripts_that_have_spaces(letters):
 def test_a_term_that_cannot_be_written_is_named_by_its_line_before_decoding(
     model, monkeypatch, split, options
 ):
-    monkeypatch.setattr("s2sjax.inference.generator.decode_windows", lambda _, __, texts: iter(()))
+    monkeypatch.setattr("s2sjax.inference.generator.decode", None)
     lines = ["We sing. We dance.", "The queen sings."]
     with pytest.raises(UserError, match="line 2: "):
         model.generate(lines, glossary=TERMS, split_sentences=split, **options)

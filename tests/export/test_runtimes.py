@@ -14,6 +14,7 @@ import typer.main
 import s2sjax
 from s2sjax.cli.main import app
 from s2sjax.data.encoded import padded
+from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
 from s2sjax.export.folder import convert, export_models
 from s2sjax.inference.generator import Generator
@@ -136,7 +137,7 @@ def test_a_program_samples_from_an_ensemble_that_copies_unknown_words(out, examp
     options = {"strategy": "sample", "seed": 7, "batch_size": 3, "max_length": 12, "target_language": "de"}
     convert(task(ours, **options), out, "stablehlo")
     run = example("pointer", lines)
-    assert run["outputs"] == Generator(ours, **options).generate(lines)
+    assert run["outputs"] == TextModel(Generator(ours), options).generate(lines)
     assert "Zork" in run["outputs"][0]
     with pytest.raises(ValueError) as refusal:
         run["search"]([[5] * 33], [[1] * 33])

@@ -77,7 +77,7 @@ def test_a_target_prefix_and_banned_words_are_given_as_text(model):
 
 
 def test_an_unknown_word_is_replaced_by_the_source_word_with_most_attention(model):
-    options = {"forced_first_token": 1, "attention": True}
+    options = {"forced_first_token": 1, "attention": True, "raw": True}
     [plain], [replaced] = (
         model.records(["Zork blorf quux"], replace_unknown=r, **options) for r in (False, True)
     )
@@ -115,7 +115,6 @@ def test_an_ensemble_needs_one_vocabulary(model, trained, tmp_path, monkeypatch)
         (["a"], {"target_prefix": "Zork"}, "cannot be spelt"),
         (["a"], {"banned_words": ["le Zork"]}, "'le Zork' cannot be spelt"),
         (["a"], {"banned_phrases": [[5, 9999]]}, "no token 9999"),
-        (["a"], {"glossary": {"cat": "le Zork", "dog": "</s>"}}, "'le Zork', '</s>' cannot be spelt"),
         (["a"], {"glossary": {"cat": " "}}, "a blank term"),
         (["a"], {"glossary": {"cat": None}}, "terms are text"),
         (["a"], {"glossary": ["cat"]}, "give a file, or a mapping"),

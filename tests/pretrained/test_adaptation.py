@@ -171,7 +171,9 @@ def test_an_export_names_its_type_and_keeps_its_prefix(copy, tmp_path, caplog):
     assert (
         "model.config.prefix + text" in caplog.text and "not in the export: coverage_penalty" in caplog.text
     )
-    assert DecodeConfig.layered(*s2sjax.load(tmp_path / "out")._bundle.defaults).prefix == "La reine "
+    assert (
+        DecodeConfig.layered(*s2sjax.load(tmp_path / "out")._generator.bundle.defaults).prefix == "La reine "
+    )
     assert "names the task" not in caplog.text
     shutil.rmtree(tmp_path / "run")
     begin(model, PAIRS[:9])

@@ -83,7 +83,7 @@ def test_the_languages_reach_our_systems(checkpoint, monkeypatch):
     told = set()
     monkeypatch.setattr("s2sjax.bench.decoding.run.Contestant", contestant)
     monkeypatch.setattr("s2sjax.machine.prepare_process", lambda **_: None)
-    monkeypatch.setattr("s2sjax.inference.generator.Generator.generate", generate)
+    monkeypatch.setattr("s2sjax.documents.model.TextModel.generate", generate)
     options = "--input - --source-language fr --target-language de --repeats 1 --latency-lines 0"
     command = ["bench", "decode", str(checkpoint("nllb")[0]), *options.split()]
     CliRunner().invoke(app, command, input="cat\n", catch_exceptions=False)

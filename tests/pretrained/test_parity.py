@@ -10,6 +10,7 @@ import s2sjax
 from s2sjax.data.encoded import padded
 from s2sjax.export.folder import export_models
 from s2sjax.inference.loading import open_models
+from s2sjax.inference.results import Input
 from s2sjax.pretrained.description import Description
 from tests.jobs import records, train, write_pairs
 from tests.pretrained.checkpoints import FAMILIES, PAIRS, SOURCES, languages, their_logits, their_outputs
@@ -33,8 +34,8 @@ def assert_same_logits(folder, model, tokenizer, source_language=None, target_la
 
 def assert_same_outputs(generator, theirs, tokenizer, **options):
     # `records` would give the tokens too, but compiles two more programs to score them.
-    windows = generator._windows(SOURCES, generator._task(options))
-    found = [output for window in windows for result in window for output in result.outputs]
+    results = generator._generator.run(generator._task(options | {"raw": True}), list(map(Input, SOURCES)))
+    found = [output for result in results for output in result.outputs]
     assert [list(output.ids) for output in found] == theirs
     texts = tokenizer.batch_decode(theirs, skip_special_tokens=True)
     assert [output.text for output in found] == [text.strip() for text in texts]

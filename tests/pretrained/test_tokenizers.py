@@ -8,7 +8,6 @@ import pytest
 import sentencepiece
 import tokenizers
 import transformers
-from s2sjax.inference.terms import Glossary
 
 import s2sjax
 from s2sjax import UserError
@@ -16,6 +15,7 @@ from s2sjax.data.tokenizers.subwords import SubwordTokenizer
 from s2sjax.export.folder import export_models
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.loading import open_models
+from s2sjax.inference.phrases import joining_tokens, phrase_ids
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.languages import BUILT_IN, Tagging, token_for
 from s2sjax.pretrained.tokenizers import read_tokenizer, with_tokens
@@ -206,11 +206,12 @@ def test_marians_tag_goes_before_a_prefix_so_tagged_corpora_cannot_have_one(chec
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_term_is_spelt_as_in_the_middle_of_a_sentence_and_its_end_is_known(checkpoint, family):
     folder, _, theirs = checkpoint(family)
-    glossary = Glossary(Description(folder).tokenizer, [("queen", "reine"), ("x", "reinesse")])
-    [queen, longer], opening = glossary.find("queen x"), theirs.encode("la", add_special_tokens=False)
+    ours, opening = Description(folder).tokenizer, theirs.encode("la", add_special_tokens=False)
+    queen, longer = (phrase_ids(ours, term, mid_sentence=True) for term in ("reine", "reinesse"))
+    joining = joining_tokens(ours)
     assert theirs.decode([*opening, *queen]) == "la reine"
-    assert glossary.joining[longer[-1]] and not glossary.joining[queen[0]]
-    assert not glossary.joining[theirs.eos_token_id]
+    assert joining[longer[-1]] and not joining[queen[0]]
+    assert not joining[theirs.eos_token_id]
 
 
 def test_terms_and_a_lines_prefix_follow_the_forced_language_code(checkpoint):

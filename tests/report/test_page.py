@@ -11,6 +11,7 @@ import sacrebleu
 
 import s2sjax
 from s2sjax.cli.report import report
+from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.generator import Generator
@@ -130,7 +131,7 @@ def test_a_page_shows_only_what_its_model_has(run, monkeypatch, no_drawing, poin
         shutil.rmtree(run / split)
     page = parsed(build_page(RunFolder(run), ["meet Zoë"]))
     [sample], [tree] = having(page, "sample"), having(page, "tree")
-    [record] = Generator(bundle).records(["meet Zoë"], attention=pointer)
+    [record] = TextModel(Generator(bundle)).records(["meet Zoë"], attention=pointer)
     assert figures(sample, "copy") == pytest.approx(record["hypotheses"][0].get("copy", []), abs=0.006)
     assert len(having(sample, "heat")) == pointer and having(tree, "node", "pruned")
     assert "holds no validation or test set" in text(page) and "itself decodes by greedy" in text(page)

@@ -16,8 +16,8 @@ from typer.testing import CliRunner
 import s2sjax
 from s2sjax.cli.main import app
 from s2sjax.demo.grammar import make_pairs
+from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
-from s2sjax.inference.generator import Generator
 from s2sjax.reproduce import peer, peer_script
 from s2sjax.reproduce.inputs import Inputs
 from s2sjax.reproduce.provenance import commit
@@ -285,7 +285,7 @@ def test_a_stopped_search_carries_on_only_with_the_model_that_it_began_with(fini
 
         shutil.rmtree(out, ignore_errors=True)
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Generator, "stream", stream)
+            patch.setattr(TextModel, "stream", stream)
             run(path, out)
 
     stop()
@@ -306,7 +306,7 @@ def test_an_edited_run_or_glossary_withdraws_the_figures_that_came_from_it(finis
         searched.append(generator)
         return ([source] for source in sources)
 
-    monkeypatch.setattr(Generator, "stream", stream)
+    monkeypatch.setattr(TextModel, "stream", stream)
     (glossary := tmp_path / "terms.tsv").write_text("I\tJe\n")
     path = loading(finished, tmp_path, terms={"decode": {"glossary": str(glossary), "alpha": 2}})
     out = tmp_path / "out"

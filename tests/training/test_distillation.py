@@ -12,8 +12,8 @@ from s2sjax.data.config import DataConfig
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.demo.grammar import make_pairs
+from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
-from s2sjax.inference.generator import OnePrecision
 from s2sjax.pretrained.languages import Coded
 from s2sjax.report.history import read_history
 from s2sjax.report.page import build_page
@@ -132,7 +132,7 @@ def test_a_students_report_names_its_teacher_and_scores_each_tagged_set(trained,
 def test_a_moved_teacher_and_copied_translations_need_no_decoding(trained, config, student, tmp_path):
     moved = shutil.copytree(trained, tmp_path / "teacher")
     shutil.copytree(student / "distilled", tmp_path / "other/distilled")
-    with mock.patch.object(OnePrecision, "records", None):
+    with mock.patch.object(TextModel, "records", None):
         again = distill([moved], config | {"model": {"width": 16}}, tmp_path / "other", batch_size=7)
     assert again.hashes() == json.loads((student / "data.json").read_text())
 
@@ -160,7 +160,7 @@ def test_a_glossary_is_known_by_its_terms_and_not_by_its_file(trained, config, t
     source, target = (text.split()[0] for text in FIRST[0])
     options = {"strategy": "beam", "temperature": 1.0, "glossary": str(tmp_path / "terms.tsv")}
     (tmp_path / "terms.tsv").write_text(f"{source}\t{target}\n", "utf-8")
-    with mock.patch.object(OnePrecision, "records", lambda _, sources: map(record, sources)):
+    with mock.patch.object(TextModel, "records", lambda _, sources: map(record, sources)):
         distill([trained], config, tmp_path / "run", **options)
     (tmp_path / "terms.tsv").write_text(f"{source}\t{target} {target}\n", "utf-8")
     with pytest.raises(UserError, match="with other options: glossary is"):
@@ -182,7 +182,7 @@ def test_a_pair_with_no_output_is_counted_and_a_source_too_long_is_refused_first
     def records(_, sources):
         return (record(source if number % 4 else "") for number, source in enumerate(sources))
 
-    with mock.patch.object(OnePrecision, "records", records):
+    with mock.patch.object(TextModel, "records", records):
         splits = distill([trained], config, tmp_path / "run")
     assert [part.size for part in splits.train.parts] == [30, 18] and 16 in splits.left_out.values()
     data = {"train": jobs.write_pairs(tmp_path / "long.tsv", [*FIRST, ("a " * 3000, "b")])}
@@ -199,7 +199,7 @@ def test_no_target_with_an_unknown_token_is_trained_on_whether_or_not_its_text_s
     def records(_, sources):
         return (outputs[number % 3] for number, _ in enumerate(sources))
 
-    with mock.patch.object(OnePrecision, "records", records):
+    with mock.patch.object(TextModel, "records", records):
         splits = distill([trained], config, tmp_path / "run")
         assert [target for _, target in splits.train] == ["le chat"] * (13 + 8)
         assert splits.left_out["for which the teacher wrote the unknown token"] == 64 - 21
