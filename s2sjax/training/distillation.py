@@ -53,7 +53,7 @@ class Reading(NamedTuple):
     """How the teacher reads one direction of one corpus."""
 
     skip: int  # characters at the start of each source: a tag that it does not know
-    languages: dict[str, str]  # decoding options
+    languages: dict[str, Any]  # decoding options
 
 
 def distill(

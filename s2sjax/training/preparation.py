@@ -55,7 +55,10 @@ def new_tokenizer(config: RunConfig, pairs: Pairs) -> Tokenizer:
         return tokenizer
 
     kind = WordTokenizer if config.tokenizer.kind == "word" else SubwordTokenizer
-    key = prepared.key_of([config.tokenizer.model_dump(mode="json"), pairs.digest])
+    settings = config.tokenizer.model_dump(mode="json") | {
+        "normalize": config.tokenizer.normalize is not False
+    }
+    key = prepared.key_of([settings, pairs.digest])
     return prepared.kept(
         f"tokenizers/{key}-{kind.file_name}",
         "the tokenizer of this corpus",

@@ -52,7 +52,7 @@ def first_model(
     if isinstance(config.model, PretrainedConfig):
         bundle, files, origin = _pretrained_start(config, config.model, pairs, folder)
     else:
-        bundle, files, origin = _new_start(config, pairs, folder, build)
+        bundle, files, origin = _new_start(config, config.model, pairs, folder, build)
     if not folder.holds_work():
         with waiting("Comparing the targets with the limits on outputs"):
             unfitted = bundle._replace(defaults=[*bundle.defaults, config.decode])
@@ -70,7 +70,9 @@ def first_model(
     return Start(bundle.for_fine_tuning(tagged=bool(_training_tags(config.data) or in_file)), files)
 
 
-def _new_start(config: RunConfig, pairs: Pairs, folder: RunFolder, build: Builder | None) -> _Inherited:
+def _new_start(
+    config: RunConfig, shape: ModelConfig, pairs: Pairs, folder: RunFolder, build: Builder | None
+) -> _Inherited:
     origin = folder.read_origin() if folder.holds_work() else Origin()
     # Until it has a checkpoint, a folder's tokenizer may be that of an attempt with another config.
     if not (tokenizer := folder.read_tokenizer() if folder.holds_work() or not hosts.is_first() else None):
@@ -81,10 +83,10 @@ def _new_start(config: RunConfig, pairs: Pairs, folder: RunFolder, build: Builde
         if config.train.pack:
             check_packing(custom)
         return Bundle(custom, tokenizer, [member], origin.decode), tokenizer.files, origin
-    check_capacity(config.model, config.train, tokenizer.vocab_size)
+    check_capacity(shape, config.train, tokenizer.vocab_size)
     with waiting("Drawing the first weights"):
-        model = build_model(config.model, tokenizer.vocab_size, tokenizer.specials.unknown, config.train.seed)
-    return Bundle(model, tokenizer, [config.model], origin.decode), tokenizer.files, origin
+        model = build_model(shape, tokenizer.vocab_size, tokenizer.specials.unknown, config.train.seed)
+    return Bundle(model, tokenizer, [shape], origin.decode), tokenizer.files, origin
 
 
 def to_train(config: RunConfig, model: Seq2Seq) -> Seq2Seq:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +33,7 @@ from s2sjax.training.loss import (
 from s2sjax.training.optimizer import build_optimizer, learning_rate
 
 Scalar = Float[Array, ""]
-Optimizer = optax.GradientTransformation | optax.MultiSteps
+Optimizer: TypeAlias = optax.GradientTransformation | optax.MultiSteps
 Loss = Callable[
     [Float[Array, "batch target vocab"], Int[Array, "batch target"]], Float[Array, "batch target"]
 ]

@@ -21,4 +21,4 @@ def test_a_run_keeps_the_terms_of_its_glossary_and_not_the_name_of_the_file(tmp_
     monkeypatch.setattr("s2sjax.training.job.Loop", mock.Mock(side_effect=InterruptedError))
     with pytest.raises(InterruptedError):
         train(small_config(tmp_path, decode={"glossary": str(terms)}), tmp_path / "run")
-    assert RunFolder(tmp_path / "run").read_config()["decode"] == {"glossary": {"cat": "chat", "007": "le"}}
+    assert RunFolder(tmp_path / "run").read_config()["decode"]["glossary"] == {"cat": "chat", "007": "le"}
