@@ -18,6 +18,7 @@ recipe:
     train: {tfds: wmt14_translate/fr-en, split: "train[:12000000]", columns: [en, fr]}
     valid: {tfds: wmt14_translate/fr-en, split: validation, columns: [en, fr]}
     test: {tfds: wmt14_translate/fr-en, split: test, columns: [en, fr]}
+    drop_overlap: false # the corpus's own split, whole, as papers use it
   tokenizer: {kind: word, vocab_size: 60000}
   model:
     width: 620
@@ -103,6 +104,7 @@ small:
     data:
       train: {source: multi30k/raw/train.en.gz, target: multi30k/raw/train.fr.gz}
       test: {source: multi30k/raw/test_2016_flickr.en.gz, target: multi30k/raw/test_2016_flickr.fr.gz}
+      drop_overlap: false
     prepare: {lowercase: true, join: [1, 1, 2, 2, 3, 3]}
     tokenizer: {kind: word, vocab_size: 4000}
     model: {width: 96, encoder: {kind: gru, hidden: 96}, decoder: {kind: gru, hidden: 128}, dropout: 0.0}

@@ -4,6 +4,7 @@ data:
   valid: {path: sentence-compression/valid.tsv}
   test: {path: sentence-compression/test.tsv}
   max_length: 100
+  drop_overlap: false # as when its figures were measured; remove this for other data
 tokenizer: {kind: word, vocab_size: 2000}
 model:
   preset: lstm-attention

@@ -20,6 +20,7 @@ recipe:
     valid: {tfds: wmt14_translate/de-en, split: validation, columns: [en, de]}
     test: {tfds: wmt14_translate/de-en, split: test, columns: [en, de]}
     max_length: 51 # with the end token
+    drop_overlap: false # the corpus's own split, whole, as papers use it
   tokenizer: {kind: word, vocab_size: 100000}
   model:
     width: 1000
@@ -113,6 +114,7 @@ small:
       test:
         source: multi30k/tok/test_2016_flickr.lc.norm.tok.en
         target: multi30k/tok/test_2016_flickr.lc.norm.tok.de
+      drop_overlap: false
     tokenizer: {kind: word, vocab_size: 4000}
     model:
       width: 96

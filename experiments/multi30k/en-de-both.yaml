@@ -2,6 +2,7 @@
 data:
   train: {source: multi30k/tok/train.lc.norm.tok.en, target: multi30k/tok/train.lc.norm.tok.de, direction: both}
   valid: {source: multi30k/tok/val.lc.norm.tok.en, target: multi30k/tok/val.lc.norm.tok.de}
+  drop_overlap: false # as when its figures were measured; remove this for other data
 tokenizer: {kind: bpe, vocab_size: 4000}
 model:
   preset: transformer-tiny

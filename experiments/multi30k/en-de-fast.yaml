@@ -6,6 +6,7 @@ data:
   test:
     source: multi30k/tok/test_2016_flickr.lc.norm.tok.en
     target: multi30k/tok/test_2016_flickr.lc.norm.tok.de
+  drop_overlap: true # as when its figures were measured; remove this for other data
 tokenizer: {kind: bpe, vocab_size: 4000}
 model:
   preset: transformer-tiny

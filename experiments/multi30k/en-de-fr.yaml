@@ -10,6 +10,7 @@ data:
   test:
     - {source: multi30k/raw/test_2016_flickr.en.gz, target: multi30k/raw/test_2016_flickr.de.gz, tag: "<2de>"}
     - {source: multi30k/raw/test_2016_flickr.en.gz, target: multi30k/raw/test_2016_flickr.fr.gz, tag: "<2fr>"}
+  drop_overlap: false # as when its figures were measured; remove this for other data
 tokenizer: {kind: bpe, vocab_size: 6000}
 model:
   preset: transformer-tiny

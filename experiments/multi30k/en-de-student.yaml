@@ -6,6 +6,7 @@ data:
   test:
     source: multi30k/tok/test_2016_flickr.lc.norm.tok.en
     target: multi30k/tok/test_2016_flickr.lc.norm.tok.de
+  drop_overlap: true # as when its figures were measured; remove this for other data
 model:
   pretrained: fast-1 # a run folder
   dropout: 0.1

@@ -3,6 +3,7 @@ data:
   train: {source: multi30k/raw/train.en.gz, target: multi30k/raw/train.fr.gz}
   valid: {source: multi30k/raw/val.en.gz, target: multi30k/raw/val.fr.gz}
   test: {source: multi30k/raw/test_2016_flickr.en.gz, target: multi30k/raw/test_2016_flickr.fr.gz}
+  drop_overlap: false # as when its figures were measured; remove this for other data
 tokenizer: {kind: bpe, vocab_size: 4000}
 model:
   preset: transformer-tiny

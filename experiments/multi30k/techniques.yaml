@@ -9,6 +9,7 @@ recipe:
   data:
     train: &forward {source: multi30k/tok/train.lc.norm.tok.en, target: multi30k/tok/train.lc.norm.tok.de}
     valid: &valid {source: multi30k/tok/val.lc.norm.tok.en, target: multi30k/tok/val.lc.norm.tok.de}
+    drop_overlap: false # the corpus's own split, whole, as papers use it
   tokenizer: {kind: bpe, vocab_size: 4000}
   model:
     preset: transformer-tiny

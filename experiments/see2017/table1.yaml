@@ -17,6 +17,7 @@ recipe:
     valid: {tfds: cnn_dailymail, split: "validation[:2000]", columns: [article, highlights]}
     test: {tfds: cnn_dailymail, split: test, columns: [article, highlights]}
     max_length: 401
+    drop_overlap: false # the corpus's own split, whole, as papers use it
   prepare: {lowercase: true, source_words: 400, target_words: 100}
   tokenizer: {kind: word, vocab_size: 50000}
   model:
@@ -92,6 +93,7 @@ small:
       train: {path: sentence-compression/train.tsv.gz}
       test: {path: sentence-compression/test.tsv}
       max_length: 81
+      drop_overlap: false
     prepare: {lowercase: true, source_words: 80}
     tokenizer: {kind: word, vocab_size: 2000}
     model:

@@ -2,6 +2,7 @@
 data:
   train: {path: tatoeba-en-fr/pairs.tsv.gz}
   hold_out: {valid: 500, test: 2000}
+  drop_overlap: false # as when its figures were measured; remove this for other data
 model: {pretrained: runs/en-fr-small, add_characters: true}
 train:
   steps: 100

@@ -5,6 +5,7 @@ data:
     - {source: multi30k/raw/train.en.gz, target: multi30k/raw/train.fr.gz, weight: 1}
   # Sources are held out in order of their hashes, so this test set contains that of en-fr-continued.yaml.
   hold_out: {valid: 600, test: 2600}
+  drop_overlap: false # as when its figures were measured; remove this for other data
 model: {pretrained: runs/en-fr-small, add_characters: true}
 train:
   steps: 100

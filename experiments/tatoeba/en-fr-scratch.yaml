@@ -2,6 +2,7 @@
 data:
   train: {path: tatoeba-en-fr/pairs.tsv.gz}
   hold_out: {valid: 500, test: 2000}
+  drop_overlap: true # as when its figures were measured; remove this for other data
 tokenizer: {kind: bpe, vocab_size: 4000}
 model:
   preset: transformer-tiny

@@ -13,6 +13,7 @@ recipe:
     train: {tfds: wmt14_translate/de-en, split: train, columns: [en, de]}
     valid: &newstest2013 {tfds: wmt14_translate/de-en, split: validation, columns: [en, de]}
     test: *newstest2013
+    drop_overlap: false # the corpus's own split, whole, as papers use it
   tokenizer: {kind: bpe, vocab_size: 37000}
   model: {preset: transformer-base}
   parallel: {strategy: mesh}
@@ -166,6 +167,7 @@ small:
     data:
       train: {source: multi30k/raw/train.en.gz, target: multi30k/raw/train.de.gz}
       test: {source: multi30k/raw/val.en.gz, target: multi30k/raw/val.de.gz}
+      drop_overlap: false
     tokenizer: {kind: bpe, vocab_size: 4000}
     model: {width: 96, encoder: &stack {layers: 3, heads: 8, feedforward: 384, norm: post}, decoder: *stack}
     train:

@@ -12,6 +12,7 @@ departures:
   - The repository has no command for Small or Base, so their learning rate is our guess.
 
 recipe:
+  data: {drop_overlap: false} # the corpus's own split, whole, as papers use it
   tokenizer: {kind: bpe}
   model:
     width: 128

@@ -13,7 +13,7 @@ from s2sjax.cloud.launch import job
 from s2sjax.cloud.launch.job import Job, Word, Work
 from s2sjax.cloud.plan.programs import abstract_bundle, abstract_pretrained
 from s2sjax.data.files import is_remote
-from s2sjax.data.glossary import read_glossary
+from s2sjax.data.glossary import languages_asked_for, read_glossary
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.task import Task
@@ -149,7 +149,9 @@ def _glossaries(sections: Iterable[Mapping[str, Any]]) -> list[str]:
 def _readable(options: dict[str, Any], encoding: str = "utf-8") -> dict[str, Any]:
     """With the terms of its glossary. Only the workers read one that is in a bucket."""
     for name in _glossaries([options]):
-        return options | {"glossary": {} if is_remote(name) else read_glossary(name, encoding)}
+        source, target = languages_asked_for(options)
+        read = partial(read_glossary, name, encoding, source_language=source, target_language=target)
+        return options | {"glossary": {} if is_remote(name) else read()}
     return options
 
 

@@ -87,10 +87,11 @@ def _train(values: dict[str, Any], config: str | None, out: str) -> None:
     from s2sjax.parallel import hosts
     from s2sjax.runs.folder import RunFolder
     from s2sjax.training import job
+    from s2sjax.training.history import is_legacy
     from s2sjax.training.run_config import RunConfig
     from s2sjax.training.sizing import sized_config
 
-    settings = RunConfig.parse(values if config else sized_config(values))
+    settings = RunConfig.parse(values if config else sized_config(values, legacy=is_legacy(RunFolder(out))))
     with ending_at_once() if hosts.count() == 1 else contextlib.nullcontext():
         results = job.train(settings, RunFolder(out), Path(config) if config else None)
     show_results(results, out)

@@ -1,13 +1,15 @@
 """The `data` section of a config."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Discriminator, Field, NonNegativeInt, PositiveFloat, Tag
 
 from s2sjax.data.catalog import locate
+from s2sjax.data.column_names import language_of
 from s2sjax.data.corpus import CorpusConfig, Direction
+from s2sjax.data.files import format_suffix
 from s2sjax.settings import Settings
 
 SPLITS = ("train", "valid", "test")
@@ -38,11 +40,20 @@ class DataConfig(Settings):
     temperature: PositiveFloat = 1.0  # each corpus is drawn in proportion to its size ** (1 / temperature)
     subword_dropout: float = Field(0.0, ge=0, lt=1)  # the chance that training splits a token in two
     # The rest leave training pairs out.
-    drop_overlap: bool = False  # those that valid or test also has, in either direction
+    # Those that share a text with valid or test, or if true, only those that share both.
+    drop_overlap: bool | Literal["texts"] = "texts"
     drop_duplicates: bool = False
     drop_copies: bool = False  # those whose target is their source
     max_length_ratio: float | None = Field(None, gt=1)  # how many times a ratio may be off the usual one
     max_length: int = Field(256, ge=2)  # of either side, in tokens
+
+    @pydantic.field_validator("drop_overlap", mode="wrap")
+    @classmethod
+    def _name_choices(cls, given: Any, check: pydantic.ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return check(given)
+        except pydantic.ValidationError:
+            raise ValueError(f"give texts, true or false, not {given!r}") from None
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
@@ -66,6 +77,19 @@ class DataConfig(Settings):
 
     def directions(self, *splits: str) -> list[Direction]:
         return [direction for corpus in self.corpora(*splits) for direction in corpus.directions()]
+
+    @property
+    def languages(self) -> tuple[str | None, str | None]:
+        """The source and target languages, if all training corpora's columns or suffixes name the same."""
+        named = set()
+        for corpus in self.corpora("train"):
+            names = corpus.columns or [
+                format_suffix(name or "")[1:] for name in (corpus.source, corpus.target)
+            ]
+            source, target = (language_of(str(name)) for name in names)
+            named |= {(target, source) if way.reverse else (source, target) for way in corpus.directions()}
+        (source, target), *others = named
+        return (source, target) if source and target and source != target and not others else (None, None)
 
     @property
     def tags(self) -> tuple[str, ...]:

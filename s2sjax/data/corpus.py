@@ -15,7 +15,7 @@ from s2sjax.data import prepared
 from s2sjax.data.columns import Column, select_columns
 from s2sjax.data.files import STANDARD_INPUT, check_file, display_name, zip_members
 from s2sjax.data.formats.by_suffix import parallel_members, read_grid
-from s2sjax.data.formats.grid import Grid, Row, Rows
+from s2sjax.data.formats.grid import Ambiguous, AsCell, Grid, Row, Rows, as_cell, as_written
 from s2sjax.data.header import split_header
 from s2sjax.data.text import read_lines
 from s2sjax.errors import UserError
@@ -24,6 +24,10 @@ from s2sjax.settings import Settings
 _log = logging.getLogger(__name__)
 
 _PADDING = " \t\r\n"
+# What a spreadsheet exports for a formula that has failed, as a look-up or a machine translation may.
+_FAILED_FORMULAS = frozenset(
+    ["#N/A", "#VALUE!", "#REF!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!", "#SPILL!", "#CALC!"]
+)
 # TFDS also takes `namespace:name`, which fetches code and runs it, and arguments for a builder.
 _TFDS_NAME = re.compile(r"[A-Za-z]\w*(/\w[\w+.-]*)?(:[\d*]+\.[\d*]+\.[\d*]+)?")
 # Its marks keep a tag from being taken for a word, or for the start of one.
@@ -178,14 +182,17 @@ class CorpusConfig(Settings):
         return [self.updated(references=(), **change) for change in ({}, *changes)]
 
 
-def read_pairs(corpus: CorpusConfig) -> Iterator[Pair]:
+def read_pairs(corpus: CorpusConfig, *, legacy: bool = False) -> Iterator[Pair]:
     """Every pair, in order and without surrounding spaces. A pair with an empty side is kept.
 
     A fault may come to light only at the last row, so read to the end before trusting any pair.
+    `legacy` reads NaN and failed formulas as words, for a run that began with them.
     """
     pairs: Iterable[tuple[str, str]]
     if corpus.path is not None:
-        pairs = _grid_pairs(corpus.path, corpus)
+        pairs = _grid_pairs(corpus.path, corpus, as_written if legacy else as_cell)
+        if not legacy:
+            pairs = ((_unless_failed(source), _unless_failed(target)) for source, target in pairs)
     elif corpus.tfds is not None:
         from s2sjax.data.tfds import tfds_pairs
 
@@ -196,6 +203,10 @@ def read_pairs(corpus: CorpusConfig) -> Iterator[Pair]:
         assert corpus.source is not None and corpus.target is not None
         pairs = _parallel_pairs(corpus.source, corpus.target, corpus.encoding)
     return (Pair(source.strip(_PADDING), target.strip(_PADDING)) for source, target in pairs)
+
+
+def _unless_failed(cell: str) -> str:
+    return "" if cell in _FAILED_FORMULAS else cell
 
 
 def _parallel_pairs(source_path: str, target_path: str, encoding: str) -> Iterator[tuple[str, str]]:
@@ -219,13 +230,16 @@ def _parallel_pairs(source_path: str, target_path: str, encoding: str) -> Iterat
         raise UserError(f"{source_name} and {target_name} are empty")
 
 
-def _grid_pairs(path: str, corpus: CorpusConfig) -> Iterator[tuple[str, str]]:
+def _grid_pairs(path: str, corpus: CorpusConfig, as_cell: AsCell) -> Iterator[tuple[str, str]]:
     check_file(path)
     if path.lower().endswith(".zip"):
         if len(members := zip_members(path)) != 1:
             return _zipped_pairs(path, parallel_members(path, members), corpus)
         path = f"{path}/{members[0]}"
-    grid = read_grid(path, corpus.encoding, corpus.delimiter, corpus.sheet)
+    try:
+        grid = read_grid(path, corpus.encoding, corpus.delimiter, corpus.sheet, as_cell)
+    except Ambiguous as error:
+        raise UserError(f"{error}, or give --{error.option} (in a config, {error.option})") from None
     if grid.names is None:
         wanted = [column for column in corpus.columns or () if isinstance(column, str)]
         grid = split_header(grid, wanted, corpus.header)

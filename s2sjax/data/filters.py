@@ -2,8 +2,8 @@
 
 import hashlib
 import itertools
-import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import regex
@@ -14,8 +14,6 @@ Marks = Bool[np.ndarray, " pairs"]
 
 # Added to both lengths, so that "No." beside "Pas du tout." is not odd.
 _SLACK_CHARACTERS = 10
-# A tag that a file itself holds, as in a corpus of both directions that was put together by hand.
-_OPENING_TAG = re.compile(r"(<[^\s<>]+>|>>\S+<<|__\w+__|\[\S+\]) ")
 
 
 def duplicates(pairs: Texts) -> Marks:
@@ -26,8 +24,8 @@ def duplicates(pairs: Texts) -> Marks:
     return marks
 
 
-def copies(pairs: Texts) -> Marks:
-    return np.fromiter((bool(source) and gist(source) == gist(target) for source, target in pairs), bool)
+def copies(pairs: Texts, key: Callable[[str], str]) -> Marks:
+    return np.fromiter((bool(source) and key(source) == key(target) for source, target in pairs), bool)
 
 
 def odd_ratios(pairs: Texts, times: float) -> Marks:
@@ -39,38 +37,29 @@ def odd_ratios(pairs: Texts, times: float) -> Marks:
     return whole & ((ratios < 1 / times) | (ratios > times))
 
 
-def overlapping(pairs: Texts, seen: Texts) -> Marks:
-    return _among(pairs, {(gist(source), gist(target)) for source, target in seen})
+class _Without(dict[int, int | None]):
+    """A table for `str.translate` that deletes a class of characters, which is faster than `regex.sub`."""
 
-
-def reversing(pairs: Texts, seen: Texts) -> Marks:
-    """Those that are one of `seen` the other way round."""
-    gists = {(gist(_untagged(target)), gist(_untagged(source))) for source, target in seen}
-    return _among((map(_untagged, pair) for pair in pairs), gists)
-
-
-def _among(pairs: Iterable[Iterable[str]], gists: set[tuple[str, str]]) -> Marks:
-    sources = {source for source, _ in gists}
-    found = (
-        (first := gist(source)) in sources and (first, gist(target)) in gists for source, target in pairs
-    )
-    return np.fromiter(found, bool)
-
-
-def _untagged(text: str) -> str:
-    return text[tag.end() :] if (tag := _OPENING_TAG.match(text)) else text
-
-
-class _WithoutPunctuation(dict[int, int | None]):
-    """A table for `str.translate`, which is several times as quick as `regex.sub`."""
+    def __init__(self, pattern: str) -> None:
+        self._pattern = regex.compile(pattern)
 
     def __missing__(self, code: int) -> int | None:
-        return self.setdefault(code, None if regex.match(r"[\p{P}\s]", chr(code)) else code)
+        return self.setdefault(code, None if self._pattern.match(chr(code)) else code)
 
 
-_WITHOUT_PUNCTUATION = _WithoutPunctuation()
+_WITHOUT_PUNCTUATION = _Without(r"[\p{P}\s]")
+_ONLY_WORDS = _Without(r"[\p{P}\s\p{Default_Ignorable_Code_Point}]")
+_ASCII_NON_WORDS = bytes(code for code in range(128) if _ONLY_WORDS[code] is None)
 
 
 def gist(text: str) -> str:
-    """Texts that differ only in case, spaces and punctuation count as the same."""
+    """What is left without case, spaces, punctuation, invisible characters and Unicode's variants."""
+    plain = unicodedata.normalize("NFKC", text)
+    # Deleting bytes is several times as fast again, and leaves nothing to do in most texts.
+    bare = plain.encode().translate(None, _ASCII_NON_WORDS).decode()
+    return (bare if bare.isalnum() else bare.translate(_ONLY_WORDS)).casefold() or plain
+
+
+def legacy_gist(text: str) -> str:
+    """What is left without case, spaces and punctuation, by which older runs split their corpora."""
     return text.translate(_WITHOUT_PUNCTUATION).casefold() or text

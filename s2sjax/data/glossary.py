@@ -1,8 +1,10 @@
 """Reads a glossary: a table of source and target terms, in any format that a corpus may have."""
 
 import logging
+import re
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import langcodes
 
@@ -29,6 +31,7 @@ _TERM_AND_TRANSLATION = (
     ("原文", "译文"),
     ("原文", "訳文"),
 )
+_T5_PREFIX = re.compile(r"\s*translate (\w+) to (\w+):", re.IGNORECASE)
 _SAME_LANGUAGE = 5  # in langcodes' distance, by which Bokmål is Norwegian and Danish is not
 
 
@@ -61,6 +64,13 @@ def read_glossary(
     if not terms:
         raise UserError(f"{table.path} holds no terms")
     return terms
+
+
+def languages_asked_for(options: Mapping[str, Any]) -> tuple[str | None, str | None]:
+    """The source and target languages that decoding options name, in their own keys or in T5's prefix."""
+    named = _T5_PREFIX.match(options.get("prefix") or "")
+    source, target = map(language_of, named.groups()) if named else (None, None)
+    return options.get("source_language") or source, options.get("target_language") or target
 
 
 def _table(grid: Grid, suffix: str) -> Grid:

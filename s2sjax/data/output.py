@@ -20,7 +20,7 @@ _HUB_FILES = (
     r"|merges\.txt|spiece\.model|(source|target)\.spm|model.*\.safetensors(\.index\.json)?"
 )
 _RUN_FILES = (
-    r"config\.yaml|tokenizer\.model|(vocabulary|data|results)\.json|metrics\.jsonl"
+    r"config\.yaml|tokenizer\.model|(vocabulary|data|results)\.json|metrics\.jsonl|seen\.npz"
     r"|(checkpoints|pretrained)/.+|(valid|test)/(source|reference).*\.txt"
 )
 # The files by which a model's folder is known, and those that belong to it. Others may be kept beside them.

@@ -1,27 +1,29 @@
 """The training, validation and test pairs of a run, with no leak between them."""
 
 import functools
-import hashlib
-import heapq
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from s2sjax.data import filters
+from s2sjax.data import filters, leaks
 from s2sjax.data.config import DataConfig, HoldOut, located
 from s2sjax.data.corpus import CorpusConfig, Pair, read_pairs
 from s2sjax.data.files import STANDARD_INPUT
-from s2sjax.data.filters import Marks, gist
+from s2sjax.data.filters import Marks, gist, legacy_gist
+from s2sjax.data.leaks import NO_HASHES, Hashed, Hashes, Seen
 from s2sjax.data.pairs import Pairs, Part
 from s2sjax.data.prepared import key_of
-from s2sjax.data.spool import Spool
 from s2sjax.errors import UserError
 from s2sjax.waiting import waiting
+
+_SAME = "that valid or test also has (data.drop_overlap)"
+_TURNED = "that valid or test has the other way round"
+_SHARING = "that share a source or a reference with valid or test (data.drop_overlap)"
 
 
 class Splits(NamedTuple):
@@ -33,6 +35,8 @@ class Splits(NamedTuple):
     left_out: dict[str, int]  # training pairs, by reason
     further: dict[str, list[list[Pair]]]  # for valid and test, their sources with each further reference
     parts: dict[str, list[Part]]  # of valid and test
+    seen: Seen
+    warnings: list[str]
 
     def hashes(self) -> dict[str, str]:
         """Of the pairs themselves, so a corpus may be moved, recompressed or saved in another format."""
@@ -49,16 +53,18 @@ class Splits(NamedTuple):
 class Pool:
     """The pairs of every training corpus and direction, end to end and untagged, and which are still kept."""
 
-    def __init__(self, config: DataConfig, beside: Path | None, *, ahead: bool = False) -> None:
+    def __init__(
+        self, config: DataConfig, beside: Path | None, *, ahead: bool = False, legacy: bool = False
+    ) -> None:
         """What is read `ahead`, the next pool takes over, so that nothing is read or announced twice."""
         self.left_out: dict[str, int] = {}
         self._read: list[tuple[Part, Pairs]] = []
         corpora, taken_over = config.corpora("train"), dict(_read_ahead)
         _read_ahead.clear()
         for corpus in (located(corpus, beside) for corpus in corpora):
-            pairs, empty = (not ahead and taken_over.get(corpus)) or whole_pairs(corpus)
+            pairs, empty = (not ahead and taken_over.get((corpus, legacy))) or whole_pairs(corpus, legacy)
             if ahead:
-                _read_ahead[corpus] = pairs, empty
+                _read_ahead[corpus, legacy] = pairs, empty
             if not pairs:
                 raise UserError(f"data.train: {corpus.name} has no pair with text on both sides")
             if empty:
@@ -72,6 +78,14 @@ class Pool:
 
     def by_part(self) -> list[Iterable[tuple[str, str]]]:
         return [part.direction.turned(pairs.spool) for part, pairs in self._read]
+
+    def hashed(self, key: Callable[[str], str]) -> list[Hashed]:
+        """The hashes of each part. Both directions of a corpus share the work."""
+        forward = functools.cache(lambda pairs: Hashed.of(pairs.spool, key))
+        return [
+            forward(pairs).turned() if part.direction.reverse else forward(pairs)
+            for part, pairs in self._read
+        ]
 
     def tagged(self) -> Iterator[Pair]:
         for (part, _), pairs in zip(self._read, self.by_part(), strict=True):
@@ -104,35 +118,90 @@ class Pool:
         return Pairs(itertools.compress(self.tagged(), self.kept), self.parts(self.kept))
 
 
-_read_ahead: dict[CorpusConfig, tuple[Pairs, list[int]]] = {}
+_read_ahead: dict[tuple[CorpusConfig, bool], tuple[Pairs, list[int]]] = {}
 
 
-def read_splits(config: DataConfig, beside: Path | None = None, *, keep_reversed: bool = False) -> Splits:
-    """`keep_reversed` is for a run that began with the reverses of held-out pairs among its own."""
-    pool = Pool(config, beside)
+def read_splits(
+    config: DataConfig, beside: Path | None = None, *, before: Hashes = NO_HASHES, legacy: bool = False
+) -> Splits:
+    """Reads, filters and splits the corpora.
+
+    Args:
+        config: The run's `data` section.
+        beside: Where its config lies.
+        before: The texts that the model has been trained on already, which a hold-out avoids.
+        legacy: Gives the pairs of a run that has no record of its texts, by the rules that it began with.
+    """
+    pool, warnings = Pool(config, beside, legacy=legacy), list[str]()
     sets, parts = {}, {}
     for split in ("valid", "test"):
-        sets[split], parts[split] = read_sets(config.corpora(split), beside)
-    seen: list[tuple[str, str]] = []
-    if config.drop_overlap:
-        seen += [pair for split in sets for pairs in sets[split] for pair in untagged(pairs, parts[split])]
+        sets[split], parts[split] = read_sets(config.corpora(split), beside, legacy=legacy)
     with waiting("Filtering the training pairs"):
         _check_tags(pool, config.tags)
-        _filter(pool, config)
-    with waiting("Holding out pairs"):
-        for split, marks in _hold_out(pool, config.hold_out).items():
+        _filter(pool, config, legacy_gist if legacy else gist)
+    with waiting("Looking for training pairs that give valid or test away"):
+        by_part = pool.hashed(leaks.identity)
+        hashed, named = Hashed.joined(by_part), _set_pairs(sets, parts)
+        stock = leaks.stock_answers(by_part, one_language=len(by_part) == 1 and not len(before))
+        del by_part
+        sources = Hashed.joined(pool.hashed(legacy_gist)).sources if legacy else hashed.sources
+        used = leaks.already_seen(hashed, before if config.drop_overlap else NO_HASHES, stock)
+        for split, marks in _hold_out(sources, pool.kept, used, config.hold_out, warnings).items():
             sets[split] = [list(itertools.compress(pool.tagged(), marks))]
             parts[split] = [part for part in pool.parts(marks) if part.size]
-            seen += untagged(sets[split][0], parts[split])
             pool.keep(~marks, "that are held out (data.hold_out)")
-    with waiting("Looking for training pairs that valid or test also has"):
-        if config.drop_overlap:
-            pool.drop(filters.overlapping(pool, seen), "that valid or test also has (data.drop_overlap)")
-        if seen and not keep_reversed:
-            pool.drop(filters.reversing(pool, seen), "that valid or test has the other way round")
-        train = pool.training_pairs()
+        held = _set_pairs(sets, parts)
+        avoided = held if config.drop_overlap else _set_pairs(sets, parts, config.hold_out)
+        if legacy:
+            _drop_legacy_overlap(pool, avoided, config)
+        else:
+            _drop_overlap(pool, hashed, Hashed.of(avoided), stock, config)
+        trained = hashed.chosen(pool.kept)
+        warnings += _remaining_overlap(trained, held, named, before, stock)
+        train, seen = pool.training_pairs(), Seen(before, trained.texts())
     further = {split: sets[split][1:] for split in sets}
-    return Splits(train, sets["valid"][0], sets["test"][0], pool.left_out, further, parts)
+    return Splits(train, sets["valid"][0], sets["test"][0], pool.left_out, further, parts, seen, warnings)
+
+
+def _set_pairs(
+    sets: dict[str, list[list[Pair]]], parts: dict[str, list[Part]], only: HoldOut | None = None
+) -> list[Pair]:
+    """The untagged pairs of valid and test with each reference, or of those sets that are held out."""
+    splits = [split for split in sets if only is None or getattr(only, split)]
+    return [pair for split in splits for pairs in sets[split] for pair in untagged(pairs, parts[split])]
+
+
+def _drop_overlap(pool: Pool, hashed: Hashed, held: Hashed, stock: Hashes, config: DataConfig) -> None:
+    pool.drop(leaks.same_pairs(hashed, held), _SAME)
+    pool.drop(leaks.same_pairs(hashed, held.turned()), _TURNED)
+    if config.drop_overlap == "texts":
+        pool.drop(leaks.sharing_a_text(hashed, held, stock), _SHARING)
+
+
+def _drop_legacy_overlap(pool: Pool, held: Sequence[Pair], config: DataConfig) -> None:
+    def bare(text: str) -> str:
+        return legacy_gist(leaks.without_tag(text))
+
+    if config.drop_overlap:
+        pool.drop(leaks.same_pairs(Hashed.of(pool, legacy_gist), Hashed.of(held, legacy_gist)), _SAME)
+    if held:
+        pool.drop(leaks.same_pairs(Hashed.of(pool, bare), Hashed.of(held, bare).turned()), _TURNED)
+
+
+def _remaining_overlap(
+    trained: Hashed, held: Sequence[Pair], named: Sequence[Pair], before: Hashes, stock: Hashes
+) -> Iterator[str]:
+    """Warnings of what was asked for, and of what no split can undo."""
+    hashed = Hashed.of(held)
+    if count := (leaks.same_pairs(trained, hashed) | leaks.same_pairs(trained, hashed.turned())).sum():
+        yield f"Training pairs kept, though valid or test also has them (data.drop_overlap): {count:,}"
+    hashed = Hashed.of(named)
+    used = leaks.already_seen(hashed, before, np.concatenate([stock, hashed.targets[hashed.short_targets]]))
+    if count := len(leaks.distinct(hashed.sources[used])):
+        yield (
+            f"The model that this run continues has been trained on {count:,} sources of valid and test, or "
+            "on their references, so those scores are too high; data.hold_out chooses unseen pairs"
+        )
 
 
 def untagged(pairs: Iterable[Pair], parts: Sequence[Part]) -> Iterator[Pair]:
@@ -142,14 +211,18 @@ def untagged(pairs: Iterable[Pair], parts: Sequence[Part]) -> Iterator[Pair]:
         yield from (Pair(source[start:], target) for source, target in itertools.islice(pairs, size))
 
 
-def read_sets(corpora: Sequence[CorpusConfig], beside: Path | None) -> tuple[list[list[Pair]], list[Part]]:
+def read_sets(
+    corpora: Sequence[CorpusConfig], beside: Path | None, *, legacy: bool = False
+) -> tuple[list[list[Pair]], list[Part]]:
     """Validation or test sets end to end, once with each reference. One that a set lacks is blank."""
     by_reference: list[list[Pair]] = [
         [] for _ in range(1 + max((len(c.references) for c in corpora), default=0))
     ]
     parts = []
     for corpus in corpora:
-        first, *others = (list(read_pairs(located(each, beside))) for each in corpus.by_reference())
+        first, *others = (
+            list(read_pairs(located(each, beside), legacy=legacy)) for each in corpus.by_reference()
+        )
         if not first:
             raise UserError(f"{corpus.name} holds no pairs")
         for name, pairs in zip(corpus.references, others, strict=True):
@@ -167,20 +240,20 @@ def read_by_reference(corpus: CorpusConfig, beside: Path | None) -> list[list[Pa
     return read_sets([corpus], beside)[0]
 
 
-def whole_pairs(corpus: CorpusConfig) -> tuple[Pairs, list[int]]:
+def whole_pairs(corpus: CorpusConfig, legacy: bool = False) -> tuple[Pairs, list[int]]:
     """The pairs that have both sides, and the others' numbers. A pipe gives the same when asked again."""
     names = [name for name in (corpus.source, corpus.target, corpus.path) if name]
     piped = any(
         name == STANDARD_INPUT or (os.path.exists(name) and not os.path.isfile(name)) for name in names
     )
-    return _read_once(corpus) if piped else _read_whole(corpus)
+    return _read_once(corpus) if piped else _read_whole(corpus, legacy)
 
 
-def _read_whole(corpus: CorpusConfig) -> tuple[Pairs, list[int]]:
+def _read_whole(corpus: CorpusConfig, legacy: bool = False) -> tuple[Pairs, list[int]]:
     empty = []
 
     def whole() -> Iterator[Pair]:
-        for number, pair in enumerate(read_pairs(corpus), 1):
+        for number, pair in enumerate(read_pairs(corpus, legacy=legacy), 1):
             if all(pair):
                 yield pair
             else:
@@ -193,10 +266,10 @@ def _read_whole(corpus: CorpusConfig) -> tuple[Pairs, list[int]]:
 _read_once = functools.cache(_read_whole)
 
 
-def distinct_sources(pairs: Iterable[tuple[str, str]], at_most: int) -> int:
-    gists = set()
+def distinct_sources(pairs: Iterable[tuple[str, str]], at_most: int, *, legacy: bool = False) -> int:
+    gists, key = set(), legacy_gist if legacy else leaks.identity
     for source, _ in pairs:
-        gists.add(gist(source))
+        gists.add(key(source))
         if len(gists) == at_most:
             break
     return len(gists)
@@ -215,31 +288,40 @@ def _check_tags(pool: Pool, tags: Sequence[str]) -> None:
             )
 
 
-def _filter(pool: Pool, config: DataConfig) -> None:
+def _filter(pool: Pool, config: DataConfig, key: Callable[[str], str]) -> None:
     if config.drop_duplicates:
         pool.drop(filters.duplicates(pool.tagged()), "that repeat an earlier pair (data.drop_duplicates)")
     if config.drop_copies:
-        pool.drop(filters.copies(pool), "whose target is a copy of the source (data.drop_copies)")
+        pool.drop(filters.copies(pool, key), "whose target is a copy of the source (data.drop_copies)")
     if times := config.max_length_ratio:
         marks = np.concatenate([filters.odd_ratios(pairs, times) for pairs in pool.by_part()])
         pool.drop(marks, f"whose length ratio is over {times:g} times off (data.max_length_ratio)")
 
 
-def _hold_out(pool: Pool, counts: HoldOut) -> dict[str, Marks]:
-    """Sources are chosen in order of their hashes, so the split depends on no seed and no row order."""
+def _hold_out(
+    sources: Hashes, kept: Marks, used: Marks, counts: HoldOut, warnings: list[str]
+) -> dict[str, Marks]:
+    """Chooses sources in order of their hashes, so that the split depends on no seed and no row order.
+
+    A source with a `used` pair is passed over. If that leaves too few, valid and test share the rest.
+    """
     if not (wanted := counts.valid + counts.test):
         return {}
-    sources = (source for source, _ in itertools.compress(pool, pool.kept))
-    hashes = Spool(hashlib.sha256(gist(source).encode()).digest() for source in sources)
-    order: list[bytes] = []  # the lowest so far: those wanted, and the first to stay in training
-    for chunk in hashes.chunks():
-        if lower := [digest for digest in chunk if len(order) <= wanted or digest < order[-1]]:
-            order = heapq.nsmallest(wanted + 1, {*order, *lower})
+    order = leaks.distinct(sources[kept])
     if len(order) <= wanted:
         raise UserError(f"data.hold_out asks for {wanted} of only {len(order)} distinct sources")
-    held = {}
-    for split, chosen in (("test", set(order[: counts.test])), ("valid", set(order[counts.test : wanted]))):
-        if chosen:
-            held[split] = np.zeros_like(pool.kept)
-            held[split][pool.kept] = np.fromiter(map(chosen.__contains__, hashes), bool)
-    return held
+    order, tests = order[~leaks.among(order, sources[used & kept])][:wanted], counts.test
+    if len(order) < wanted:
+        fault = (
+            f"data.hold_out asks for {wanted:,} sources, but the model that this run continues has been "
+            f"trained on all {f'but {len(order):,} ' if len(order) else ''}of those in data.train"
+        )
+        if len(order) < bool(counts.valid) + bool(counts.test):
+            raise UserError(
+                f"{fault}; name new pairs as data.valid or data.test, or set data.drop_overlap to false "
+                "to be scored on pairs that it knows"
+            )
+        tests = max(len(order) * counts.test // wanted, bool(counts.test))
+        warnings.append(f"{fault}, so only those are held out")
+    chosen = {"test": order[:tests], "valid": order[tests:]}
+    return {split: kept & leaks.among(sources, hashes) for split, hashes in chosen.items() if len(hashes)}

@@ -65,7 +65,8 @@ def _lines(path: str, encoding: str, longest: int | None) -> Iterator[str]:
 
 def _undecodable(place: str, encoding: str) -> UserError:
     return UserError(
-        f"{place}: not {encoding} text; name the file's encoding with --encoding, such as cp1252 or utf-16"
+        f"{place}: not {encoding} text; save it as UTF-8, or name the file's encoding with --encoding, "
+        "such as cp1252 or utf-16"
     )
 
 

@@ -100,7 +100,10 @@ def _prepared(name: str, folder: str | None) -> Any:
             _log.warning(f"Downloading and preparing {name} in {builder.data_dir}")
             if not importlib.util.find_spec("tensorflow"):
                 _log.warning("If it comes in archives, TFDS will need the tfds extra to unpack them")
-            builder.download_and_prepare(file_format="array_record")
+            # Writing TFRecord needs TensorFlow, and TFDS installs its own choice, ArrayRecord, only on Linux.
+            builder.download_and_prepare(
+                file_format="array_record" if importlib.util.find_spec("array_record") else "parquet"
+            )
     return builder
 
 
@@ -166,12 +169,17 @@ def _stored_texts(builder: Any, split: str, source: str, target: str) -> Iterato
     """Two text features of each example. TFDS's own decoder would make an array of every feature."""
     from tensorflow_datasets.proto import tf_example_pb2
 
-    if builder.info.file_format is None or builder.info.file_format.value == "tfrecord":
-        records = itertools.chain.from_iterable(map(_tfrecords, builder.info.splits[split].file_instructions))
-    elif is_remote(builder.data_dir):
-        records = itertools.chain.from_iterable(map(_fetched, builder.info.splits[split].file_instructions))
-    else:
+    stored_as = builder.info.file_format.value if builder.info.file_format else "tfrecord"
+    if stored_as == "array_record" and not is_remote(builder.data_dir):
         records = itertools.chain.from_iterable(_batches(builder.as_data_source(split).data_source))
+    elif read := {"tfrecord": _tfrecords, "parquet": _parquet_records, "array_record": _fetched}.get(
+        stored_as
+    ):
+        records = itertools.chain.from_iterable(map(read, builder.info.splits[split].file_instructions))
+    else:
+        raise UserError(
+            f"{builder.data_dir} is stored as {stored_as}, not as Parquet, ArrayRecord or TFRecord"
+        )
     for record in records:
         features = tf_example_pb2.Example.FromString(record).features.feature
         yield _text(features[source]), _text(features[target])
@@ -180,6 +188,19 @@ def _stored_texts(builder: Any, split: str, source: str, target: str) -> Iterato
 def _batches(source: Any) -> Iterator[list[bytes]]:
     for start in range(0, len(source), _PAIRS_AT_ONCE):
         yield source.__getitems__(range(start, min(start + _PAIRS_AT_ONCE, len(source))))
+
+
+def _parquet_records(shard: Any) -> Iterator[bytes]:
+    import pyarrow.parquet
+
+    with open_bytes(shard.filename) as stream:
+        batches = pyarrow.parquet.ParquetFile(stream).iter_batches(_PAIRS_AT_ONCE)
+        yield from _taken(shard, (record for batch in batches for record in batch["data"].to_pylist()))
+
+
+def _taken(shard: Any, records: Iterator[bytes]) -> Iterator[bytes]:
+    """Those of a shard's records that the split has."""
+    return itertools.islice(records, shard.skip, None if shard.take < 0 else shard.skip + shard.take)
 
 
 def _fetched(shard: Any) -> Iterator[bytes]:
@@ -191,7 +212,7 @@ def _fetched(shard: Any) -> Iterator[bytes]:
             shutil.copyfileobj(stream, copy)
         copy.flush()
         records = itertools.chain.from_iterable(_batches(ArrayRecordDataSource(copy.name)))
-        yield from itertools.islice(records, shard.skip, None if shard.take < 0 else shard.skip + shard.take)
+        yield from _taken(shard, records)
 
 
 def _tfrecords(shard: Any) -> Iterator[bytes]:

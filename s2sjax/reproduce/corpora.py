@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -12,11 +13,13 @@ from pydantic import Field, PositiveInt
 from s2sjax.data import prepared
 from s2sjax.data.config import SPLITS, DataConfig, located
 from s2sjax.data.corpus import CorpusConfig, Direction, Pair, read_pairs
-from s2sjax.data.splits import read_by_reference
+from s2sjax.data.splits import read_by_reference, read_splits
 from s2sjax.data.tokenizers.words import first_words
 from s2sjax.parallel import hosts
 from s2sjax.settings import Settings
 from s2sjax.training.needs import identity
+
+_log = logging.getLogger(__name__)
 
 
 class Preparation(Settings):
@@ -51,11 +54,19 @@ def rewritten(
         corpora = []
         for corpus, direction in ((each, way) for each in data.corpora(split) for way in each.directions()):
             keys = ["source", "target", *(f"target-{n + 2}" for n in range(len(corpus.references)))]
-            write = partial(_write, corpus, direction, beside, preparation, cut, keys)
+            # Once pairs are joined, nothing shows which of them valid or test has.
+            sifted = split == "train" and preparation.join != (1,) and data.drop_overlap == "texts"
+            avoided = data if sifted else None
+            write = partial(_write, corpus, direction, avoided, beside, preparation, cut, keys)
             made_from = [
                 identity(corpus, beside, read_buckets=True),
                 preparation.model_dump(mode="json"),
                 cut,
+                *(
+                    identity(each, beside, read_buckets=True)
+                    for each in data.corpora("valid", "test")
+                    if sifted
+                ),
             ]
             name = f"corpora/{prepared.key_of(made_from)}{'-reversed' * direction.reverse}.jsonl"
             make = partial(hosts.on_first, partial(own.file, name, "a corpus", write))
@@ -86,13 +97,30 @@ def read_test(corpus: CorpusConfig, preparation: Preparation, beside: Path) -> l
 def _write(
     corpus: CorpusConfig,
     direction: Direction,
+    avoided: DataConfig | None,
     beside: Path,
     preparation: Preparation,
     training: bool,
     keys: Sequence[str],
     stream: IO[bytes],
 ) -> None:
-    given = (direction.turned(read_pairs(located(each, beside))) for each in corpus.by_reference())
+    given: Iterable[Iterable[tuple[str, str]]]
+    if avoided and avoided.corpora("valid", "test"):
+        given = [_without_overlap(corpus, direction, avoided, beside)]
+    else:
+        given = (direction.turned(read_pairs(located(each, beside))) for each in corpus.by_reference())
     for pairs in zip(*(preparation.apply(each, training=training) for each in given), strict=True):
         record = dict(zip(keys, [pairs[0].source, *(pair.target for pair in pairs)], strict=True))
         stream.write(json.dumps(record).encode() + b"\n")
+
+
+def _without_overlap(
+    corpus: CorpusConfig, direction: Direction, data: DataConfig, beside: Path
+) -> Iterable[Pair]:
+    way = {"tag": None, "reverse_tag": None, "direction": "reverse" if direction.reverse else "forward"}
+    splits = read_splits(
+        DataConfig(train=corpus.model_copy(update=way), valid=data.valid, test=data.test), beside
+    )
+    for reason, count in splits.left_out.items():
+        _log.warning(f"Training pairs left out before joining, those {reason}: {count:,}")
+    return splits.train

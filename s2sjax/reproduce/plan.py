@@ -50,6 +50,9 @@ class Training(NamedTuple):
     def config(self) -> dict[str, Any]:
         """Defaults are left out, so that a release with a new key still finds its finished work."""
         values = self.run.model_dump(mode="json", exclude_defaults=True, exclude=_OF_NO_EFFECT)
+        values["data"].pop("drop_overlap", None)  # keys were first made when its default was false
+        if overlap := self.run.data.drop_overlap:
+            values["data"]["drop_overlap"] = overlap
         if self.earlier:
             values["model"]["pretrained"] = self.earlier.key
         values["score"] = scoring_config(self.run.score)

@@ -68,7 +68,8 @@ class Recipe(Settings):
 
     def run_config(self, seed_offset: int, validation: ScoreOptions) -> RunConfig:
         """Without the test set, unless training must avoid it, so that columns can share the run too."""
-        data = {key: self.data[key] for key in self.data if key != "test" or self.data.get("drop_overlap")}
+        avoids_test = self.data.get("drop_overlap", True)
+        data = {key: self.data[key] for key in self.data if key != "test" or avoids_test}
         sections = {key: getattr(self, key) for key in ("tokenizer", "model", "train", "parallel")}
         if self.continues:
             sections["model"] = self.model | {"pretrained": self.continues}

@@ -15,7 +15,7 @@ from typing import Any
 from s2sjax import machine
 from s2sjax.data.config import DataConfig
 from s2sjax.data.files import is_remote
-from s2sjax.data.splits import read_splits
+from s2sjax.data.splits import Splits, read_splits
 from s2sjax.data.text import as_lines
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.documents.model import TextModel
@@ -35,11 +35,11 @@ from s2sjax.reproduce.corpora import Preparation, read_test, rewritten
 from s2sjax.reproduce.inputs import Inputs
 from s2sjax.reproduce.plan import Training, Trial, fingerprint
 from s2sjax.reproduce.provenance import commit, pairs_hash, without_folders
-from s2sjax.reproduce.recipe import Recipe
 from s2sjax.reproduce.search_words import search_in_words
 from s2sjax.reproduce.store import RECORD, Store, resumed
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training import job
+from s2sjax.training.resumption import splits_of
 from s2sjax.training.validation import reference_name
 
 # Hidden files, since a run must start in an empty folder.
@@ -90,6 +90,14 @@ class Trainer:
         if (data, prepare) not in self._prepared:
             self._prepared[data, prepare] = rewritten(data, prepare, self._beside, self._store.path)
         return self._prepared[data, prepare]
+
+    def splits(self, training: Training, name: str) -> Splits:
+        """The run's pairs, even before it or the run that it continues has been trained."""
+        folder, data = self.folder(training, name), self.data(training.run.data, training.prepare)
+        if training.earlier and not folder.holds_work():
+            before = self.splits(training.earlier, f"before-{name}").seen.texts()
+            return read_splits(data, self._beside, before=before)
+        return splits_of(folder, training.run.model_copy(update={"data": data}), self._beside)
 
     def _train(self, training: Training, name: str, folder: RunFolder) -> dict[str, Any]:
         hosts.on_first(lambda: _note_start(folder, self._inputs.start(training)))
@@ -142,7 +150,7 @@ class Runner:
 
     def finish(self, trial: Trial, name: str, metrics: Sequence[str]) -> None:
         """A finished trial is left alone, unless its test set, its model or its glossary has changed."""
-        pairs, folder = self._test_lines(trial.recipe), self._store.trial(trial.key, name)
+        pairs, folder = self._test_lines(trial, name), self._store.trial(trial.key, name)
         test = pairs_hash(pairs)
         survey = Survey(list(zip(*pairs, strict=True))[1:], trial.recipe.score)
         if test not in self._surveyed:
@@ -193,9 +201,11 @@ class Runner:
             facts["peer"] = hosts.on_first(lambda: peer.versions(self._peer_python))
         return models, facts
 
-    def _test_lines(self, recipe: Recipe) -> list[Line]:
-        if recipe.test:
+    def _test_lines(self, trial: Trial, name: str) -> list[Line]:
+        if (recipe := trial.recipe).test:
             sets = read_test(recipe.test, recipe.prepare, self._beside)
+        elif trial.trainings:
+            sets = [self._trainer.splits(trial.trainings[0], name).test]
         else:
             data = self._trainer.data(DataConfig.parse(recipe.data), recipe.prepare)
             sets = [read_splits(data, self._beside).test]

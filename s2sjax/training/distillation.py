@@ -19,9 +19,9 @@ from s2sjax import machine
 from s2sjax.data.config import DataConfig
 from s2sjax.data.corpus import Pair
 from s2sjax.data.files import read_bytes
-from s2sjax.data.glossary import read_glossary
+from s2sjax.data.glossary import languages_asked_for, read_glossary
 from s2sjax.data.pairs import Pairs
-from s2sjax.data.splits import Splits, read_splits
+from s2sjax.data.splits import Splits
 from s2sjax.data.text import json_line
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.documents.lines import Line
@@ -38,7 +38,7 @@ from s2sjax.pretrained.languages import TAG, Coded, code_of, matching
 from s2sjax.runs.folder import DATA_HASHES, RunFolder
 from s2sjax.training import job
 from s2sjax.training.inferred import with_translation
-from s2sjax.training.resumption import check_config
+from s2sjax.training.resumption import as_begun, check_config, splits_of
 from s2sjax.training.run_config import RunConfig
 
 _FOLDER = PurePath(job.TEACHER).parent.name
@@ -75,6 +75,7 @@ def distill(
         options: Keys of a `decode` section, laid over the teacher's own.
     """
     config = config.with_terms()
+    config = as_begun(folder, config)
     config.check_custom()
     if options.setdefault("n_best", 1) != 1:
         raise UserError("a student learns one output for each source, so n_best must be 1")
@@ -82,7 +83,7 @@ def distill(
     if folder.holds_work() and not is_student:
         raise UserError(f"{folder} holds a run that is no student; name a new folder with --out")
     check_config(folder, config)
-    splits = read_splits(config.data, beside)
+    splits = splits_of(folder, config, beside)
     _translate(open_models(teachers, checkpoint), teachers, options, config, splits, folder)
     machine.release_freed_memory()
     if not folder.holds_work() and "translation" not in config.decode:
@@ -103,7 +104,10 @@ def _translate(
 ) -> None:
     """Writes the shards that the folder lacks, once all that can be checked has been."""
     if isinstance(path := DecodeConfig.layered(*teacher.defaults, options).glossary, str):
-        options = {**options, "glossary": read_glossary(path)}  # so that the record has its terms
+        asked = languages_asked_for(DecodeConfig.layered(*teacher.defaults, options).model_dump())
+        source, target = asked if any(asked) else config.data.languages
+        terms = read_glossary(path, source_language=source, target_language=target)
+        options = {**options, "glossary": terms}  # so that the record has its terms
     if _began_line_by_line(folder):
         options = {"translation": False, **options}
     generator = Generator(teacher, one_precision=True)

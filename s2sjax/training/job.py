@@ -11,6 +11,7 @@ import jax
 
 from s2sjax import machine
 from s2sjax.data.batches import Batches
+from s2sjax.data.leaks import Seen
 from s2sjax.data.splits import Splits
 from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
@@ -33,11 +34,12 @@ from s2sjax.parallel import hosts
 from s2sjax.parallel.strategy import Strategy, build_strategy
 from s2sjax.runs.folder import DATA_HASHES, RunFolder
 from s2sjax.training.config import TrainConfig
+from s2sjax.training.history import write_seen
 from s2sjax.training.inferred import as_stored, settled
 from s2sjax.training.loop import Loop
 from s2sjax.training.preparation import training_batches
 from s2sjax.training.progress import Progress
-from s2sjax.training.resumption import check_config, check_data, check_hosts, splits_of
+from s2sjax.training.resumption import as_begun, check_config, check_data, check_hosts, splits_of
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model, to_train
 from s2sjax.training.step import Learner, Loss, Optimizer
@@ -84,6 +86,7 @@ def train(
     if splits is None and folder.read_json(TEACHER):
         raise UserError(f"{folder} holds a student; carry it on with s2sjax distill, or name a new folder")
     config, custom = config.with_terms(), custom or Custom()
+    config = as_begun(folder, config)
     config.check_custom(custom.given)
     devices = build_strategy(config.parallel)
     # The data first, since a config that was sized to it changes when it does.
@@ -105,7 +108,7 @@ def train(
         if hosts.is_first():
             bundle, model, files, batches = _prepare(config, splits, held_out, folder, devices.shards, custom)
             lock.enter_context(folder.locked())
-            _open(config, folder, hashes, files)
+            _open(config, folder, hashes, splits.seen, files)
             if valid:  # now, so that a report of an unfinished run has sentences to show
                 valid.save(folder)
         hosts.wait_for_all()
@@ -188,12 +191,14 @@ def _in_host_memory() -> contextlib.AbstractContextManager[None]:
 
 
 def _open(
-    config: RunConfig, folder: RunFolder, hashes: Mapping[str, str], files: Mapping[str, bytes]
+    config: RunConfig, folder: RunFolder, hashes: Mapping[str, str], seen: Seen, files: Mapping[str, bytes]
 ) -> None:
     check_config(folder, config)  # again: another process may have come and gone meanwhile
     folder.claim()
     folder.write_json(DATA_HASHES, hashes)  # first, since it shows whose the other files are
     folder.write_config(config.stored())
+    if not folder.holds_work():
+        write_seen(folder, seen)
     for name, content in files.items():
         folder.write(name, content)
 
@@ -202,6 +207,8 @@ def _announce(splits: Splits, model: Seq2Seq, epochs: float) -> None:
     for reason, count in splits.left_out.items():
         if count:
             _log.warning(f"Training pairs left out, those {reason}: {count:,}")
+    for warning in splits.warnings:
+        _log.warning(warning)
     devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
     devices += f" of {hosts.count()} hosts" if hosts.count() > 1 else ""
     sizes = {name: weight.size for name, weight in named_weights(model).items()}

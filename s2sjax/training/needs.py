@@ -15,7 +15,6 @@ from s2sjax.data.config import SPLITS
 from s2sjax.data.corpus import CorpusConfig
 from s2sjax.data.files import STANDARD_INPUT, is_remote, open_bytes
 from s2sjax.data.prepared import Prepared, key_of, using
-from s2sjax.data.splits import read_splits
 from s2sjax.data.tokenized import tokenized
 from s2sjax.data.tokenizers.config import TOKENIZERS
 from s2sjax.errors import UserError
@@ -23,6 +22,7 @@ from s2sjax.inference.config import DecodeConfig
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.pretrained.hub import DESCRIPTION_FILES
 from s2sjax.runs.folder import RunFolder
+from s2sjax.training.history import new_splits
 from s2sjax.training.inferred import settled
 from s2sjax.training.preparation import new_tokenizer
 from s2sjax.training.run_config import RunConfig
@@ -87,7 +87,7 @@ def run_need(config: RunConfig, beside: Path) -> Need:
 def _model_identity(name: str) -> Any:
     """A folder here is known by its settings and its tokenizer, wherever it lies."""
     folder = Path(name).expanduser()
-    names = ["config.yaml", "pretrained/origin.json", *(kind.file_name for kind in TOKENIZERS)]
+    names = ["config.yaml", "seen.npz", "pretrained/origin.json", *(kind.file_name for kind in TOKENIZERS)]
     names += [inner + file for inner in ("", "pretrained/") for file in DESCRIPTION_FILES]
     present = [path for path in map(folder.joinpath, names) if path.is_file()]
     return [hashlib.sha256(path.read_bytes()).hexdigest() for path in present] or name
@@ -95,7 +95,7 @@ def _model_identity(name: str) -> Any:
 
 def tokenize_corpus(config: RunConfig, beside: Path) -> None:
     """As training does, but a new model's weights are not drawn, for a cheap machine may not hold them."""
-    pairs, layers = read_splits(config.data, beside).train, [config.decode]
+    pairs, layers = new_splits(config, beside).train, [config.decode]
     config = settled(config, pairs)
     if isinstance(config.model, PretrainedConfig):
         with tempfile.TemporaryDirectory() as empty:

@@ -1,15 +1,16 @@
 """Whether a run folder may be carried on with a given config and data."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from s2sjax.data.config import SPLITS
+from s2sjax.data.leaks import Seen
 from s2sjax.data.splits import Splits, read_splits
 from s2sjax.errors import UserError
 from s2sjax.parallel import hosts
 from s2sjax.runs.folder import DATA_HASHES, RunFolder
+from s2sjax.training.history import new_splits, read_seen
 from s2sjax.training.inferred import as_stored
 from s2sjax.training.run_config import RunConfig
 
@@ -25,8 +26,6 @@ _FREE_TO_CHANGE = (
     "train.fused_attention",
     "decode.batch_size",
 )
-
-_log = logging.getLogger(__name__)
 
 
 def check_config(folder: RunFolder, config: RunConfig, section: str = "") -> None:
@@ -44,19 +43,21 @@ def check_config(folder: RunFolder, config: RunConfig, section: str = "") -> Non
             )
 
 
+def as_begun(folder: RunFolder, config: RunConfig) -> RunConfig:
+    """Gives a run that has begun its stored `data.drop_overlap`, whose default was once false."""
+    translating = folder.holds_run() and any((folder.path / "distilled").glob("*.jsonl"))
+    if "drop_overlap" in config.data.model_fields_set or not (folder.holds_work() or translating):
+        return config
+    stored = folder.read_config()["data"].get("drop_overlap", False)
+    return config.model_copy(update={"data": config.data.updated(drop_overlap=stored)})
+
+
 def splits_of(folder: RunFolder, config: RunConfig, beside: Path | None) -> Splits:
-    """A run that began with the reverses of held-out pairs among its training pairs goes on with them."""
-    splits = read_splits(config.data, beside)
-    begun = hosts.on_first(lambda: _stored_hashes(folder).get("train"))
-    if begun and splits.left_out and begun != splits.hashes()["train"]:
-        leaking = read_splits(config.data, beside, keep_reversed=True)
-        if leaking.hashes()["train"] == begun:
-            count = len(leaking.train) - len(splits.train)
-            _log.warning(
-                f"{folder} trains on {count:,} held-out pairs turned round, which a new run would not"
-            )
-            return leaking
-    return splits
+    """Splits the corpora as the run first did, whatever has become of the run that it continues."""
+    if not folder.holds_work():
+        return new_splits(config, beside)
+    seen = read_seen(folder)
+    return read_splits(config.data, beside, before=(seen or Seen()).before, legacy=seen is None)
 
 
 def _stored_hashes(folder: RunFolder) -> dict[str, str]:

@@ -7,7 +7,7 @@ import pydantic
 from pydantic import Discriminator, Tag
 
 from s2sjax.data.config import DataConfig
-from s2sjax.data.glossary import read_glossary
+from s2sjax.data.glossary import languages_asked_for, read_glossary
 from s2sjax.data.tokenizers.config import TokenizerConfig
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
@@ -122,7 +122,10 @@ class RunConfig(Settings):
         """With a glossary's terms in place of its file's name, so that the run opens without that file."""
         if not isinstance(name := self.decode.get("glossary"), str):
             return self
-        return self.model_copy(update={"decode": self.decode | {"glossary": read_glossary(name)}})
+        asked = languages_asked_for(self.decode)
+        source, target = asked if any(asked) else self.data.languages
+        terms = read_glossary(name, source_language=source, target_language=target)
+        return self.model_copy(update={"decode": self.decode | {"glossary": terms}})
 
     def stored(self) -> dict[str, Any]:
         """With every default written out."""

@@ -37,11 +37,14 @@ _SIZES = (
 )
 
 
-def sized_config(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Fills in around `given`, which names the corpus and whatever else the user has chosen."""
+def sized_config(given: Mapping[str, Any], *, legacy: bool = False) -> dict[str, Any]:
+    """Fills in around `given`, which names the corpus and whatever else the user has chosen.
+
+    `legacy` counts the pairs by the rules that an older run began with, as `read_splits` does.
+    """
     data = DataConfig.parse(given["data"])
-    pairs = Pool(data, None, ahead=True)
-    sources = distinct_sources(pairs, at_most=_MOST_HELD_OUT * _SOURCES_PER_HELD_OUT)
+    pairs = Pool(data, None, ahead=True, legacy=legacy)
+    sources = distinct_sources(pairs, at_most=_MOST_HELD_OUT * _SOURCES_PER_HELD_OUT, legacy=legacy)
     if sources < _FEWEST_SOURCES:
         raise UserError(f"training needs {_FEWEST_SOURCES} distinct sources, and the corpus has {sources}")
     size = next(size for size in _SIZES if len(pairs.kept) <= size.up_to)

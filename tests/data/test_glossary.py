@@ -2,6 +2,7 @@ import pytest
 
 from s2sjax.data.glossary import read_glossary
 from s2sjax.errors import UserError
+from s2sjax.training.run_config import RunConfig
 
 
 @pytest.mark.parametrize(
@@ -97,3 +98,20 @@ def test_columns_in_doubt_are_refused_without_advice_of_a_flag(tmp_path, content
     with pytest.raises(UserError, match=message) as caught:
         read_glossary(str(path), source_language="en", target_language=target)
     assert " --" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("train", "decode", "turned"),
+    [
+        ({"path": "a.tsv"}, {"prefix": "translate English to German: "}, True),
+        ({"path": "a.tsv"}, {"target_language": "de"}, True),
+        ({"path": "a.csv", "columns": ["English", "de"]}, {}, True),
+        ({"source": "a.de.gz", "target": "a.en.gz", "direction": "reverse"}, {}, True),
+        ({"source": "a.en", "target": "a.de", "direction": "both"}, {}, False),
+        ({"source": "a.src", "target": "a.tgt"}, {}, False),
+    ],
+)
+def test_a_run_reads_its_glossary_in_the_direction_that_its_config_shows(tmp_path, train, decode, turned):
+    (path := tmp_path / "terms.csv").write_text("German,English\nHund,dog")
+    config = RunConfig.parse({"data": {"train": train}, "decode": decode | {"glossary": str(path)}})
+    assert config.with_terms().decode["glossary"] == ({"dog": "Hund"} if turned else {"Hund": "dog"})

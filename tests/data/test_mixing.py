@@ -9,14 +9,12 @@ import pytest
 import sacrebleu
 
 from s2sjax import UserError
-from s2sjax.data.pairs import Pairs
 from s2sjax.data.splits import read_splits
 from s2sjax.demo.grammar import make_pairs
-from s2sjax.runs.folder import DATA_HASHES, RunFolder
+from s2sjax.runs.folder import RunFolder
 from s2sjax.training.config_file import with_changes
 from s2sjax.training.preparation import new_tokenizer, training_batches
 from s2sjax.training.resumption import check_config
-from s2sjax.training.resumption import splits_of as resumed_splits
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.validation import HeldOut
 from tests.jobs import write_pairs
@@ -145,19 +143,6 @@ def test_a_held_out_pair_leaks_in_neither_direction(corpus, form):
     assert sum(splits.left_out.values()) + len(splits.train) + len(splits.valid + splits.test) == 2 * len(
         PAIRS
     )
-
-
-def test_a_run_that_began_with_held_out_pairs_turned_round_goes_on_with_them(
-    corpus, tmp_path, monkeypatch, caplog
-):
-    pairs = [*PAIRS[:50], *(pair[::-1] for pair in PAIRS[:50])]
-    config = RunConfig.parse({"data": {"train": corpus(pairs), "hold_out": {"test": 5}}})
-    new = resumed_splits(folder := RunFolder(tmp_path), config, None)
-    old = [pair for pair in pairs if pair not in new.test]
-    folder.write_json(DATA_HASHES, {"train": Pairs(old).digest})
-    monkeypatch.setattr(RunFolder, "holds_work", lambda _: True)
-    assert list(resumed_splits(folder, config, None).train) == old != list(new.train)
-    assert f"trains on {len(old) - len(new.train)} held-out pairs turned round" in caplog.text
 
 
 def test_a_run_does_not_resume_with_other_weights_tags_or_borders(corpus, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import importlib.util
 import json
 import shutil
 import socket
+import sys
 import zipfile
 
 import numpy as np
@@ -82,6 +83,15 @@ def test_a_data_set_is_prepared_once_and_gives_what_tfds_itself_reads(capfd, cap
     assert not caplog.text and capfd.readouterr() == ("", "")
     theirs = tfds.data_source("toy_translate", split="train[3:9]+test")
     assert read("toy_translate", "train[3:9]+test") == [(e["de"].decode(), e["en"].decode()) for e in theirs]
+
+
+def test_a_data_set_is_prepared_as_parquet_where_there_is_no_array_record(folder, monkeypatch):
+    pairs = read("toy_translate", "train[2:9]")
+    monkeypatch.setitem(sys.modules, "array_record", None)  # as on macOS
+    for name in ("array_record_module", "array_record_data_source"):
+        monkeypatch.setattr(tfds.core.file_adapters, name, None)
+    assert read("toy_translate", "train[2:9]", data_dir=folder / "mac") == pairs and len(pairs) == 7
+    assert list(folder.glob("mac/**/*train.parquet*"))
 
 
 def test_a_config_takes_its_splits_from_tfds():

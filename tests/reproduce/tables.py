@@ -16,6 +16,7 @@ def tiny_table(folder, **changes):
     data = {
         "train": {"path": "train.tsv", "header": False},
         "test": write_pairs(folder / "test.tsv", make_pairs(32, seed=1)),
+        "drop_overlap": False,
     }
     train = {"steps": 40, "batch_tokens": 400, "learning_rate": 0.02, "warmup_steps": 10}
     return {

@@ -269,7 +269,7 @@ def test_preparing_keeps_the_tags_weights_and_directions_of_a_list_of_corpora(tm
     (tmp_path / "pairs.tsv").write_text("A B C\tX Y Z\n")
     plain = {"path": "pairs.tsv", "header": False}
     both = plain | {"direction": "both", "tag": "<To>", "reverse_tag": "<Fro>"}
-    data = DataConfig.parse({"train": [both | {"weight": 2}, plain], "test": both})
+    data = DataConfig.parse({"train": [both | {"weight": 2}, plain], "test": both, "drop_overlap": False})
     prepare = Preparation(lowercase=True, source_words=1, target_words=2)
     splits = read_splits(rewritten(data, prepare, tmp_path, tmp_path / "work"))
     assert list(splits.train) == [("<To> a", "x y"), ("<Fro> x", "a b"), ("a", "x y")]

@@ -185,6 +185,7 @@ def test_tags_that_training_and_decoding_would_use_differently_are_named(trained
         config = adapting(tmp_path, trained) | {"decode": decode}
         corpus = config["data"]["train"]
         config["data"] = {"train": [corpus | {"tag": tag} for tag in tags], "valid": corpus | {"tag": valid}}
+        config["data"]["drop_overlap"] = False
         begin(config, tmp_path, read_splits(RunConfig.parse(config).data).train)
 
     with pytest.raises(UserError, match=r"data\.valid: .* the tag <2fra>, which .* lack"):

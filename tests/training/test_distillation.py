@@ -139,7 +139,7 @@ def test_a_moved_teacher_and_copied_translations_need_no_decoding(trained, confi
 
 def test_what_would_mix_two_teachers_translations_is_refused_and_changes_nothing(trained, config, copy):
     before, first = jobs.contents(copy), config["data"]["train"][0]
-    other = config | {"data": config["data"] | {"train": [first, config["data"]["valid"][1]]}}
+    other = config | {"data": config["data"] | {"train": [first, first | {"tag": None, "weight": None}]}}
     for teachers, values, options, message in (
         ([trained, trained], config, {}, "made by other weights"),
         ([trained], config, {"checkpoint": "last:2"}, "made by other weights"),

@@ -69,7 +69,7 @@ def files(tmp_path, monkeypatch):
     for name, lines in texts.items():
         (tmp_path / name).write_text("\n".join(lines) + "\n")
     return lambda test: RunConfig.parse(
-        {"data": {"train": {"source": "source", "target": "first"}, "test": test}}
+        {"data": {"train": {"source": "source", "target": "first"}, "test": test, "drop_overlap": False}}
     )
 
 

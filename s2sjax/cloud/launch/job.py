@@ -22,6 +22,7 @@ from s2sjax.parallel.config import ParallelConfig
 from s2sjax.pretrained.hub import DESCRIPTION_FILES, PICKLE, SAFETENSORS, is_hub_id, weight_files
 from s2sjax.training.config_file import with_value
 from s2sjax.training.needs import Need, file_names
+from s2sjax.training.run_config import RunConfig
 
 _PLAIN_PATH = r"\w[\w.-]*(/\w[\w.-]*)*"
 
@@ -58,6 +59,9 @@ class Job(NamedTuple):
 def config_job(values: dict[str, Any], work: Work, options: Sequence[str]) -> Job:
     """`values` is a checked config. The workers' copy names each file as they will have it."""
     files: dict[str, Path] = {}
+    if not all(map(is_remote, work.inputs)):  # the run is to open without its glossary's file
+        terms = RunConfig.parse(values).with_terms().decode["glossary"]
+        values = with_value(values, ["decode", "glossary"], terms)
 
     def carried(name: str, stem: str) -> str:
         path = _local_corpus(name, work)
@@ -73,8 +77,6 @@ def config_job(values: dict[str, Any], work: Work, options: Sequence[str]) -> Jo
                 corpus["references"][place] = carried(name, f"{stem}-target-{place + 2}")
     for name in work.models:
         values = with_value(values, ["model", "pretrained"], _carry_model(files, name, "files/model"))
-    for name in itertools.filterfalse(is_remote, work.inputs):  # the run is to open without that file
-        values = with_value(values, ["decode", "glossary"], read_glossary(name))
     return Job(["-m", "s2sjax", "train", "config.yaml", *options], {"config.yaml": dump_yaml(values)}, files)
 
 

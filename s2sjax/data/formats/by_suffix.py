@@ -4,24 +4,32 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from s2sjax.data.column_names import language_of
-from s2sjax.data.files import format_suffix, read_bytes
+from s2sjax.data.files import format_suffix
 from s2sjax.data.formats.delimited import read_delimited
-from s2sjax.data.formats.grid import Grid, grid_of_records
+from s2sjax.data.formats.grid import AsCell, Grid, as_cell
 from s2sjax.data.formats.json_records import read_json
 from s2sjax.errors import UserError
 
 
-def read_grid(path: str, encoding: str, delimiter: str | None, sheet: str | None) -> Grid:
+def read_grid(
+    path: str, encoding: str, delimiter: str | None, sheet: str | None, as_cell: AsCell = as_cell
+) -> Grid:
     # Readers with a library of their own are imported only when such a file comes.
     match format_suffix(path):
         case ".json" | ".jsonl" | ".ndjson":
-            return read_json(path, encoding)
+            return read_json(path, encoding, as_cell)
         case ".xlsx" | ".xlsm":
             from s2sjax.data.formats.xlsx import read_xlsx
 
             return read_xlsx(path, sheet)
         case ".parquet" | ".pq":
-            return _read_parquet(path)
+            from s2sjax.data.formats.parquet import read_parquet
+
+            return read_parquet(path, as_cell)
+        case ".xlf" | ".xliff" | ".sdlxliff" | ".mqxliff" | ".mxliff":
+            from s2sjax.data.formats.xliff import read_xliff
+
+            return read_xliff(path)
         case ".tmx":
             from s2sjax.data.formats.tmx import read_tmx
 
@@ -32,16 +40,6 @@ def read_grid(path: str, encoding: str, delimiter: str | None, sheet: str | None
             raise UserError(f"{path} is an archive; unpack it and name the file inside")
         case _:
             return read_delimited(path, encoding, delimiter)
-
-
-def _read_parquet(path: str) -> Grid:
-    import pyarrow.parquet
-
-    try:
-        batches = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(read_bytes(path))).iter_batches(2000)
-        return grid_of_records(path, "row", (record for batch in batches for record in batch.to_pylist()))
-    except (pyarrow.ArrowException, OSError) as error:
-        raise UserError(f"{path} is not a readable Parquet file: {error}") from None
 
 
 def parallel_members(path: str, members: Sequence[str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from s2sjax.data.files import display_name, format_suffix
-from s2sjax.data.formats.grid import Grid, Row, Rows
+from s2sjax.data.formats.grid import Ambiguous, Grid, Row, Rows
 from s2sjax.data.spool import Spool
 from s2sjax.data.text import read_lines
 from s2sjax.errors import UserError
@@ -46,10 +46,8 @@ def _find_delimiter(name: str, lines: Iterable[str]) -> str:
     }
     best, second = sorted(evenness, key=lambda delimiter: -evenness[delimiter])[:2]
     if evenness[best] == evenness[second] > 0:
-        raise UserError(
-            f"{name} splits as evenly at {best!r} as at {second!r}; "
-            f"choose with a first line such as 'sep={best}', or for a corpus with --delimiter"
-        )
+        fault = f"{name} splits as evenly at {best!r} as at {second!r}"
+        raise Ambiguous(f"{fault}; choose with a first line such as 'sep={best}'", "delimiter")
     return best
 
 

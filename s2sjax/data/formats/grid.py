@@ -1,11 +1,21 @@
 """What every format is read into."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from s2sjax.data.spool import Spool
+from s2sjax.errors import UserError
+
+
+class Ambiguous(UserError):
+    """A file that can be read in several ways. Only a corpus has the `option` that chooses one."""
+
+    def __init__(self, message: str, option: str = "") -> None:
+        super().__init__(message)
+        self.option = option
 
 
 class Row(NamedTuple):
@@ -52,9 +62,12 @@ class Grid(NamedTuple):
         return f"{self.path}, {self.unit} {row.number}"
 
 
-def grid_of_records(path: str, unit: str, records: Iterable[Mapping[str, Any]]) -> Grid:
+AsCell = Callable[[Any], str | None]
+
+
+def grid_of_records(path: str, unit: str, records: Iterable[Mapping[str, Any]], as_cell: AsCell) -> Grid:
     """A column for each key, in order of appearance. Nested keys are joined: `translation.en`."""
-    flat = Spool(map(_flatten, records))
+    flat = Spool(_flatten(record, as_cell) for record in records)
     names = list(dict.fromkeys(itertools.chain.from_iterable(flat)))
     rows = Rows(
         lambda: (Row(number, [*map(record.get, names)]) for number, record in enumerate(flat, start=1))
@@ -63,16 +76,21 @@ def grid_of_records(path: str, unit: str, records: Iterable[Mapping[str, Any]]) 
 
 
 def as_cell(value: Any) -> str | None:
+    """The value's text. NaN and infinity are empty, as null is: pandas writes NaN for whatever is missing."""
+    return "" if isinstance(value, float) and not math.isfinite(value) else as_written(value)
+
+
+def as_written(value: Any) -> str | None:
     if value is None:
         return ""
     return str(value) if isinstance(value, str | int | float) else None
 
 
-def _flatten(record: Mapping[str, Any], prefix: str = "") -> dict[str, str | None]:
+def _flatten(record: Mapping[str, Any], as_cell: AsCell, prefix: str = "") -> dict[str, str | None]:
     cells: dict[str, str | None] = {}
     for key, value in record.items():
         if isinstance(value, dict):
-            cells |= _flatten(value, f"{prefix}{key}.")
+            cells |= _flatten(value, as_cell, f"{prefix}{key}.")
         else:
             cells[f"{prefix}{key}"] = as_cell(value)
     return cells

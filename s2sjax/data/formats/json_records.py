@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from s2sjax.data.formats.grid import Grid, Row, Rows, as_cell, grid_of_records
+from s2sjax.data.formats.grid import AsCell, Grid, Row, Rows, grid_of_records
 from s2sjax.data.spool import Spool
 from s2sjax.data.text import read_lines
 from s2sjax.errors import UserError
@@ -16,7 +16,7 @@ _LINES_AT_ONCE = 2000
 _DEEPEST = 100  # levels of nesting, which keeps all that walks a record far from Python's own limit
 
 
-def read_json(path: str, encoding: str) -> Grid:
+def read_json(path: str, encoding: str, as_cell: AsCell) -> Grid:
     values = Spool(_values(path, read_lines(path, encoding)))
     records: Iterable[Any] = Spool(_unwrap(*values)) if len(values) == 1 else values
     if all(isinstance(record, list) for record in records):
@@ -25,7 +25,7 @@ def read_json(path: str, encoding: str) -> Grid:
     for number, record in enumerate(records, start=1):
         if not isinstance(record, dict):
             raise UserError(f"{path}, record {number}: expected an object with a source and a target")
-    return grid_of_records(path, "record", records)
+    return grid_of_records(path, "record", records, as_cell)
 
 
 def _values(path: str, lines: Iterator[str]) -> Iterator[Any]:

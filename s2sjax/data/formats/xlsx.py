@@ -13,7 +13,7 @@ import openpyxl
 from openpyxl.utils.escape import unescape
 
 from s2sjax.data.files import read_bytes
-from s2sjax.data.formats.grid import Grid, Row, Rows, as_cell
+from s2sjax.data.formats.grid import Ambiguous, Grid, Row, Rows, as_cell
 from s2sjax.data.spool import Spool
 from s2sjax.errors import UserError
 
@@ -35,9 +35,7 @@ def read_xlsx(path: str, sheet: str | None) -> Grid:
         raise UserError(f"{path} is not a readable xlsx workbook: {error}") from None
     titles = [title for title, rows in sheets.items() if any(row.filled > 1 for row in rows)]
     if len(titles) > 1:
-        raise UserError(
-            f"{path} has several sheets with columns ({', '.join(titles)}); choose one with --sheet"
-        )
+        raise Ambiguous(f"{path} has several sheets with columns ({', '.join(titles)}); keep one", "sheet")
     return Grid(path, "row", sheets[titles[0]] if titles else next(iter(sheets.values()), []))
 
 
@@ -59,10 +57,10 @@ def _rows(page: Any) -> Rows:
 
 
 def _text(cell: Any) -> str | None:
-    """The cell as Excel shows it, but never rounded. A date or an error has lost what was typed."""
+    """The cell as Excel shows it, but never rounded. A date has lost what was typed. An error is empty."""
     value = cell.value
     if cell.data_type == "e":
-        return None
+        return ""
     if isinstance(value, str):
         return unescape(value).replace("\r\n", "\n")
     if isinstance(value, bool):
