@@ -77,7 +77,7 @@ class Recipe(Settings):
         config = RunConfig.parse(given | {"data": data, "decode": self.reading_options})
         changes: dict[str, Any] = {"train": config.train.updated(seed=config.train.seed + seed_offset)}
         if config.train.select_by in ("bleu", "chrf"):
-            changes["score"] = config.score.updated(**validation.model_dump())
+            changes["score"] = config.score.updated(**validation.model_dump(exclude_unset=True))
         return config.model_copy(update=changes)
 
     @pydantic.model_validator(mode="after")

@@ -136,6 +136,8 @@ class RunFolder:
             raise UserError(
                 f"{self.path / _CONFIG} is cut off or damaged: it lacks {', '.join(lacking) or 'its format'}"
             )
+        # A run from before this key keeps its scoring, or its checkpoints' scores would not compare.
+        config["score"].setdefault("by_script", False)
         return config
 
     def write_config(self, config: Mapping[str, Any]) -> None:

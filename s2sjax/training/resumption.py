@@ -44,12 +44,15 @@ def check_config(folder: RunFolder, config: RunConfig, section: str = "") -> Non
 
 
 def as_begun(folder: RunFolder, config: RunConfig) -> RunConfig:
-    """Gives a run that has begun its stored `data.drop_overlap`, whose default was once false."""
+    """Gives a run that has begun its stored value of each unset key whose default was once false."""
     translating = folder.holds_run() and any((folder.path / "distilled").glob("*.jsonl"))
-    if "drop_overlap" in config.data.model_fields_set or not (folder.holds_work() or translating):
+    if not (folder.holds_work() or translating):
         return config
-    stored = folder.read_config()["data"].get("drop_overlap", False)
-    return config.model_copy(update={"data": config.data.updated(drop_overlap=stored)})
+    stored = folder.read_config()
+    for name, key in (("data", "drop_overlap"), ("score", "by_script")):
+        if key not in (section := getattr(config, name)).model_fields_set:
+            config = config.model_copy(update={name: section.updated(**{key: stored[name].get(key, False)})})
+    return config
 
 
 def splits_of(folder: RunFolder, config: RunConfig, beside: Path | None) -> Splits:
