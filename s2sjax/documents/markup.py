@@ -62,7 +62,7 @@ class Piece(NamedTuple):
 
     start: int
     end: int
-    kind: str  # block, open, close, void, address, placeholder, entity, or a glossary's term
+    kind: str  # block, open, close, void, address, placeholder, entity, "term" or "aligned term"
     name: str = ""  # of a tag; for an entity, the text that it means; for a term, its translation
 
     @property

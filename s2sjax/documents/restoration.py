@@ -3,7 +3,7 @@
 import html
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import regex
@@ -18,7 +18,9 @@ from s2sjax.inference.task import UNKNOWN
 _QUOTE = r"\p{Quotation_Mark}"
 _WOULD_BREAK = regex.compile(r"[<{]|%(?<!\d%)|[$#]\{")
 _CLOSES = regex.compile(r"\p{Sentence_Terminal}")
-_LINKED = 0.2  # the share of a word's alignment that ties it to a term
+# Both are shares of a word's alignment, chosen with a small model on Multi30k's validation set.
+_LINKED = 0.1  # the least for a word to stand for a term
+_TIED = 0.6  # of the best word's, for a neighbour to stand for it too
 _BEFORE_A_PAUSE = regex.compile(r"(?:<[^<>]*>)*(?:[\s.,;:!?]|$)")
 
 
@@ -78,22 +80,18 @@ class Restoration:
         )
 
     def _replace_aligned(self, words: list[Word], place: int) -> bool:
-        """Puts a term in the place of the words that stand for its source term."""
-        source, free = self.words[place], [i for i, word in enumerate(words) if _is_free(word)]
-        term = split_words(source.term)
-        # The model may have chosen the term itself.
-        own = [i for i in free if [word.text for word in words[i : i + len(term)]] == term]
-        if own:
-            start = max(own, key=lambda i: words[i].weights[place])
-            end = start + len(term)
-        elif linked := [i for i in free if i >= self._fixed and _is_linked(words[i], place)]:
-            start = max(linked, key=lambda i: (words[i].link == place, words[i].weights[place]))
-            end = start + 1
-            for _ in split_words(source.text)[1:]:
-                start, end = (start - 1, end) if start - 1 in linked else (start, end + (end in linked))
+        """Puts a term in the place of the words that stand for its source term, if any do."""
+        source, term = self.words[place], split_words(self.words[place].term)
+        shares = {i: word.weights[place] for i, word in enumerate(words) if _is_free(word)}
+        chosen = [i for i in shares if [word.text for word in words[i : i + len(term)]] == term]
+        if chosen:  # by the model itself
+            start = max(chosen, key=shares.__getitem__)
+            end, confidence = start + len(term), words[start].confidence
+        elif shares := {i: share for i, share in shares.items() if i >= self._fixed and share > _LINKED}:
+            (start, end), confidence = _counterpart(words, shares, len(split_words(source.text))), 0.0
         else:
             return False
-        words[start:end] = [self._kept(place, words[start].before, words[start].confidence * bool(own))]
+        words[start:end] = [self._kept(place, words[start].before, confidence)]
         return True
 
     def _mend_numbers(self, words: list[Word]) -> list[int]:
@@ -254,8 +252,24 @@ def _touching(words: Sequence[Word], i: int) -> tuple[str, str]:
     return "".join(word.text for word in words[first:i]), "".join(word.text for word in after)
 
 
-def _is_linked(word: Word, place: int) -> bool:
-    return word.link == place or word.weights[place] > _LINKED
+def _counterpart(words: Sequence[Word], shares: Mapping[int, float], length: int) -> tuple[int, int]:
+    """The run of words that translates a term of that length, given each word's share of alignment to it."""
+    head = max(shares, key=shares.__getitem__)
+
+    def is_tied(i: int) -> bool:
+        return shares.get(i, 0) > _TIED * shares[head]
+
+    # To write an article, a model looks ahead at its noun. So of tied words, the last is the term's.
+    end = head + 1 + is_tied(head + 1)
+    start = end - 1
+    for _ in range(length - 1):
+        start, end = (start - 1, end) if is_tied(start - 1) else (start, end + is_tied(end))
+    # A compound such as "T-Shirt" is one word, and so is a run of Chinese characters.
+    while start and not words[start].before and is_tied(start - (step := 1 + (words[start - 1].text == "-"))):
+        start -= step
+    while end < len(words) and not words[end].before and is_tied(end + (step := words[end].text == "-")):
+        end += 1 + step
+    return start, end
 
 
 def _is_free(word: Word) -> bool:
