@@ -8,6 +8,7 @@ import langcodes
 import regex
 import sentencex
 
+_WINDOW = 4000  # characters
 _LINE = regex.compile(r"[^\t\n\r\v\f\x85\u2028\u2029]+")  # or a cell of one
 _ENCLOSING = regex.compile(r"""[\p{Quotation_Mark}\p{Open_Punctuation}\p{Close_Punctuation}]""")
 _BARE_END = regex.compile(r"(?<=\p{Sentence_Terminal}\)?\s+|[。！？])[\p{Lu}\p{Lo}]")
@@ -81,4 +82,14 @@ def _ends(line: str, language: str) -> Iterator[int]:
 
 
 def _boundaries(line: str, language: str) -> list[int]:
-    return [each["end_index"] for each in sentencex.get_sentence_boundaries(language, line)]
+    """Asks the library a window at a time, since its cost can grow with the square of a text's length."""
+    ends, start = [], 0
+    while start < len(line):
+        window = line[start : start + _WINDOW]
+        found = [start + each["end_index"] for each in sentencex.get_sentence_boundaries(language, window)]
+        if start + _WINDOW >= len(line):
+            return ends + found
+        sure = [end for end in found if start < end < start + _WINDOW * 0.9]  # of what follows them
+        ends += sure
+        start = max([start + _WINDOW // 2 * (not sure), *sure])
+    return ends

@@ -41,6 +41,11 @@ def test_sentences_are_found_in_quotations_too_but_not_after_abbreviations(sente
     assert split(" ".join(sentences), language).sentences == sentences
 
 
+def test_a_long_text_is_split_as_a_short_one_is():
+    sentences = [f"Mr. Doe paid {number}.5 dollars." for number in range(600)]
+    assert split(" ".join(sentences)).sentences == sentences
+
+
 def test_splitting_loses_no_character():
     draw = random.Random(0)
     parts = [
