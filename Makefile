@@ -18,6 +18,7 @@ demo: $(VENV)/installed
 
 docs: $(VENV)/installed
 	$(BIN)/python docs/build_api.py
+	$(BIN)/python docs/build_config.py
 	$(BIN)/python docs/plot_training_time.py
 
 lint: $(VENV)/installed-dev

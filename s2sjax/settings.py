@@ -4,7 +4,7 @@ import difflib
 import functools
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Annotated, Any, Self, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 import pydantic
 from pydantic_core import PydanticCustomError
@@ -94,24 +94,29 @@ def _check_language(tag: str) -> str:
 Language = Annotated[str, pydantic.AfterValidator(_check_language)]
 
 
-class Spelt:
+class ParsedNumber:
     """A number from a config that remembers how it was written, since only its key can tell what is meant."""
 
     text: str
 
 
-class SpeltInt(int, Spelt):
+class ParsedInt(int, ParsedNumber):
     pass
 
 
-class SpeltFloat(float, Spelt):
+class ParsedFloat(float, ParsedNumber):
     pass
 
 
 class Settings(pydantic.BaseModel):
-    """A section of a config. Being hashable, it can be a static argument of `jax.jit`."""
+    """A section of a config. Being hashable, it can be a static argument of `jax.jit`.
 
-    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    A field's docstring is its help on the command line, and its row in docs/config.md.
+    """
+
+    model_config = pydantic.ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -162,6 +167,13 @@ class Settings(pydantic.BaseModel):
         return cls.as_meant(values)
 
 
+def choices(annotation: Any) -> list[str]:
+    """The words that a key may have as its value, if it takes only certain ones."""
+    if get_origin(annotation) is Literal:
+        return list(map(str, get_args(annotation)))
+    return [word for inner in get_args(annotation) for word in choices(inner)]
+
+
 @functools.cache
 def _kinds(section: type[Settings]) -> dict[str, set[Any]]:
     """For each key, the types that its value or the value's items may have."""
@@ -177,7 +189,7 @@ def _kinds(section: type[Settings]) -> dict[str, set[Any]]:
 def _as_meant(value: Any, kinds: set[Any]) -> Any:
     if isinstance(value, list) and str in kinds:
         return [_as_meant(item, kinds) for item in value]
-    if isinstance(value, Spelt) and str in kinds:
+    if isinstance(value, ParsedNumber) and str in kinds:
         return value.text
     if isinstance(value, str) and bool in kinds and str not in kinds:
         return _TRUTHS.get(value.lower(), value)
@@ -193,7 +205,7 @@ def _misspelling(value: Any, kinds: set[Any]) -> str | None:
         return next(filter(None, (_misspelling(item, kinds) for item in items)), None)
     if isinstance(value, bool) and bool not in kinds:
         return f"give a number, not {str(value).lower()}"
-    text = value.text if isinstance(value, Spelt) else value
+    text = value.text if isinstance(value, ParsedNumber) else value
     if float not in kinds and isinstance(text, str) and _THOUSANDS.fullmatch(text := text.strip()):
         return f"write a whole number with no separator, as {text.replace('.', '')}, not {text}"
     return None

@@ -1,51 +1,38 @@
-import json
 import re
 from pathlib import Path
+from typing import Literal
 
 import pytest
 import typer.main
-import yaml
-from pydantic_core import to_json
+from typer.testing import CliRunner
 
+from docs import build_config
 from s2sjax.cli.main import app
-from s2sjax.data.config import DataConfig
-from s2sjax.data.corpus import CorpusConfig
-from s2sjax.data.tokenizers.config import TokenizerConfig
+from s2sjax.cli.options import with_options
 from s2sjax.inference.config import DecodeConfig
-from s2sjax.models.config import ModelConfig, PretrainedConfig
-from s2sjax.models.recurrent.config import RecurrentDecoderConfig, RecurrentEncoderConfig
-from s2sjax.models.transformer.config import TransformerConfig
-from s2sjax.parallel.config import ParallelConfig
-from s2sjax.training.config import TrainConfig
-from s2sjax.training.run_config import ScoreConfig
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "experiments/README.md", *sorted(ROOT.glob("docs/*.md"))]
-SECTIONS = {
-    "data": DataConfig,
-    "A corpus": CorpusConfig,
-    "tokenizer": TokenizerConfig,
-    "model": ModelConfig,
-    "A pretrained model": PretrainedConfig,
-    "A Transformer half": TransformerConfig,
-    "A recurrent encoder": RecurrentEncoderConfig,
-    "A recurrent decoder": RecurrentDecoderConfig,
-    "train": TrainConfig,
-    "parallel": ParallelConfig,
-    "decode": DecodeConfig,
-    "score": ScoreConfig,
-}
 
 
-@pytest.mark.parametrize("title", SECTIONS)
-def test_the_config_reference_has_every_key_with_its_default(title):
-    text = (ROOT / "docs/config.md").read_text("utf-8").split(f"\n## {title}\n")[1].split("\n## ")[0]
-    rows = re.findall(r"^\| (`.*?) \| (?:`(.*?)` )?\|", text, re.MULTILINE)
-    documented = {key: default for keys, default in rows for key in re.findall(r"\w+", keys)}
-    fields = SECTIONS[title].model_fields
-    assert documented.keys() == fields.keys()
-    for key, default in documented.items():
-        assert not default or yaml.safe_load(default) == json.loads(to_json(fields[key].default)), key
+def test_the_config_reference_is_the_one_that_the_fields_make():
+    assert build_config.PAGE.read_text("utf-8") == build_config.page(), "run make docs"
+
+
+def test_a_new_option_gets_its_flag_its_help_and_its_row_from_its_declaration_alone():
+    class Extended(DecodeConfig):
+        wariness: Literal["low", "high"] = "low"
+        """How [wary](decoding.md) the `search` is."""
+
+    given, program = [], typer.Typer()
+    program.command()(with_options(Extended, "options")(lambda options: given.append(options)))
+    assert "--wariness low|high How wary the search is." in " ".join(
+        re.sub("[│<>]", "", CliRunner().invoke(program, "--help", env={"COLUMNS": "200"}).output).split()
+    )
+    CliRunner().invoke(program, "--wariness high --banned-tokens 3 --banned-tokens 4 --no-raw")
+    assert given == [{"wariness": "high", "banned_tokens": [3, 4], "raw": False}]
+    row = build_config.row("wariness", Extended.model_fields["wariness"])
+    assert row == "| `wariness` | `low` | How [wary](decoding.md) the `search` is. Values: `low`, `high`. |\n"
 
 
 def flags(command):

@@ -12,6 +12,7 @@ from s2sjax.data.encoded import padded
 from s2sjax.interface import Prediction, Specials, take_beams
 from s2sjax.search.config import SearchConfig
 from s2sjax.search.problem import Request, Terms
+from s2sjax.search.rules import Rules, opening
 from s2sjax.search.run import search
 
 SPECIALS = Specials(pad=0, unknown=0, start=1, end=2)
@@ -100,7 +101,7 @@ compiled_search = jax.jit(search, static_argnums=3)
 
 
 def rules(model, max_length, **options):
-    return SearchConfig.parse(options).rules(model.vocab_size, max_length)
+    return Rules.of(SearchConfig.parse(options), model.vocab_size, max_length)
 
 
 def job(model, sources, limits, *, rows=None, length=8, terms=None, joining=(), prefixes=None, **options):
@@ -111,7 +112,7 @@ def job(model, sources, limits, *, rows=None, length=8, terms=None, joining=(), 
         asked = asked._replace(terms=Terms.of(terms, len(asked.limits), 12))
         given = dataclasses.replace(given, joining=np.isin(np.arange(model.vocab_size), joining))
     if prefixes is not None:
-        openings = [SearchConfig.parse(options).opening(room, prefix) for prefix in prefixes]
+        openings = [opening(SearchConfig.parse(options), room, prefix) for prefix in prefixes]
         asked = asked._replace(openings=tuple(map(np.stack, zip(*openings, strict=True))))
     return asked, given
 

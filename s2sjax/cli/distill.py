@@ -1,25 +1,28 @@
 """`s2sjax distill`."""
 
-import inspect
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from s2sjax import machine
-from s2sjax.cli.decode_options import with_decode_options
+from s2sjax.cli.decode_options import Checkpoint
+from s2sjax.cli.options import with_options
 from s2sjax.cli.train import Changes, ending_at_once, show_results
 from s2sjax.errors import UserError
+from s2sjax.inference.config import DecodeConfig
 
 _NAMES = "A run folder or a pretrained model, or several for an ensemble, and then the student's config."
 
 
-@with_decode_options
+@with_options(DecodeConfig, "options", omit=["alignments", "n_best"])  # a student learns one output
 def distill(
     names: Annotated[list[str], typer.Argument(metavar="TEACHER... CONFIG.yaml", help=_NAMES)],
     out: Annotated[str, typer.Option(metavar="RUN", help="The student's run folder.")],
     changes: Changes = None,
-    **options: Any,
+    checkpoint: Checkpoint = "best",
+    *,
+    options: dict[str, Any],
 ) -> None:
     """Train a student on a teacher's translations of the training sources. The same command again resumes.
 
@@ -38,11 +41,6 @@ def distill(
 
     with ending_at_once():
         results = distillation.distill(
-            teachers, RunConfig.parse(values), RunFolder(out), Path(config), **options
+            teachers, RunConfig.parse(values), RunFolder(out), Path(config), checkpoint, **options
         )
     show_results(results, out)
-
-
-# A student learns one output for each source.
-_PARAMETERS = [each for name, each in inspect.signature(distill).parameters.items() if name != "n_best"]
-distill.__signature__ = inspect.Signature(_PARAMETERS)  # type: ignore[attr-defined]

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from s2sjax import machine
-from s2sjax.cli.decode_options import Models, with_decode_options
+from s2sjax.cli.decode_options import Checkpoint, Models, with_decode_options
 from s2sjax.errors import UserError
 
 
@@ -18,7 +18,9 @@ def export(
         Literal["transformers", "ctranslate2", "stablehlo"],
         typer.Option("--format", help="stablehlo is one program for JAX, and takes any model."),
     ] = "transformers",
-    **options: Any,
+    checkpoint: Checkpoint = "best",
+    *,
+    options: dict[str, Any],
 ) -> None:
     """Write a model, its tokenizer and its decoding settings for another runtime."""
     machine.prepare_process()
@@ -27,4 +29,4 @@ def export(
 
     if is_remote(out):
         raise UserError(f"{out} is not on this machine; export to a folder here, and copy that")
-    export_models(models, Path(out).expanduser(), runtime, **options)
+    export_models(models, Path(out).expanduser(), runtime, checkpoint, **options)

@@ -8,12 +8,19 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from s2sjax.cli.decode_options import Models, TargetPrefixes, load_model, with_decode_options
+from s2sjax.cli.decode_options import Checkpoint, Models, TargetPrefixes, load_model, with_decode_options
 from s2sjax.cli.score_options import Encoding
 from s2sjax.errors import UserError
 
-_SCORING_OPTIONS = {"checkpoint", "prefix", "truncate", "batch_size", "precision"}
-_SCORING_OPTIONS |= {"source_language", "target_language"}
+_SCORING_OPTIONS = {
+    "prefix",
+    "truncate",
+    "raw",
+    "batch_size",
+    "precision",
+    "source_language",
+    "target_language",
+}
 
 
 @with_decode_options
@@ -36,7 +43,9 @@ def generate(
     ] = None,
     target_prefixes: TargetPrefixes = None,
     encoding: Encoding = "utf-8",
-    **options: Any,
+    checkpoint: Checkpoint = "best",
+    *,
+    options: dict[str, Any],
 ) -> None:
     """Write one line of output for each line of input."""
     from s2sjax.data.losses import Losses
@@ -65,7 +74,7 @@ def generate(
     targets, losses = read_lines(target, encoding) if target else None, Losses()
     prefixes = read_lines(target_prefixes, encoding) if target_prefixes else None
     with contextlib.nullcontext(sys.stdout.buffer) if output == "-" else replacing(output) as stream:
-        model = load_model(models, options, encoding)
+        model = load_model(models, checkpoint, options, encoding)
         lines: Iterator[str]
         if targets is not None:
             records = model.score(sources, targets)
@@ -85,12 +94,12 @@ def generate(
 
 
 @with_decode_options
-def chat(models: Models, **options: Any) -> None:
+def chat(models: Models, checkpoint: Checkpoint = "best", *, options: dict[str, Any]) -> None:
     """Reply to each line that you type, until Ctrl-D. The model sees that line alone."""
     from s2sjax.data.losses import Losses
     from s2sjax.data.text import read_lines
 
-    model, losses = load_model(models, options | {"batch_size": 1}), Losses()
+    model, losses = load_model(models, checkpoint, options | {"batch_size": 1}), Losses()
     for replies in model.stream(_typed_lines() if sys.stdin.isatty() else read_lines("-")):
         print(*map(losses.as_line, replies), sep="\n", flush=True)
     losses.report("Outputs")

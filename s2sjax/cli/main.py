@@ -7,6 +7,7 @@ import io
 import itertools
 import logging
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Callable
@@ -44,6 +45,13 @@ class _Command(TyperCommand):
                 if hint := transformers_hint(flag[2:].replace("-", "_"), known, "--{}"):
                     raise UserError(f"there is no option {flag}; {hint.replace('_', '-')}")
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        """Runs the command. Ctrl-C ends it at once, where Python would wait for the thread of a search."""
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            os._exit(128 + signal.SIGINT)
 
 
 app = typer.Typer(

@@ -34,18 +34,27 @@ Corpora = Annotated[
 
 class DataConfig(Settings):
     train: Corpora
+    """The training pairs: a corpus, or [a list of them](data.md#several-corpora)."""
     valid: Corpora | None = None
+    """The validation pairs, given in the same way. Each set of a list is also scored alone."""
     test: Corpora | None = None
+    """The test pairs, given in the same way."""
     hold_out: HoldOut = HoldOut()
-    temperature: PositiveFloat = 1.0  # each corpus is drawn in proportion to its size ** (1 / temperature)
-    subword_dropout: float = Field(0.0, ge=0, lt=1)  # the chance that training splits a token in two
-    # The rest leave training pairs out.
-    # Those that share a text with valid or test, or if true, only those that share both.
+    """Distinct sources to take out of `train` for `valid` and `test`."""
+    temperature: PositiveFloat = 1.0
+    """Each corpus is drawn in proportion to its size to the power of 1 / `temperature`."""
+    subword_dropout: float = Field(0.0, ge=0, lt=1)
+    """The chance that training [splits a token in two](data.md#subword-dropout)."""
     drop_overlap: bool | Literal["texts"] = "texts"
+    """Leave out training pairs that [share a text](data.md#splits) with those sets; if true, both texts."""
     drop_duplicates: bool = False
-    drop_copies: bool = False  # those whose target is their source
-    max_length_ratio: float | None = Field(None, gt=1)  # how many times a ratio may be off the usual one
-    max_length: int = Field(256, ge=2)  # of either side, in tokens
+    """Leave out training pairs that repeat an earlier one."""
+    drop_copies: bool = False
+    """Leave out training pairs whose target is their source."""
+    max_length_ratio: float | None = Field(None, gt=1)
+    """Leave out training pairs whose ratio of lengths is this many times off their corpus's median."""
+    max_length: int = Field(256, ge=2)
+    """Leave out training pairs with a longer side, in tokens."""
 
     @pydantic.field_validator("drop_overlap", mode="wrap")
     @classmethod

@@ -57,23 +57,37 @@ class CorpusConfig(Settings):
     """Where a corpus is: `source` and `target`, which match line by line, the file at `path`, or `tfds`."""
 
     source: str | None = None
+    """A file with a source on each line."""
     target: str | None = None
+    """A file that matches it line by line."""
     path: str | None = None
+    """In place of those two, one [file with columns](data.md#formats)."""
     tfds: str | None = None
-    split: str | None = None  # of `tfds`
-    data_dir: str | None = None  # TFDS's folder
+    """In place of those, a data set of [TensorFlow Datasets](data.md#tensorflow-datasets)."""
+    split: str | None = None
+    """The split of `tfds`."""
+    data_dir: str | None = None
+    """The folder of TensorFlow Datasets, on a disk or a bucket. By default, `TFDS_DATA_DIR`."""
     encoding: str = "utf-8"
-    # The rest apply to `path`, and are needed only where the file leaves them in doubt.
+    """The encoding of its text files."""
     columns: tuple[Column, Column] | None = None
+    """The columns that hold the source and the target, by name or by position from 1."""
     header: bool | None = None
+    """Whether the first row is a header, where the file leaves that in doubt."""
     delimiter: str | None = None
+    """What parts the cells, where the file leaves that in doubt."""
     sheet: str | None = None
-    # Further right answers, for a validation or test set: files beside `target`, or columns beside `columns`.
+    """The sheet of a workbook that has several."""
     references: tuple[str, ...] = ()
-    tag: str | None = None  # one token that opens each source
+    """[Further references](metrics.md#several-references) for `valid` and `test`: files, or columns."""
+    tag: str | None = None
+    """One token that opens each source, such as `"<2de>"`."""
     direction: Literal["forward", "reverse", "both"] = "forward"
-    reverse_tag: str | None = None  # with both directions, what opens the reversed pairs
-    weight: pydantic.PositiveFloat | None = None  # of each direction in a list, whatever its size
+    """Which way its pairs are read."""
+    reverse_tag: str | None = None
+    """With both directions, the tag of the reversed pairs."""
+    weight: pydantic.PositiveFloat | None = None
+    """Its share of the pairs drawn, whatever its size. Beside corpora that have one, the default is 1."""
 
     @pydantic.field_validator("tag", "reverse_tag", mode="before")
     @classmethod

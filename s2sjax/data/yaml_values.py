@@ -9,7 +9,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import ScalarNode
 
-from s2sjax.settings import SpeltFloat, SpeltInt
+from s2sjax.settings import ParsedFloat, ParsedInt
 
 _TAG = "tag:yaml.org,2002:"
 
@@ -37,7 +37,7 @@ class _Constructor(SafeConstructor):
         whole = isinstance(value, int) or (
             "e" in node.value.lower() and value.is_integer() and abs(value) < 2**53
         )
-        number = SpeltInt(value) if whole else SpeltFloat(value)
+        number = ParsedInt(value) if whole else ParsedFloat(value)
         number.text = node.value
         return number
 
@@ -60,7 +60,7 @@ def dump_yaml(value: Any) -> bytes:
 
 
 def load_yaml(text: str | bytes) -> Any:
-    """Its numbers are `Spelt`."""
+    """Its numbers are `ParsedNumber`."""
     reader = YAML(typ="safe", pure=True)
     reader.Constructor = _Constructor
     return reader.load(text)
@@ -72,7 +72,7 @@ def plain(value: Any) -> Any:
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return [plain(item) for item in value]
-    if not isinstance(value, SpeltInt | SpeltFloat):
+    if not isinstance(value, ParsedInt | ParsedFloat):
         return value
     if isinstance(value, float) and "e" in value.text:
         return float(value)

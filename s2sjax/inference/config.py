@@ -3,48 +3,63 @@
 import os
 import reprlib
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Field
 
 from s2sjax.errors import UserError
-from s2sjax.search.config import MAX_LENGTH, SearchConfig
+from s2sjax.search.config import BEAM_SHAPE, MAX_LENGTH, For, SearchConfig
 from s2sjax.settings import Language
 
-_SAMPLING_KEYS = frozenset({"samples", "temperature", "top_k", "top_p", "mbr"})
-_BEAM_KEYS = frozenset({"beam_size", "beam_rule", "coverage_penalty", "beam_threshold", "glossary"})
-_FAST_KEYS = frozenset({"precision", "beam_threshold"})
-_RANKING_KEYS = ("alpha", "length_penalty", "transformers_stop", "early_stop", "beam_rule")
-_DOCUMENT_KEYS = frozenset({"split_sentences", "keep_markup", "replace_unknown"})
 LENGTH_KEYS = frozenset({"min_length", "max_length"})
 _MBR_SAMPLES = 16
 FAST_THRESHOLD = 1.5
 
 
 class DecodeConfig(SearchConfig):
-    # In tokens, the end token included. By default, twice the source's length and 32 more.
     max_length: int | None = Field(None, ge=1, le=MAX_LENGTH)
-    batch_size: int = Field(32, ge=1, le=4096)  # sentences that one device decodes together
-    precision: Literal["float32", "bfloat16", "int8", "auto"] = "float32"
-    fast: bool = False  # the quickest precision, and a beam threshold chosen to cost no BLEU
+    """The most tokens, counting the end token. By default, twice the source's length and 32 more."""
+    mbr: Annotated[bool, For.SAMPLING] = False
+    """Pick the sample that is most like the others, by chrF (minimum Bayes risk)."""
     seed: int = Field(0, ge=0, lt=2**32)
-    prefix: str = ""  # put before every source, as T5 needs
-    target_prefix: str = ""  # what every output starts with
+    """Decides the samples."""
+    prefix: str = ""
+    """Text that is put before every source, such as 'summarize: '. A run trains with it too."""
+    target_prefix: str = ""
+    """Text that every output starts with."""
     banned_words: tuple[str, ...] = ()
-    glossary: str | dict[str, str] | None = None  # a file or a mapping: each source term's target term
-    truncate: bool = False  # cut a source that is past the model's limit, instead of refusing it
-    raw: bool = False  # the model's own output for each line, as transformers gives it
-    translation: bool | None = None  # whether the model translates; if unset, its family or prefix tells
-    # Unless these two are set, they are on for a model that translates.
-    split_sentences: bool | None = None  # decode a line's sentences one by one
-    keep_markup: bool | None = None  # carry tags, URLs and placeholders through, each exactly once
-    alignments: bool = False  # add words, their sources and their confidences to records
-    source_language: Language | None = None  # for a multilingual model, and for finding the sentences
-    target_language: Language | None = None  # for a multilingual model
-    keep_special_tokens: bool = False  # in a pretrained model's outputs, such as T5's <extra_id_0>
-    replace_unknown: bool = False  # by the source word with the most attention (Jean et al. 2015)
-    mbr: bool = False  # of the samples, put first the one that agrees most with the others
+    """Words or phrases that no output may hold."""
+    glossary: Annotated[str | dict[str, str] | None, For.BEAM] = None
+    """A file or a mapping of [terms](decoding.md#terms), which take the place of the model's own words."""
+    truncate: bool = False
+    """Cut a source that is past the model's limit, and do not refuse it."""
+
+    raw: bool = False
+    """Give the model's own output for each line, as transformers does."""
+    translation: bool | None = None
+    """Whether the model [translates](documents.md#which-models-translate). By default, its family tells."""
+    split_sentences: Annotated[bool | None, For.DOCUMENTS] = None
+    """Decode a line's [sentences](documents.md#sentences) one by one, as a translator does by default."""
+    keep_markup: Annotated[bool | None, For.DOCUMENTS] = None
+    """Carry [markup](documents.md#markup) through unchanged, as a translator does by default."""
+    replace_unknown: Annotated[bool, For.DOCUMENTS] = False
+    """Replace each unknown token by the source's text that had the most attention."""
+    keep_special_tokens: bool = False
+    """Write a pretrained model's outputs as it spells them, with tokens such as `<extra_id_0>`."""
+    alignments: bool = False
+    """Add [word alignments and confidences](documents.md#alignments) to each record."""
+    source_language: Language | None = None
+    """A code such as `de`, for a [multilingual model](pretrained.md#languages) and for finding sentences."""
+    target_language: Language | None = None
+    """A code such as `ja`, for a multilingual model and for BLEU's tokenizer."""
+
+    batch_size: int = Field(32, ge=1, le=4096)
+    """The sentences in a batch, on each device."""
+    precision: Annotated[Literal["float32", "bfloat16", "int8", "auto"], For.SPEED] = "float32"
+    """What the model [multiplies in](decoding.md#precision)."""
+    fast: bool = False
+    """Use the quickest precision, and a beam threshold that costs no BLEU."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -77,12 +92,8 @@ class DecodeConfig(SearchConfig):
 
     @pydantic.model_validator(mode="after")
     def _check_decoding(self) -> Self:
-        if self.glossary is not None and self.strategy != "beam":
-            raise ValueError(f"glossary applies to beam search, but the strategy is {self.strategy}")
-        if self.mbr and (self.strategy != "sample" or self.samples < 2):
-            raise ValueError(
-                "mbr chooses among samples, so it needs the sample strategy and 2 or more samples"
-            )
+        if self.mbr and self.samples < 2:
+            raise ValueError("mbr chooses among samples, so it needs 2 or more")
         if self.keep_markup and self.keep_special_tokens:
             raise ValueError("keep_markup would take special tokens for tags, so drop keep_special_tokens")
         if self.max_length and self.min_length > self.max_length:
@@ -95,7 +106,7 @@ class DecodeConfig(SearchConfig):
     def in_effect(cls, layer: Mapping[str, Any], earlier: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         """A caller's options, with what they need to take effect. One that can have none is refused."""
         layer = _with_strategy(cls.as_meant(layer))
-        if not (ranking := [key for key in _RANKING_KEYS if key in layer]):
+        if not (ranking := [key for key in (*cls.keys_for(For.RANKING), "beam_rule") if key in layer]):
             return layer
         if cls.layered(*earlier, layer | {"n_best": 1}).strategy == "greedy":
             layer.setdefault("strategy", "beam")
@@ -112,23 +123,20 @@ class DecodeConfig(SearchConfig):
 
     @classmethod
     def layered(cls, *layers: Mapping[str, Any]) -> Self:
-        """Each layer overrides those before it, and sets aside what of theirs no longer applies."""
+        """Merges layers of options. Each overrides those before it, and sets aside what no longer applies."""
         values: dict[str, Any] = {}
         for layer in map(_with_strategy, map(cls.as_meant, layers)):
-            if layer.get("strategy", "sample") != "sample":
-                values = {key: value for key, value in values.items() if key not in _SAMPLING_KEYS}
-            if layer.get("strategy", "beam") != "beam":
-                if layer.get("beam_size", 1) != 1:
-                    raise UserError(
-                        f"beam_size applies to beam search, but the strategy is {layer['strategy']}"
-                    )
-                for key in ("coverage_penalty", "beam_threshold", "glossary"):
-                    values.pop(key, None)
-            if layer.get("raw") is True:
-                values = {key: value for key, value in values.items() if key not in _DOCUMENT_KEYS}
-            if layer.get("fast") is True:
-                values = {key: value for key, value in values.items() if key not in _FAST_KEYS}
-            values |= layer
+            strategy = layer.get("strategy")
+            if strategy not in (None, "beam") and layer.get("beam_size", 1) != 1:
+                raise UserError(f"beam_size applies to beam search, but the strategy is {strategy}")
+            ends = {
+                For.SAMPLING: strategy not in (None, "sample"),
+                For.BEAM: strategy not in (None, "beam"),
+                For.DOCUMENTS: layer.get("raw") is True,
+                For.SPEED: layer.get("fast") is True,
+            }
+            dropped = {key for purpose, ended in ends.items() if ended for key in cls.keys_for(purpose)}
+            values = {key: values[key] for key in values if key not in dropped - BEAM_SHAPE} | layer
             least, most = values.get("min_length"), values.get("max_length")
             if isinstance(least, int) and isinstance(most, int) and least >= most:  # so no output could end
                 inherited = LENGTH_KEYS - layer.keys() if LENGTH_KEYS & layer.keys() else ()
@@ -137,7 +145,9 @@ class DecodeConfig(SearchConfig):
 
 
 def _with_strategy(options: Mapping[str, Any]) -> dict[str, Any]:
-    """An option of one strategy asks for that strategy, unless one is named."""
+    """Names the strategy that the options imply, unless they name one."""
     given = {key for key, value in options.items() if value is not False and value is not None}
-    implied = "sample" if given & _SAMPLING_KEYS else "beam" if given & _BEAM_KEYS else None
-    return ({"strategy": implied} if implied else {}) | dict(options)
+    for strategy, purpose in ("sample", For.SAMPLING), ("beam", For.BEAM):
+        if given.intersection(DecodeConfig.keys_for(purpose)):
+            return {"strategy": strategy, **options}
+    return dict(options)

@@ -13,6 +13,7 @@ from s2sjax.inference.results import Input, Output, Result
 from s2sjax.inference.shapes import Group, group_by_length, round_up, rows_for
 from s2sjax.inference.task import Constraints, Task
 from s2sjax.search.problem import Hypotheses, Request, Terms
+from s2sjax.search.rules import opening
 
 _PART_STRIDE = 0x9E3779B9  # odd, so that each sentence of a line has a seed of its own
 
@@ -40,10 +41,10 @@ def decode(engine: Engine, task: Task, inputs: Sequence[Input], batch_size: int)
 def warm_up(engine: Engine, task: Task, source_length: int) -> None:
     """Runs an empty batch of each shape that sources of up to that length can come in."""
     most = task.config.batch_size
-    lengths = {round_up(length, fine=engine.minds_padding) for length in range(1, source_length + 1)}
+    lengths = {round_up(length, fine=engine.fine_shapes) for length in range(1, source_length + 1)}
     counts = {rows_for(count, engine.devices, most) for count in range(1, engine.devices * most + 1)}
     for length, count in itertools.product(lengths, counts):
-        [group] = batches([length], count, engine.devices, engine.minds_padding, task)
+        [group] = batches([length], count, engine.devices, engine.fine_shapes, task)
         engine.run([_job(task, group, [], 0)])
 
 
@@ -63,7 +64,7 @@ def _search(engine: Engine, task: Task, rows: Sequence[_Row], batch_size: int) -
     for minimum in set(minimums):
         places = [place for place, own in enumerate(minimums) if own == minimum]
         lengths = [len(rows[place].source.ids) for place in places]
-        for group in batches(lengths, batch_size, engine.devices, engine.minds_padding, task):
+        for group in batches(lengths, batch_size, engine.devices, engine.fine_shapes, task):
             members.append([places[member] for member in group.members])
             jobs.append(_job(task, group, [rows[place] for place in members[-1]], minimum))
     outputs: list[list[Output]] = [[] for _ in rows]
@@ -88,7 +89,7 @@ def _job(task: Task, group: Group, rows: Sequence[_Row], min_length: int) -> Job
         request = request._replace(terms=Terms.of([own.terms for own in asked], group.rows, rules.max_length))
     if any(own.prefix is not None for own in asked):
         prefixes = [own.prefix for own in asked] + [None] * (group.rows - len(asked))
-        openings = zip(*(task.search.opening(rules.max_length, prefix) for prefix in prefixes), strict=True)
+        openings = zip(*(opening(task.search, rules.max_length, prefix) for prefix in prefixes), strict=True)
         request = request._replace(openings=tuple(map(np.stack, openings)))  # type: ignore[arg-type]
     return Job(request, rules)
 

@@ -21,8 +21,8 @@ from s2sjax.inference.programs import program_for
 from s2sjax.inference.shapes import is_large
 from s2sjax.interface import Accelerated, Seq2Seq, Specials, Tokens
 from s2sjax.kernels import library
-from s2sjax.search.config import Rules
 from s2sjax.search.problem import Hypotheses, Request
+from s2sjax.search.rules import Rules
 from s2sjax.search.run import Rescored, rescore, search
 
 _MOST_WORKERS = 8
@@ -58,8 +58,8 @@ class Engine:
         self._mesh = Mesh(np.array(self._devices), "batch")
         ready = for_platform(model, precision, platform, keep=keep)
         self._has_kernels = isinstance(ready, Accelerated)
-        # The kernels skip padding, and in a small model it costs less than a compilation does.
-        self.minds_padding = is_large(model) and not self._has_kernels
+        # Finer shapes save padding. The kernels skip it, and in a small model it costs less than compiling.
+        self.fine_shapes = is_large(model) and not self._has_kernels
         self.model = jax.device_put(ready, NamedSharding(self._mesh, P()), may_alias=True)
         self._weights, self._structure = jax.tree.flatten(self.model)
         # Only our own code is part of a key on disk.

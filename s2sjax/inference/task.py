@@ -17,8 +17,9 @@ from s2sjax.inference.config import LENGTH_KEYS, DecodeConfig
 from s2sjax.inference.phrases import Ids, hidden_ids, joining_tokens, phrase_ids
 from s2sjax.inference.results import Input
 from s2sjax.inference.shapes import round_up
-from s2sjax.search.config import Rules, SearchConfig
+from s2sjax.search.config import SearchConfig
 from s2sjax.search.exhaustive import check_size
+from s2sjax.search.rules import BeamRule, Rules
 
 UNKNOWN = "<unk>"
 MAX_CHARACTERS = 100_000
@@ -107,7 +108,7 @@ class Task:
         room = limit if self.search.strategy == "exhaustive" else round_up(limit, fine=True)
         if room not in self._rules:
             joining: Any = None if self.config.glossary is None else joining_tokens(self.bundle.tokenizer)
-            rules = self.search.rules(self.bundle.model.vocab_size, room)
+            rules = Rules.of(self.search, self.bundle.model.vocab_size, room)
             self._rules[room] = dataclasses.replace(rules, joining=joining)
         rules = self._rules[room]
         return rules if min_length is None else dataclasses.replace(rules, min_length=np.int32(min_length))  # type: ignore[arg-type]
@@ -190,8 +191,8 @@ class Task:
         values["banned_tokens"] = tuple(sorted(banned))
         values["banned_phrases"] = tuple(sorted(ids for ids in phrases if len(ids) > 1))
         is_greedy = config.strategy == "beam" and config.beam_size == 1 and config.glossary is None
-        if is_greedy and config.beam_rule == "transformers":
-            values |= {"strategy": "greedy", "coverage_penalty": 0.0, "beam_threshold": None}  # as there
+        if is_greedy and BeamRule.of(config).greedy_alone:
+            values |= {"strategy": "greedy", "coverage_penalty": 0.0, "beam_threshold": None}
         if self.bundle.first_token is not None:
             values["forced_first_token"] = self.bundle.first_token
         if config.target_prefix:

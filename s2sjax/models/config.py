@@ -42,22 +42,32 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 class ModelConfig(Settings):
-    width: PositiveInt = 128  # of the embeddings, and of a Transformer's layers
+    width: PositiveInt = 128
+    """The width of the embeddings and of a Transformer's layers."""
     encoder: Annotated[TransformerConfig | RecurrentEncoderConfig, Field(discriminator="kind")] = (
         TransformerConfig()
     )
+    """A Transformer half or a recurrent encoder."""
     decoder: Annotated[TransformerConfig | RecurrentDecoderConfig, Field(discriminator="kind")] = (
         TransformerConfig()
     )
+    """A Transformer half or a recurrent decoder."""
     dropout: float = Field(0.1, ge=0, lt=1)
-    # One table for source, target and output; for source and target; for target and output; or three.
+    """The share of values that training drops from the embeddings and from each layer's output."""
     tie: Literal["all", "inputs", "target", "none"] = "all"
-    scale_embeddings: bool = True  # by sqrt(width)
-    scale_output: bool = False  # by 1 / sqrt(width), as T5 1.0 does
+    """The embedding tables that share weights. `inputs` is source and target, `target` target and output."""
+    scale_embeddings: bool = True
+    """Multiply the embeddings by √width."""
+    scale_output: bool = False
+    """Divide the output layer's input by √width, as T5 1.0 does."""
     output_bias: bool = False
+    """Give the output layer a bias."""
     pointer: bool = False
+    """[Copy](models.md#copying-and-coverage) from the source."""
     coverage: bool = False
-    init_range: PositiveFloat | None = None  # matrices start uniform within plus and minus this
+    """Keep track of what has been attended to."""
+    init_range: PositiveFloat | None = None
+    """Start every matrix uniform within plus and minus this."""
 
     @property
     def has_attention(self) -> bool:
@@ -152,13 +162,16 @@ class LoraConfig(Settings):
 class PretrainedConfig(Settings):
     """The other form of the section: a model to fine-tune, which brings its own shape and tokenizer."""
 
-    pretrained: str = Field(min_length=1)  # a run folder, a Hugging Face model id, or a folder in that format
-    dropout: float | None = Field(None, ge=0, lt=1)  # the model's own by default
-    add_characters: bool | None = (
-        None  # those of the pairs that it cannot spell; by default, if there are any
-    )
-    add_tokens: tuple[str, ...] = ()  # words that become single tokens
-    lora: LoraConfig | None = None  # train low-rank factors, and leave the weights frozen
+    pretrained: str = Field(min_length=1)
+    """[A run folder](adapting.md), a Hugging Face id or `ID@REVISION`, or a folder in that format."""
+    dropout: float | None = Field(None, ge=0, lt=1)
+    """The rate of dropout. By default it is the model's own."""
+    add_characters: bool | None = None
+    """Add the pairs' characters that its vocabulary lacks. By default it [does](adapting.md#new-tokens)."""
+    add_tokens: tuple[str, ...] = ()
+    """Words to add to the vocabulary, each as one token."""
+    lora: LoraConfig | None = None
+    """`{rank: 8}` freezes the weights and trains [low-rank factors](adapting.md#lora) beside them."""
 
     @pydantic.field_validator("add_tokens")
     @classmethod

@@ -10,10 +10,13 @@ from s2sjax.settings import Settings
 
 class ParallelConfig(Settings):
     strategy: Literal["pmap", "mesh"] = "pmap"
-    # The sizes of the mesh's axes.
-    data: PositiveInt | None = None  # all the devices that the other two leave
+    """How a step is [divided among devices](scaling.md#several-devices)."""
+    data: PositiveInt | None = None
+    """The size of the mesh's data axis. By default, all the devices that the other two leave."""
     fsdp: PositiveInt = 1
+    """The size of the axis that divides the weights."""
     tensor: PositiveInt = 1
+    """The size of the axis that divides each layer's work."""
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:

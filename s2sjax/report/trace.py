@@ -13,9 +13,9 @@ import numpy as np
 
 from s2sjax.interface import IMPOSSIBLE, Memory, Seq2Seq, Specials
 from s2sjax.search import beam
-from s2sjax.search.config import Rules
 from s2sjax.search.expansion import Beams, extend, predict
 from s2sjax.search.problem import Hypotheses, Problem, Request, is_possible
+from s2sjax.search.rules import Rules
 
 RUNNERS_UP = 3  # how many extensions to watch beyond the beam's width
 
@@ -48,7 +48,7 @@ def trace_beam(model: Seq2Seq, request: Request, rules: Rules, specials: Special
         length = len(steps) + 1
         candidates, kept = (_partial_outputs(each, length) for each in beams)
         ended = {ids: log_prob for ids, log_prob, _ in _finished(progress.result) if len(ids) == length}
-        if rules.beam_rule != "textbook":
+        if not rules.beam_rule.keeps_ended:
             # One of the K likeliest that does not go on has ended, even if too poor to be stored.
             floor = max(candidates.values(), default=0) - float(rules.beam_threshold)
             likeliest = [ids for ids in list(candidates)[: rules.beams] if candidates[ids] >= floor]
@@ -87,7 +87,7 @@ def _advance(
 
 
 def _growing(rules: Rules, progress: beam.BeamProgress) -> Beams:
-    if rules.beam_rule != "textbook":
+    if not rules.beam_rule.keeps_ended:
         return progress.beams
     ended = progress.result.lengths > 0
     return progress.beams._replace(log_probs=jnp.where(ended, IMPOSSIBLE, progress.beams.log_probs))

@@ -34,19 +34,19 @@ def beam_search(problem: Problem) -> Hypotheses:
 def begin(problem: Problem) -> BeamProgress:
     rules, limits = problem.rules, problem.request.limits
     beams, state = first_beams(problem)
-    places = rules.n_best if rules.beam_rule == "default" else rules.beams
+    places = rules.beams if rules.beam_rule.finishes_beam else rules.n_best
     result = Hypotheses.none(len(limits), places, rules.max_length)
     return BeamProgress(jnp.int32(0), state, beams, result, jnp.asarray(limits) == 0)
 
 
 def advance(problem: Problem, now: BeamProgress) -> BeamProgress:
     """One step, which leaves the result of a sentence that is done as it is."""
-    return (_keep_ended if problem.rules.beam_rule == "textbook" else _set_ended_aside)(problem, now)
+    return (_keep_ended if problem.rules.beam_rule.keeps_ended else _set_ended_aside)(problem, now)
 
 
 def _set_ended_aside(problem: Problem, now: BeamProgress) -> BeamProgress:
     width, length = problem.rules.beams, now.step + 1
-    count = 2 * width if problem.rules.beam_rule == "transformers" else width
+    count = problem.rules.beam_rule.candidates * width
     best, beams, state = predict(problem, now.beams, now.state, now.step, ~now.done[:, None], count)
     candidates, parents = choose(problem, beams, best, now.step, count)
 
@@ -103,9 +103,9 @@ def _is_over(problem: Problem, leader: Array, length: Array, result: Hypotheses)
             normalised(rules, leader, problem.request.limits),
         )
         over |= jnp.maximum(soonest, latest) <= result.scores[:, rules.n_best - 1]
-    if rules.beam_rule == "transformers" and rules.transformers_stop != "never":
+    if rules.beam_rule.stop != "never":
         worst = result.scores[:, -1]
-        outscored = rules.transformers_stop == "full" or normalised(rules, leader, length) <= worst
+        outscored = rules.beam_rule.stop == "full" or normalised(rules, leader, length) <= worst
         if terms := problem.request.terms:  # the first to finish are those that hurried through the terms
             outscored &= ~terms.times.any(1) | (normalised(rules, leader, length) <= worst)
         over |= is_possible(worst) & outscored

@@ -56,7 +56,7 @@ def next_top_k(
     inputs, forced = latest(history, step, problem.specials.start), _forced_token(problem, step)
     banned = _banned(problem, step, len(rules.banned))
     best, attention, state = model.step_top_k(problem.memory, state, inputs, count, banned, forced, asked)
-    if rules.beam_rule == "transformers":  # where a forced token costs nothing
+    if rules.beam_rule.prompted:  # where a forced token costs nothing
         free = (forced >= 0)[:, None, None] & is_possible(best.log_probs)
         best = best._replace(log_probs=jnp.where(free, 0, best.log_probs))
     return best, attention, state
@@ -88,7 +88,7 @@ def _constrained(problem: Problem, logits: Scores, history: History, step: Step)
 
     forced, cost = (
         _forced_token(problem, step)[:, None, None],
-        0.0 if rules.beam_rule == "transformers" else free,
+        0.0 if rules.beam_rule.prompted else free,
     )
     log_probs = jnp.where(forced < 0, log_probs, jnp.where(jnp.arange(vocab) == forced, cost, IMPOSSIBLE))
     return jnp.maximum(log_probs, IMPOSSIBLE)

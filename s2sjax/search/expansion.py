@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from s2sjax.interface import IMPOSSIBLE, State, TopK, take_beams
-from s2sjax.search.config import Rules
 from s2sjax.search.constraints import Step, next_top_k
 from s2sjax.search.problem import Hypotheses, Problem, append, is_possible
+from s2sjax.search.rules import Rules
 from s2sjax.search.terms import Met, allocate, proposals
 
 LENGTH_PENALTIES: dict[str, Callable[[Array, Array], Array]] = {

@@ -15,6 +15,7 @@ from s2sjax.forks import check_not_forked
 from s2sjax.interface import Prediction, Seq2Seq, Specials, Tokens, shown
 from s2sjax.search.config import SearchConfig
 from s2sjax.search.problem import Hypotheses, Problem, Process, Request
+from s2sjax.search.rules import Rules
 from s2sjax.search.run import solve
 
 Step = Callable[[Any, Int[Array, " rows"]], tuple[Float[Array, "rows vocab"], Any]]
@@ -127,7 +128,7 @@ def _search(
     if not isinstance(max_length, int) or max_length < 1:
         raise UserError(f"max_length should be a Python int of 1 or more, not {max_length!r}")
     traced = {name: options.pop(name) for name in _NUMBERS if isinstance(options.get(name), jax.Array)}
-    rules = dataclasses.replace(SearchConfig.parse(options).rules(0, max_length), **traced)
+    rules = dataclasses.replace(Rules.of(SearchConfig.parse(options), 0, max_length), **traced)
     state = jax.tree.map(jnp.asarray, state)
     by_row = _by_row(step, state)
     rows = [leaf for leaf, own in zip(*map(jax.tree.leaves, (state, by_row)), strict=True) if own]

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from s2sjax.interface import IMPOSSIBLE, Accelerated, Memory, Seq2Seq, Specials, Tokens, take_beams
-from s2sjax.search.config import Rules
+from s2sjax.search.rules import Rules
 
 
 class Terms(NamedTuple):

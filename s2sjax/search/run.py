@@ -9,10 +9,10 @@ from jaxtyping import Array, Float
 
 from s2sjax.interface import Seq2Seq, Specials, Tokens
 from s2sjax.search.beam import beam_search
-from s2sjax.search.config import Rules
 from s2sjax.search.exhaustive import exhaustive_search
 from s2sjax.search.paths import greedy_search, sample
 from s2sjax.search.problem import Hypotheses, Problem, Request
+from s2sjax.search.rules import Rules
 
 _STRATEGIES: dict[str, Callable[[Problem], Hypotheses]] = {
     "beam": beam_search,

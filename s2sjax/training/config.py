@@ -11,41 +11,72 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 class TrainConfig(Settings):
     steps: PositiveInt = 2000
+    """The number of updates."""
     seed: int = Field(0, ge=0, lt=2**31)
-    batch_tokens: PositiveInt = 2048  # in one update, over all devices and micro-batches
-    accumulate: PositiveInt = 1  # micro-batches that an update is computed in, to save memory
-    pack: bool | None = None  # several pairs a row; by default wherever the model allows it
-    buckets: PositiveInt = 4  # shapes of batch, when not packed
+    """Decides the first weights, the order of the batches and dropout."""
+    batch_tokens: PositiveInt = 2048
+    """The tokens in one update, over all devices and micro-batches."""
+    accumulate: PositiveInt = 1
+    """Micro-batches that an update is computed in, to save memory."""
+    pack: bool | None = None
+    """Put several pairs in each row. By default this is done wherever the model allows it."""
+    buckets: PositiveInt = 4
+    """Length groups, each with a shape of batch of its own, when pairs are not packed."""
     precision: Literal["float32", "bfloat16"] = "float32"
-    # Ways to run a Transformer's layers. They change memory and time, and results only by rounding.
+    """What the model multiplies in."""
     remat: bool = False
+    """Recompute each Transformer layer in the backward pass, to save memory. LoRA does so by default."""
     scan_layers: bool = False
-    fused_attention: bool | None = None  # by default for long rows, where the platform has a kernel
+    """Compile one Transformer layer and loop over it."""
+    fused_attention: bool | None = None
+    """Attend without storing the weights. By default, in rows of 1,024 tokens or more on an accelerator."""
 
     optimizer: Literal["adam", "muon", "sgd", "adagrad", "adadelta", "adafactor"] = "adam"
-    learning_rate: PositiveFloat = 2e-3  # the peak
+    """What turns gradients into updates."""
+    learning_rate: PositiveFloat = 2e-3
+    """The rate at its peak, when the warm-up ends."""
     schedule: Literal["linear", "cosine", "inverse-sqrt", "constant", "halving"] = "linear"
+    """The decay after the warm-up."""
     warmup_steps: NonNegativeInt = 200
-    halve_after: NonNegativeInt = 1000  # updates at the peak, under the halving schedule
+    """The steps over which the rate rises to its peak."""
+    halve_after: NonNegativeInt = 1000
+    """Steps before the `halving` schedule first halves the rate."""
     halve_every: PositiveInt = 200
+    """Steps between its halvings."""
     betas: tuple[Fraction, Fraction] = (0.9, 0.98)
+    """Adam's two rates of decay. The first is also Adadelta's rho."""
     epsilon: PositiveFloat = 1e-8
+    """What Adam, Adagrad and Adadelta add before they divide."""
     weight_decay: NonNegativeFloat = 0.0
+    """Each step shrinks the matrices by this times the learning rate, as in AdamW."""
     clip_norm: PositiveFloat | None = 1.0
-    average_decay: Fraction = 0.0  # of a moving average of the weights, which then does all decoding
+    """A gradient with a larger norm is scaled down to this. `null` turns that off."""
+    average_decay: Fraction = 0.0
+    """Above 0, the decay of a moving average of the weights, which then does all decoding."""
 
     label_smoothing: Fraction = 0.1
-    rdrop: NonNegativeFloat = 0.0  # alpha, the weight of the divergence between two passes with dropout
-    coverage_loss: NonNegativeFloat = 1.0  # lambda, for a model with coverage
-    coverage_from: NonNegativeInt = 0  # the step at which coverage is switched on
-    scheduled_sampling: float = Field(0.0, ge=0, le=1)  # the share of own tokens fed by the last step
+    """The share of each label's probability that is spread over the vocabulary."""
+    rdrop: NonNegativeFloat = 0.0
+    """Above 0, the weight of [R-Drop](training.md#r-drop), which makes two passes with dropout agree."""
+    coverage_loss: NonNegativeFloat = 1.0
+    """The weight of the coverage loss, for a model with coverage."""
+    coverage_from: NonNegativeInt = 0
+    """The step at which coverage starts."""
+    scheduled_sampling: float = Field(0.0, ge=0, le=1)
+    """The share of its own tokens that the model is fed by the last step."""
 
     log_every: PositiveInt = 50
+    """Steps between records of the loss."""
     checkpoint_every: PositiveInt = 200
-    keep_checkpoints: PositiveInt = 2  # the latest ones; the best is kept too
+    """Steps between checkpoints."""
+    keep_checkpoints: PositiveInt = 2
+    """How many of the latest checkpoints are kept. The best is kept too."""
     validate_every: PositiveInt = 500
+    """Steps between validations."""
     select_by: Literal["loss", "bleu", "chrf", "rougeL"] = "bleu"
-    patience: PositiveInt | None = None  # validations with no improvement before stopping
+    """The validation score that picks the best checkpoint."""
+    patience: PositiveInt | None = None
+    """Validations with no gain before stopping."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -9,7 +9,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from s2sjax.data.text import read_lines
 from s2sjax.data.yaml_values import load_yaml
 from s2sjax.errors import UserError
-from s2sjax.settings import Spelt
+from s2sjax.settings import ParsedNumber
 
 _PASTED_SPACE = re.compile(r" *(\w+:)?\xa0")  # in the indentation, or after a key
 
@@ -65,7 +65,7 @@ def _parse_value(text: str) -> Any:
         if marked:
             raise UserError(f"--set cannot read {text!r} as YAML") from None
         return text
-    if isinstance(value, Spelt) and value.text == text.strip():
+    if isinstance(value, ParsedNumber) and value.text == text.strip():
         value.text = text
         return value
     return value if marked or text == "null" else text

@@ -20,6 +20,7 @@ from s2sjax.training.config import TrainConfig
 
 class ScoreConfig(ScoreOptions):
     metrics: tuple[str, ...] = pydantic.Field(DEFAULT_METRICS, min_length=1)
+    """The scores to compute."""
 
     @pydantic.field_validator("metrics")
     @classmethod

@@ -175,7 +175,7 @@ def test_the_command_writes_alignments_as_jsonl(trained, tmp_path, monkeypatch):
         source=str(tmp_path / "in"),
         output=str(tmp_path / "out"),
         alignments=True,
-        keep_markup=True,
+        options={},
     )
     records = [json.loads(line) for line in (tmp_path / "out").read_text().splitlines()]
     assert [record["source_words"] for record in records] == [source.split() for source in SOURCES]

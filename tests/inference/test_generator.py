@@ -110,7 +110,7 @@ def test_an_ensemble_needs_one_vocabulary(model, trained, tmp_path, monkeypatch)
         (["a"], {"beams": 2}, "did you mean 'beam_size'"),
         (["a"], {"strategy": "exhaustive", "max_length": 9}, "its limit is 1,000,000"),
         (["a"], {"strategy": "exhaustive"}, "needs a small max_length"),
-        (["a"], {"strategy": "beam", "mbr": True}, "chooses among samples"),
+        (["a"], {"strategy": "beam", "mbr": True}, "mbr applies to sampling"),
         (["a"], {"min_length": 9, "max_length": 3}, "above max_length"),
         (["a"], {"target_prefix": "Zork"}, "cannot be spelt"),
         (["a"], {"banned_words": ["le Zork"]}, "'le Zork' cannot be spelt"),

@@ -16,10 +16,11 @@ TOKENIZERS = (SubwordTokenizer, WordTokenizer)
 
 class TokenizerConfig(Settings):
     kind: Literal["bpe", "unigram", "word", "char"] = "bpe"
-    vocab_size: int = Field(8000, ge=5)  # at most; special tokens included
-    # Compose accents, and make each run of white space one space. A run that leaves it unset does so
-    # unless its targets have tabs or line breaks.
+    """What a token is."""
+    vocab_size: int = Field(8000, ge=5)
+    """The most tokens in the vocabulary, counting the special ones."""
     normalize: bool | None = None
+    """Compose accents and join runs of white space. By default it does, unless targets have tabs or lines."""
 
     def train(self, texts: Iterable[str], tags: Sequence[str] = ()) -> TrainedTokenizer:
         size, normalize = max(self.vocab_size - len(tags), 5), self.normalize is not False

@@ -10,10 +10,15 @@ from s2sjax.settings import Settings
 
 class RecurrentEncoderConfig(Settings):
     kind: Literal["gru", "lstm"]
+    """The cell."""
     layers: PositiveInt = 1
-    hidden: PositiveInt = 128  # in each direction
+    """The number of layers."""
+    hidden: PositiveInt = 128
+    """The size of the state, in each direction."""
     bidirectional: bool = True
-    reverse: bool = False  # read the source last word first (Sutskever et al. 2014)
+    """Read the source in both directions."""
+    reverse: bool = False
+    """Read the last word first (Sutskever et al. 2014)."""
 
     @property
     def output_width(self) -> int:
@@ -22,18 +27,29 @@ class RecurrentEncoderConfig(Settings):
 
 class RecurrentDecoderConfig(Settings):
     kind: Literal["gru", "lstm"]
+    """The cell."""
     layers: PositiveInt = 1
+    """The number of layers."""
     hidden: PositiveInt = 256
-    readout: PositiveInt | None = None  # the width of the layer before the softmax; model.width by default
-    context: Literal["last", "mean", "max"] = "last"  # q in c = q(h_1 .. h_T), which sets the first state
+    """The size of the state."""
+    readout: PositiveInt | None = None
+    """The width of the layer before the softmax. By default it is `model.width`."""
+    context: Literal["last", "mean", "max"] = "last"
+    """How the encoder's states become the first state."""
     attention: Literal["none", "bahdanau", "luong", "see"] = "bahdanau"
-    feed_context: bool = False  # without attention: join c to every input too (Cho et al. 2014)
-    # By default, the paper's own: additive for Bahdanau's decoder, general for Luong's.
+    """Whose decoder it is."""
+    feed_context: bool = False
+    """With no attention, join the context to every input (Cho et al. 2014)."""
     score: Literal["dot", "scaled-dot", "general", "cosine", "additive", "location"] | None = None
+    """The [attention score](models.md#recurrent-models). By default, that of the decoder's paper."""
     window: Literal["global", "monotonic", "predictive"] = "global"
-    radius: PositiveInt = 10  # D, half the width of a local window
-    input_feeding: bool = True  # of Luong's decoder
-    max_positions: PositiveInt = 128  # of the location score
+    """Whether it attends to the whole source, or to a local window."""
+    radius: PositiveInt = 10
+    """Half the width of a local window."""
+    input_feeding: bool = True
+    """In Luong's decoder, join each step's attentional state to the next input."""
+    max_positions: PositiveInt = 128
+    """The longest source that the location score takes."""
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:

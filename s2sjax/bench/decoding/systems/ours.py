@@ -15,8 +15,8 @@ from s2sjax.inference.loading import open_models
 from s2sjax.inference.results import Input, Result
 from s2sjax.interface import Memory, Seq2Seq, Specials
 from s2sjax.search import beam
-from s2sjax.search.config import Rules
 from s2sjax.search.problem import Hypotheses, Problem, Request
+from s2sjax.search.rules import BeamRule, Rules
 
 
 def _options(workload: Workload) -> dict[str, Any]:
@@ -69,7 +69,7 @@ class PythonLoop(OneGraph):
 
 def _search_from_python(model: Seq2Seq, request: Request, rules: Rules, specials: Specials) -> Hypotheses:
     if rules.strategy == "greedy":
-        rules = dataclasses.replace(rules, strategy="beam", beam_rule="default")
+        rules = dataclasses.replace(rules, strategy="beam", beam_rule=BeamRule())
     # Flat and on the device, so that a step pays for nothing but the call and the wait.
     given, structure = jax.tree.flatten(jax.device_put((model, request, rules)))
     with jax.default_matmul_precision("highest"):

@@ -1,0 +1,129 @@
+"""A search's options, as a compiled search takes them."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from s2sjax.search.config import SearchConfig
+
+
+class BeamRule(NamedTuple):
+    """What it means for an output to end, and how a search counts the tokens that it is given."""
+
+    keeps_ended: bool = False  # an ended output keeps its place in the beam, and is not set aside
+    candidates: int = 1  # extensions for each beam; with 2, runners-up fill the places of those that end
+    finishes_beam: bool = False  # a whole beam of finished outputs is kept, and not just the n best
+    # Once they fill it, the search ends at once (full), or when no live one scores higher (heuristic).
+    stop: Literal["never", "full", "heuristic"] = "never"
+    prompted: bool = False  # forced tokens cost nothing, and a prefix is no part of an output's length
+    greedy_alone: bool = False  # a beam of 1 is handed to greedy search
+
+    @staticmethod
+    def of(config: SearchConfig) -> "BeamRule":
+        return {
+            "default": BeamRule(),
+            "textbook": BeamRule(keeps_ended=True, finishes_beam=True),
+            "transformers": BeamRule(
+                candidates=2,
+                finishes_beam=True,
+                stop=config.transformers_stop,
+                prompted=True,
+                greedy_alone=True,
+            ),
+        }[config.beam_rule]
+
+
+_STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Rules:
+    """Sizes and choices of method are static. Numbers and tokens are data, so new ones compile nothing.
+
+    A number that is None is not in use, and its work is left out of the program.
+    """
+
+    strategy: str = field(metadata=_STATIC)
+    beams: int = field(metadata=_STATIC)
+    n_best: int = field(metadata=_STATIC)
+    max_length: int = field(metadata=_STATIC)
+    length_penalty: str = field(metadata=_STATIC)
+    beam_rule: BeamRule = field(metadata=_STATIC)
+    early_stop: bool = field(metadata=_STATIC)
+    no_repeat_ngram: int = field(metadata=_STATIC)
+    renormalize: bool = field(metadata=_STATIC)
+    top_k_bound: int | None = field(metadata=_STATIC)
+
+    alpha: Float[Array, ""]
+    beam_threshold: Float[Array, ""]
+    coverage_penalty: Float[Array, ""] | None
+    temperature: Float[Array, ""]
+    top_k: Int[Array, ""] | None
+    top_p: Float[Array, ""] | None
+    repetition_penalty: Float[Array, ""] | None
+    min_length: Int[Array, ""]
+    banned: Bool[Array, " vocab"]
+    banned_phrases: Int[Array, "phrase length"] | None  # each backwards, and then -1
+    opening: Int[Array, "*batch max_length"]  # the token that each step must write, or -1
+    forced_last: Int[Array, ""]  # likewise, at a sentence's limit
+    prompt_length: Int[Array, "*batch"]  # how many tokens the length penalty leaves out
+    joining: Bool[Array, " vocab"] | None = None  # the tokens that go on with a word, for a request's terms
+
+    @staticmethod
+    def of(config: SearchConfig, vocab_size: int, max_length: int) -> "Rules":
+        """`max_length` is the room for an output, which no sentence's limit may pass."""
+        first, prompt_length = opening(config, max_length)
+        return Rules(
+            strategy=config.strategy,
+            beams=config.beams,
+            n_best=config.n_best,
+            length_penalty=config.length_penalty,
+            beam_rule=BeamRule.of(config),
+            early_stop=config.early_stop,
+            no_repeat_ngram=config.no_repeat_ngram,
+            renormalize=config.renormalize,
+            max_length=max_length,
+            top_k_bound=None if config.top_k is None else 1 << (config.top_k - 1).bit_length(),
+            alpha=_number(config.alpha),
+            beam_threshold=_number(np.inf if config.beam_threshold is None else config.beam_threshold),
+            coverage_penalty=_number(config.coverage_penalty) if config.coverage_penalty else None,
+            temperature=_number(max(config.temperature, 1e-30)),  # float32 would round it to zero
+            top_k=None if config.top_k is None else _whole(min(config.top_k, 2**30)),
+            top_p=None if config.top_p == 1 else _number(config.top_p),
+            repetition_penalty=None if config.repetition_penalty == 1 else _number(config.repetition_penalty),
+            min_length=_whole(config.min_length),
+            banned=np.isin(np.arange(vocab_size), config.banned_tokens),  # type: ignore[arg-type]
+            banned_phrases=_backwards(config.banned_phrases) if config.banned_phrases else None,
+            opening=first,
+            forced_last=_whole(-1 if config.forced_last_token is None else config.forced_last_token),
+            prompt_length=prompt_length,
+        )
+
+
+def opening(config: SearchConfig, max_length: int, prefix: tuple[int, ...] | None = None) -> tuple[Any, Any]:
+    """The `opening` and `prompt_length` of `Rules`, for the config's forced prefix or for another."""
+    prefix = config.forced_prefix if prefix is None else prefix
+    tokens = prefix if config.forced_first_token is None else (config.forced_first_token, *prefix)
+    prompt_length = len(tokens) if prefix and BeamRule.of(config).prompted else 0
+    return _whole([*tokens, *[-1] * max_length][:max_length]), _whole(prompt_length)
+
+
+def _backwards(phrases: tuple[tuple[int, ...], ...]) -> Any:
+    """Lays phrases out backwards, with room to spare, so that other phrases fit the same program."""
+    sizes = (len(phrases), max(map(len, phrases)))
+    table = np.full([max(32, 1 << (size - 1).bit_length()) for size in sizes], -1, np.int32)
+    for row, phrase in zip(table, phrases, strict=False):
+        row[: len(phrase)] = phrase[::-1]
+    return table
+
+
+def _number(value: float) -> Any:
+    return np.float32(min(value, 1e38))
+
+
+def _whole(value: Any) -> Any:
+    return np.asarray(value, np.int32)
