@@ -21,24 +21,24 @@ class UserError(Exception):
     """A fault in what the user gave us. The message is one line that names the cause."""
 
 
-class PassingFault(UserError):
+class TransientError(UserError):
     """A service is down or busy, so the same command may work later."""
 
 
-def is_passing(error: BaseException | None) -> bool:
-    """Whether it is such a fault, or was raised while one was being handled."""
+def is_transient(error: BaseException | None) -> bool:
+    """Whether the error comes from a service that is down or busy, itself or through its causes."""
     while error:
         names = {kind.__name__ for kind in type(error).__mro__}
         code = getattr(error, "code", None) or getattr(getattr(error, "response", None), "status_code", None)
         unreachable = names & _UNREACHABLE and not hasattr(error, "lock_file")  # a held lock is no outage
-        if isinstance(error, PassingFault) or unreachable or code in _BUSY or _IN_WORDS.search(str(error)):
+        if isinstance(error, TransientError) or unreachable or code in _BUSY or _IN_WORDS.search(str(error)):
             return True
         error = error.__cause__ or error.__context__
     return False
 
 
 def exit_status(error: BaseException) -> int:
-    return TRY_AGAIN if is_passing(error) else BAD_INPUT
+    return TRY_AGAIN if is_transient(error) else BAD_INPUT
 
 
 def first_line(error: BaseException) -> str:

@@ -21,7 +21,7 @@ from s2sjax.cli.main import app, run_program
 from s2sjax.cli.train import as_one_of_hosts
 from s2sjax.data.output import explain_write_faults
 from s2sjax.errors import UserError
-from s2sjax.waiting import patiently
+from s2sjax.retries import with_retries
 
 _LATER_WORKER = r"t1v-n-.*-w-[1-9]\d*"  # the host name of any but the first of a TPU's VMs
 _RESULTS = ("output.txt", "output.jsonl", "scores.txt", "scores.json", "suite.json", "suite.md")
@@ -90,7 +90,7 @@ def _deliver(results: Path, out: str, printed: str) -> None:
     print(printed, end="", flush=True)
     with (folder := RunFolder(out)).locked():
         for path in filter(Path.is_file, sorted(results.rglob("*"))):
-            patiently(partial(folder.write, path.relative_to(results).as_posix(), path.read_bytes()))
+            with_retries(partial(folder.write, path.relative_to(results).as_posix(), path.read_bytes()))
 
 
 if __name__ == "__main__":

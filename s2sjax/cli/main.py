@@ -29,7 +29,7 @@ from s2sjax.cli.report import report
 from s2sjax.cli.reproduce import reproduce
 from s2sjax.cli.score import evaluate, score
 from s2sjax.cli.train import train
-from s2sjax.errors import TRY_AGAIN, UserError, exit_status, first_line, is_passing
+from s2sjax.errors import TRY_AGAIN, UserError, exit_status, first_line, is_transient
 
 
 class _Command(TyperCommand):
@@ -121,7 +121,7 @@ def run_program(program: Callable[[], object]) -> None:
         print(f"s2sjax: {error}", file=sys.stderr, flush=True)
         os._exit(exit_status(error))  # without trying to flush standard output again
     except Exception as error:
-        if not is_passing(error):
+        if not is_transient(error):
             raise
         print(f"s2sjax: {first_line(error)}", file=sys.stderr)
         sys.exit(TRY_AGAIN)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from s2sjax.cli.train import Coordinator, Distributed, PreparedFolder, Processes, ProcessId, as_one_of_hosts
-from s2sjax.errors import PassingFault, UserError
+from s2sjax.errors import TransientError, UserError
 
 if TYPE_CHECKING:
     from s2sjax.reproduce.plan import Cell
@@ -59,7 +59,7 @@ def reproduce(
             print(text, flush=True)
         if failures:
             message = failures[0] + f" (and {len(failures) - 1} more, above)" * (len(failures) > 1)
-            raise (PassingFault if may_pass else UserError)(message)
+            raise (TransientError if may_pass else UserError)(message)
 
 
 def chosen_cells(

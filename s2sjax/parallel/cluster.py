@@ -17,7 +17,7 @@ from typing import NoReturn
 import jax
 
 from s2sjax import machine
-from s2sjax.errors import TRY_AGAIN, UserError, exit_status, first_line, is_passing
+from s2sjax.errors import TRY_AGAIN, UserError, exit_status, first_line, is_transient
 from s2sjax.parallel import hosts
 
 _FAULT, _PULSES = "s2sjax/fault", "s2sjax/pulse"
@@ -62,7 +62,7 @@ def joined(coordinator: str | None, processes: int | None, process_id: int | Non
     except Exception as error:
         if hosts.is_lost_host(error):
             _fail(1, f"the connection to another host was lost; {_ADVICE}")
-        if is_passing(error):
+        if is_transient(error):
             _fail(TRY_AGAIN, first_line(error))
         traceback.print_exc()
         _fail(1, first_line(error))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from s2sjax.errors import UserError, is_passing
+from s2sjax.errors import UserError, is_transient
 from s2sjax.parallel import hosts
 from s2sjax.reproduce.formats import as_text
 from s2sjax.reproduce.inputs import Inputs
@@ -69,7 +69,7 @@ def reproduce(table: Table, path: Path, out: str, request: Request) -> Outcome:
             if hosts.count() > 1:
                 raise UserError(f"{label}: {error}") from error
             failures.append(f"{label}: {error}")
-            may_pass |= is_passing(error)
+            may_pass |= is_transient(error)
             _log.warning(f"Not run: {error}")
         if hosts.is_first() and (latest := gatherer.gather(results)) != results:
             files.write(results := latest)

@@ -21,13 +21,13 @@ from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.pretrained.hub import DESCRIPTION_FILES
+from s2sjax.retries import with_retries
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.history import new_splits
 from s2sjax.training.inferred import settled
 from s2sjax.training.preparation import new_tokenizer
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model
-from s2sjax.waiting import patiently
 
 _AFTER_TOKENISING = ("temperature", "subword_dropout", "max_length")  # keys of `data`
 
@@ -112,7 +112,7 @@ def prepare(needs: Sequence[Need], beside: Path, out: str) -> None:
     for place, (receipt, need) in enumerate(distinct.items(), 1):
         names = [corpus.tfds or file_names(corpus)[0] for corpus in need.corpora]
         _log.info(f"[{place}/{len(distinct)}] {', '.join(dict.fromkeys(names))}")
-        patiently(partial(_fill, out, need, receipt), tries=7)
+        with_retries(partial(_fill, out, need, receipt), tries=7)
 
 
 def _fill(out: str, need: Need, receipt: str) -> None:

@@ -125,7 +125,7 @@ def cloud(tmp_path, monkeypatch, capsys, caplog):
         if " status " in "".join(stand_in.lines("calls")[-1:]):  # the job needs real time, and the cloud none
             time.sleep(stand_in.patience)
 
-    monkeypatch.setattr("s2sjax.waiting.sleep", sleep)
+    monkeypatch.setattr("s2sjax.retries.sleep", sleep)
     monkeypatch.setattr(logging.getLogger("s2sjax"), "propagate", True)
     caplog.set_level(logging.INFO, "s2sjax")
     Path("pairs.tsv").write_text("a\tb\n")

@@ -118,7 +118,7 @@ def test_a_failed_install_is_named_and_nothing_trains(cloud, monkeypatch):
 
 
 def test_a_job_outlives_its_launcher_and_only_stop_displaces_it(cloud, caplog, monkeypatch):
-    def leave_once_training(_):
+    def leave_once_training():
         if "ready" in caplog.messages:
             raise KeyboardInterrupt
 
@@ -138,7 +138,7 @@ def test_a_job_outlives_its_launcher_and_only_stop_displaces_it(cloud, caplog, m
 
 
 def test_a_launcher_bears_an_outage_but_does_not_undo_a_teardown(cloud, caplog, monkeypatch):
-    def tear_down(_):
+    def tear_down():
         if "ready" in caplog.messages and cloud.holds_tpu():
             cloud.launch(*TPU, "--delete")
             (cloud.folder / "outage").touch()

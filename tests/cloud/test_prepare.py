@@ -14,7 +14,7 @@ from s2sjax.data import tokenized
 from s2sjax.data.prepared import using
 from s2sjax.data.splits import read_splits
 from s2sjax.demo.grammar import make_pairs
-from s2sjax.errors import PassingFault, UserError
+from s2sjax.errors import TransientError, UserError
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training import needs
 from s2sjax.training.preparation import new_tokenizer, training_batches
@@ -103,8 +103,8 @@ def test_an_outage_is_tried_again_after_ever_longer_waits(tmp_path, monkeypatch)
     def fail(fault):
         raise fault
 
-    monkeypatch.setattr("s2sjax.waiting.sleep", (waits := []).append)
-    for fault in (UserError("bad"), PassingFault("down")):
+    monkeypatch.setattr("s2sjax.retries.sleep", (waits := []).append)
+    for fault in (UserError("bad"), TransientError("down")):
         with pytest.raises(type(fault)):
             needs.prepare([needs.Need([], "", lambda f=fault: fail(f))], Path(), str(tmp_path))
     assert waits == [10, 20, 40, 80, 160, 300] and not any(tmp_path.iterdir())

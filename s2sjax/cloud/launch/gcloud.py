@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from s2sjax.errors import PassingFault, UserError
+from s2sjax.errors import TransientError, UserError
 
 AGENT = Path(__file__).with_name("agent.py")
 REMOTE_AGENT = "s2sjax-agent.py"
@@ -31,7 +31,7 @@ class GcloudError(UserError):
     """A command failed. The TPU may have been taken away, or the fault may pass."""
 
 
-class GcloudOutage(GcloudError, PassingFault):
+class GcloudOutage(GcloudError, TransientError):
     """Google or a worker did not answer."""
 
 

@@ -27,9 +27,9 @@ from s2sjax.data.config import located
 from s2sjax.data.corpus import CorpusConfig
 from s2sjax.data.files import as_path, check_file, is_remote
 from s2sjax.data.tfds import is_prepared
-from s2sjax.errors import PassingFault, UserError, is_passing
+from s2sjax.errors import TransientError, UserError, is_transient
 from s2sjax.pretrained.hub import find_folder, has_safetensors
-from s2sjax.waiting import patiently
+from s2sjax.retries import with_retries
 
 _WORKERS_PLATFORM = "x86_64-manylinux_2_35"  # Ubuntu 22.04
 _PREPARE = "run s2sjax prepare with --out DIR on a cheap machine, and give --prepared DIR"
@@ -71,18 +71,18 @@ def check_for_tpu(tpu: Tpu, work: Work, out: str, code: Code, environment: Envir
         _log.warning(f"Checking with your rights, which the workers' service account may lack, since {error}")
         with _or_warn(_Unknown):
             _check_buckets(work, out)
-    with _or_warn(PassingFault):
+    with _or_warn(TransientError):
         _check_models(work)
-    with _or_warn(PassingFault):
+    with _or_warn(TransientError):
         _check_packages(code, environment)
 
 
 def check_for_jobset(work: Work, out: str, code: Code, environment: Environment) -> None:
     """The pods' account, token and package index are the cluster's, and this machine may have no network."""
     _log.info("Checking the bucket, the data and the packages, with your rights and not the pods'")
-    with _or_warn(_Unknown, PassingFault):
+    with _or_warn(_Unknown, TransientError):
         _check_buckets(work, out, tries=1)
-    with _or_warn(_Withheld, PassingFault):
+    with _or_warn(_Withheld, TransientError):
         _check_models(work)
     with _or_warn(UserError):
         _check_packages(code, environment)
@@ -124,7 +124,7 @@ def _default_account(tpu: Tpu) -> str:
 def _check_buckets(work: Work, out: str, account: str = "", tries: int = 5) -> None:
     def ask(missing: UserError, verb: str, *names: str) -> str:
         try:
-            return patiently(lambda: gcloud.run(gcloud.storage(verb, *names, account=account), 120), tries)
+            return with_retries(lambda: gcloud.run(gcloud.storage(verb, *names, account=account), 120), tries)
         except gcloud.GcloudOutage:
             raise
         except gcloud.GcloudError as error:
@@ -198,8 +198,8 @@ def _check_models(work: Work, *, own_packages: bool = False) -> None:
             find_folder(name, weights=False)
             readable = own_packages or has_safetensors(name)
         except UserError as error:
-            if is_passing(error):
-                raise PassingFault(str(error)) from None
+            if is_transient(error):
+                raise TransientError(str(error)) from None
             raise _Withheld(f"{error} (a gated or private model needs HF_TOKEN)") from error
         if not readable:
             raise no_safetensors(name)
@@ -224,5 +224,5 @@ def _check_packages(code: Code, environment: Environment) -> None:
         )
     if done.returncode:
         reason = environment.hidden(" ".join(re.sub(r"[×╰├─▶│]", " ", done.stderr).split()))
-        kind = PassingFault if re.search("Failed to fetch|Request failed", reason) else UserError
+        kind = TransientError if re.search("Failed to fetch|Request failed", reason) else UserError
         raise kind(f"the workers' packages cannot be resolved: {reason[:600]}")

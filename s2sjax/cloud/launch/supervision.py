@@ -7,18 +7,20 @@ import signal
 import time
 import traceback
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from s2sjax.cloud.launch.environment import Environment
 from s2sjax.cloud.launch.gcloud import Command, Commands, GcloudError, Order, copy_results, run
-from s2sjax.cloud.launch.tpu import PATIENCE, Tpu, TpuStatus
+from s2sjax.cloud.launch.tpu import LONGEST_POLL_PAUSE, MAX_FAILED_POLLS, Tpu, TpuStatus
 from s2sjax.cloud.launch.workers import Report, Workers, short_name
 from s2sjax.data.output import explain_write_faults
-from s2sjax.errors import BAD_INPUT, TRY_AGAIN, PassingFault, UserError
-from s2sjax.waiting import patiently, pause
+from s2sjax.errors import BAD_INPUT, TRY_AGAIN, TransientError, UserError
+from s2sjax.retries import pause, with_retries
 
 _MOST_FAILURES = 3  # on one TPU
+_START_TRIES = 4  # SSH may not be up yet on a new TPU
 _MOST_OUTAGES = 8  # in a row, which with their pauses is a quarter of an hour or more
 _STEADY_SECONDS = 1800  # a job that has run so long has got over the outages before it
 
@@ -36,7 +38,7 @@ class JobFailed(UserError):
     """The job has ended badly, and no worker is running."""
 
 
-class _GaveUp(JobFailed, PassingFault):
+class _GaveUp(JobFailed, TransientError):
     """An outage has lasted too long to keep a TPU waiting."""
 
 
@@ -108,7 +110,7 @@ def fetch_results(out: str, folder: Path) -> None:
     with explain_write_faults(folder):
         folder.mkdir(parents=True, exist_ok=True)
     try:
-        patiently(lambda: run(copy_results(out, folder)))
+        with_retries(lambda: run(copy_results(out, folder)))
     except GcloudError as error:
         again = shlex.join(["s2sjax", "launch", "--out", out, "--fetch", str(folder)])
         raise UserError(f"the results were not fetched, since {error}; try: {again}") from error
@@ -180,15 +182,9 @@ def _carry_out(tpu: Tpu, seen: TpuStatus, job: Launch) -> str:
     failures = outages = 0
     while True:
         workers, began = Workers(tpu.commands, seen.workers, job.environment), time.monotonic()
-        try:
-            _ensure_started(tpu, workers, job)
-        except GcloudError as error:
-            _check_present(tpu)
-            if (failures := failures + 1) == _MOST_FAILURES:
-                raise
-            _log.warning(f"{error}; trying again")
-            pause(failures)
-            continue
+        with_retries(
+            partial(_ensure_started, tpu, workers, job), _START_TRIES, when=partial(_may_answer, tpu)
+        )
         reports = _follow(tpu, workers)
         if not (failed := [report for report in reports if report.failed]):
             return workers.printed
@@ -240,23 +236,28 @@ def _ensure_started(tpu: Tpu, workers: Workers, job: Launch) -> None:
 
 
 def _follow(tpu: Tpu, workers: Workers) -> list[Report]:
-    """Until all have ended, or one has failed."""
-    silences = 0
+    """Polls the workers until all have ended, or one has failed."""
     while True:
-        try:
-            reports, silences = workers.reports(), 0
-        except GcloudError:
-            _check_present(tpu)
-            if (silences := silences + 1) == PATIENCE:
-                raise
-        else:
-            if any(report.stopped for report in reports):
-                raise UserError(f"another command has stopped the job on {tpu.commands.name}")
-            if any(report.more for report in reports):
-                continue
-            if any(report.failed for report in reports) or not any(report.running for report in reports):
-                return reports
-        pause(min(silences, 3))
+        reports = with_retries(
+            workers.reports,
+            MAX_FAILED_POLLS,
+            when=partial(_may_answer, tpu),
+            longest_pause=LONGEST_POLL_PAUSE,
+        )
+        if any(report.stopped for report in reports):
+            raise UserError(f"another command has stopped the job on {tpu.commands.name}")
+        if any(report.more for report in reports):
+            continue
+        if any(report.failed for report in reports) or not any(report.running for report in reports):
+            return reports
+        pause()
+
+
+def _may_answer(tpu: Tpu, error: UserError) -> bool:
+    """Whether to repeat a command to the workers: it failed in gcloud, and the TPU is still there."""
+    if isinstance(error, GcloudError):
+        _check_present(tpu)
+    return isinstance(error, GcloudError)
 
 
 def _check_present(tpu: Tpu) -> None:

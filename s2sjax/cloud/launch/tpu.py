@@ -10,12 +10,12 @@ from typing import Any, Literal, NamedTuple
 
 from s2sjax.cloud.hardware import DEFAULT, Slice, find_slice, known_slice
 from s2sjax.cloud.launch.gcloud import Commands, GcloudError, GcloudOutage, Order, run
-from s2sjax.errors import PassingFault, UserError
+from s2sjax.errors import TransientError, UserError
 from s2sjax.parallel.config import ParallelConfig
-from s2sjax.waiting import pause
+from s2sjax.retries import pause, with_retries
 
-PATIENCE = 30  # looks in a row that may fail
-_MOST_DOUBLINGS = 3  # of the pause between them
+MAX_FAILED_POLLS = 30  # in a row
+LONGEST_POLL_PAUSE = 80  # seconds
 
 Record = dict[str, Any]
 
@@ -93,23 +93,20 @@ class Tpu:
         return f"{'' if self.exists else 'If it exists, '}{at.name} is billed until it is deleted: {command}"
 
     def look(self) -> TpuStatus | None:
-        """Once gcloud has worked, a fault is taken for one that will pass."""
-        faults = 0
-        while True:
-            try:
-                # The queue first: by the time that it is active, its TPU is listed.
-                listings = (self.commands.list_queues(), self.commands.list_nodes())
-                queues, nodes = (json.loads(run(command, timeout=120)) for command in listings)
-            except GcloudError as error:
-                faults += 1
-                if faults == PATIENCE or not (self._reached or isinstance(error, GcloudOutage)):
-                    raise
-                pause(min(faults - 1, _MOST_DOUBLINGS))
-            else:
-                seen = read_status(self.commands.name, queues, nodes)
-                self._reached, self._unanswered = True, self._unanswered and not seen
-                self.exists = None if self._unanswered else bool(seen)
-                return seen
+        """Asks gcloud for the TPU's status. Returns None if there is no such TPU."""
+        # The queue first: by the time that it is active, its TPU is listed.
+        listings = (self.commands.list_queues(), self.commands.list_nodes())
+        queues, nodes = with_retries(
+            lambda: [json.loads(run(command, timeout=120)) for command in listings],
+            MAX_FAILED_POLLS,
+            # Once gcloud has worked, any failure is taken to be transient.
+            when=lambda error: self._reached or isinstance(error, GcloudOutage),
+            longest_pause=LONGEST_POLL_PAUSE,
+        )
+        seen = read_status(self.commands.name, queues, nodes)
+        self._reached, self._unanswered = True, self._unanswered and not seen
+        self.exists = None if self._unanswered else bool(seen)
+        return seen
 
     def acquire(self) -> TpuStatus:
         """Returns when it is ready, however long a queue takes."""
@@ -149,12 +146,12 @@ class Tpu:
                 if seen.state != "DELETING":
                     run(self.commands.delete(seen.queue))
             except GcloudError as error:
-                if seen.phase != "changing" and (refusals := refusals + 1) == PATIENCE:
+                if seen.phase != "changing" and (refusals := refusals + 1) == MAX_FAILED_POLLS:
                     raise
                 if seen.state != told:
                     _log.warning(f"{error}; trying until it is gone, while it is {(told := seen.state)}")
             if seen := self.look():
-                pause(min(refusals, _MOST_DOUBLINGS))
+                pause(min(refusals, 3))
                 seen = self.look()
 
     def _create(self, *, again: bool) -> bool:
@@ -175,7 +172,7 @@ class Tpu:
             if not _is_shortage(str(error)):
                 raise type(error)(_with_advice(str(error))) from None
             if not self._held:
-                raise PassingFault(f"{error} (--queued waits for capacity)") from None
+                raise TransientError(f"{error} (--queued waits for capacity)") from None
             _log.warning(f"{error} Trying again.")  # as is usual just after a pre-emption
             return False
         return True
