@@ -155,7 +155,7 @@ class TopK(NamedTuple):
     tokens: Int[Array, "batch beam count"]
 
     def then(self, log_probs: Array, tokens: Array) -> "TopK":
-        """With other tokens after them."""
+        """Appends other tokens after these."""
         return TopK(jnp.append(self.log_probs, log_probs, -1), jnp.append(self.tokens, tokens, -1))
 
 
@@ -195,6 +195,6 @@ def take_beams(tree: Any, beams: Int[Array, "batch chosen"]) -> Any:
 
 
 def shown(tree: Any) -> str:
-    """For a message: such as `(float32[3, 2], 5)`."""
+    """Writes a tree's shapes for a message, such as `(float32[3, 2], 5)`."""
     leaves = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}" if hasattr(x, "dtype") else x, tree)
     return " ".join(repr(leaves).replace("'", "").split())

@@ -152,7 +152,7 @@ class Settings(pydantic.BaseModel):
 
     @classmethod
     def as_meant(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        """With `no` as false where a key takes a truth value, and `2024` as text where it takes text."""
+        """Reads each value as its key needs: `no` as false for a truth value, and `2024` as text for text."""
         return {key: _as_meant(value, _kinds(cls).get(key, set())) for key, value in values.items()}
 
     @pydantic.model_validator(mode="before")

@@ -46,7 +46,7 @@ class Paragraph(NamedTuple):
 
 
 def split(text: str, language: str | None = None) -> Paragraph:
-    """`language` brings its abbreviations, and its ordinals such as the German "3. Mai"."""
+    """Finds a text's sentences. `language` brings its abbreviations, and ordinals such as "3. Mai"."""
     language, cuts = langcodes.get(language or "en").language or "en", {0, len(text)}
     for line in _LINE.finditer(text):
         ends = itertools.pairwise(sorted({0, *_ends(line[0], language)}))

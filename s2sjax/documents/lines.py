@@ -1,10 +1,9 @@
 """Cuts each line into the sentences that a model can take, and says how to put their outputs together."""
 
 import bisect
-import itertools
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from s2sjax.data.sentences import Paragraph, split
 from s2sjax.documents.markup import Piece, find_markup, masked
@@ -54,9 +53,8 @@ class Cutter:
         self._task, self._config, self._spelling, self._glossary = task, task.config, spelling, glossary
         tags = "|".join(map(re.escape, sorted(task.bundle.tokenizer.tags, key=len, reverse=True)))
         self._tag = re.compile(rf"(\s*({tags}) ?)?" if tags else "")
-        config = task.config
-        self._reads_prefixes = task.bundle.family == "t5" and config.translation is None
-        self._reads_prefixes &= not (config.raw or config.prefix)
+        self._reads_prefixes = task.bundle.family == "t5" and task.config.translation is None
+        self._reads_prefixes &= not (task.config.raw or task.config.prefix)
 
     def opening(self, text: str) -> str:
         """What starts a line to tell the model what to do: a tag such as <2de>, or T5's own prefix."""
@@ -64,7 +62,7 @@ class Cutter:
         return match[0] if match else ""
 
     def cut(self, line: Line) -> Layout:
-        """The line's opening goes before each of its parts, and its target prefix to the first."""
+        """Cuts a line into parts. Its opening goes before each, and its target prefix to the first."""
         config, opening = self._config, self.opening(line.text)
         text, lead = line.text[len(opening) :], opening.strip() + " " * bool(opening)
         translates = self._task.translates or bool(self._reads_prefixes and T5_TRANSLATION.match(opening))
@@ -90,8 +88,7 @@ class Cutter:
             raise UserError(
                 f"line {line.number:,} has no words, but has the target prefix {line.target_prefix!r}"
             )
-        edges = [0, *itertools.chain.from_iterable(spans), len(text)]
-        gaps = [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+        gaps = [text[start:end] for start, end in _between(spans, 0, len(text))]
         paragraph = Paragraph(line.text, [part.text for part in parts], gaps)
         return Layout(line, parts, paragraph, translates, keeps_markup)
 
@@ -106,8 +103,7 @@ class Cutter:
         earlier = {piece.end: piece.start for piece in pieces if piece.kind == "open"}
         later = {piece.start: piece.end for piece in pieces if piece.kind == "close"}
         later |= {p.start + len(p.name): p.end for p in pieces if p.kind == "entity"}  # past its padding
-        edges = [0, *(edge for piece in pieces if piece.kind == "block" for edge in piece[:2]), len(text)]
-        for cursor, stop in zip(edges[::2], edges[1::2], strict=True):
+        for cursor, stop in _between((piece for piece in pieces if piece.kind == "block"), 0, len(text)):
             sentences = [prose[cursor:stop].strip()]
             if splits:
                 sentences = split(prose[cursor:stop], self._task.languages[0]).sentences
@@ -143,8 +139,7 @@ class Cutter:
         """The text's words and pieces, or None if the model can read it as it is."""
         prose = masked(text, pieces, "") if pieces else text
         if translates and not self._spelling.is_plain(prose):
-            edges = [0, *(edge for piece in pieces for edge in piece[:2]), len(text)]
-            for start, end in zip(edges[::2], edges[1::2], strict=True):
+            for start, end in _between(pieces, 0, len(text)):
                 pieces += [piece.moved(start) for piece in self._spelling.kept(text[start:end])]
         elif not (pieces or (translates and any(shouted(prose)))):
             return None
@@ -168,11 +163,17 @@ class Cutter:
             else:
                 kind = "term" if self._spelling.copies or not bundle.has_attention else "aligned term"
             # Tags part a term into stretches, of which the first stands for them all.
-            edges = [start, *(edge for tag in tags if start <= tag.start < end for edge in tag[:2]), end]
-            stretches = [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if text[a:b].strip()]
+            inside = [tag for tag in tags if start <= tag.start < end]
+            stretches = [(a, b) for a, b in _between(inside, start, end) if text[a:b].strip()]
             for place, (a, b) in enumerate(stretches):
                 a, b = b - len(text[a:b].lstrip()), a + len(text[a:b].rstrip())
                 yield Piece(a, b, "term") if place else Piece(a, b, kind, target)
+
+
+def _between(spans: Iterable[Sequence[Any]], start: int, end: int) -> list[tuple[int, int]]:
+    """The stretches from `start` to `end` that lie before, between and after the spans."""
+    edges = [start, *(edge for span in spans for edge in span[:2]), end]
+    return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 def _merged(terms: Sequence[Piece], pieces: Sequence[Piece]) -> list[Piece]:

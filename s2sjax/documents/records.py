@@ -74,7 +74,7 @@ def _part_record(task: Task, part: FinishedPart, attention: bool) -> Record:
 def _hypothesis(
     task: Task, part: FinishedPart, output: Output, finished: Finished, attention: bool
 ) -> Record:
-    """Token log-probabilities come from one teacher-forced pass, so the search need not carry them."""
+    """One output's entry. Its figures come from a teacher-forced pass, so the search need not carry them."""
     seen, fills = output.inspected, iter(output.fills)
     assert seen is not None
     pieces = task.bundle.tokenizer.pieces(output.ids, part.result.source.own_words)

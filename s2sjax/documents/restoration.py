@@ -18,7 +18,7 @@ from s2sjax.inference.task import UNKNOWN
 _QUOTE = r"\p{Quotation_Mark}"
 _WOULD_BREAK = regex.compile(r"[<{]|%(?<!\d%)|[$#]\{")
 _CLOSES = regex.compile(r"\p{Sentence_Terminal}")
-# Both are shares of a word's alignment, chosen with a small model on Multi30k's validation set.
+# Both are shares of a word's alignment.
 _LINKED = 0.1  # the least for a word to stand for a term
 _TIED = 0.6  # of the best word's, for a neighbour to stand for it too
 _BEFORE_A_PAUSE = regex.compile(r"(?:<[^<>]*>)*(?:[\s.,;:!?]|$)")
@@ -38,15 +38,12 @@ class Restoration:
         self, sentence: Sentence, output: Sequence[Word], *, prefix: str = "", keep_numbers: bool = False
     ) -> None:
         self.words, self._text, self.faults = sentence.words, sentence.text, dict[str, str]()
-        self._fixed, is_shouted = (
-            len(split_words(prefix)),
-            sentence.is_shouted,
-        )  # the words that must stay first
-        words = [self._respelt(word, is_shouted) for word in output]
+        self._fixed = len(split_words(prefix))  # the words that must stay first
+        words = self._respelt(output, sentence.is_shouted)
         wanted = [place for place, word in enumerate(self.words) if word.kind not in ("word", "term")]
         # Entities come last, since they are looked for inside words.
         by_kind = sorted(wanted, key=lambda place: self.words[place].kind == "entity")
-        missing = [place for place in by_kind if not self._put(words, place)]
+        missing = [place for place in by_kind if not self._replace(words, place)]
         missing += self._mend_numbers(words) if keep_numbers else []
         words = self._without_inventions(words)
         for place in sorted(missing):
@@ -62,22 +59,19 @@ class Restoration:
         tags = placed_tags(sentence.tree, scores, 0, len(words))
         self.text = self._written(words, tags)
 
-    def _respelt(self, word: Word, all_shouted: bool) -> Word:
-        if word.text == UNKNOWN:  # which would be taken for a tag
-            self.faults["unknown"] = self.words[word.link].read
-            return word._replace(text=self.words[word.link].read)
-        return (
-            word._replace(text=word.text.upper()) if all_shouted or self.words[word.link].is_shouted else word
-        )
+    def _respelt(self, output: Sequence[Word], all_shouted: bool) -> list[Word]:
+        """Gives words their capitals back, and replaces an <unk>, which would be taken for a tag."""
+        words = []
+        for word in output:
+            source = self.words[word.link]
+            if word.text == UNKNOWN:
+                self.faults["unknown"], word = source.read, word._replace(text=source.read)
+            words.append(word._replace(text=word.text.upper()) if all_shouted or source.is_shouted else word)
+        return words
 
     def _kept(self, place: int, before: str, confidence: float) -> Word:
         weights = (np.arange(len(self.words)) == place).astype(float)
         return _Kept(before, self.words[place].written, confidence, weights)
-
-    def _put(self, words: list[Word], place: int) -> bool:
-        return (self._replace_aligned if self.words[place].kind == "aligned term" else self._replace)(
-            words, place
-        )
 
     def _replace_aligned(self, words: list[Word], place: int) -> bool:
         """Puts a term in the place of the words that stand for its source term, if any do."""
@@ -100,23 +94,22 @@ class Restoration:
         wanted = {match[1] for match in numbers.long_numbers(plain)}
         known, missing = {numbers.digits(word.text) for word in self.words}, []
         for place, source in enumerate(self.words):
-            if source.text in wanted and not numbers.holds(
-                "".join(w.before + w.text for w in words), source.text
-            ):
-                attempts = [
-                    i for i, w in enumerate(words) if _is_number(w) and numbers.digits(w.text) not in known
-                ]
-                if attempts:
-                    best = max(attempts, key=lambda i: words[i].weights[place])
-                    text = numbers.punctuated_like(source.text, words[best].text)
-                    words[best] = self._kept(place, words[best].before, 0.0)._replace(text=text)
-                else:
-                    missing.append(place)
+            if source.text not in wanted or numbers.holds(_joined(words), source.text):
+                continue
+            strays = [i for i, w in enumerate(words) if _is_number(w) and numbers.digits(w.text) not in known]
+            if strays:
+                best = max(strays, key=lambda i: words[i].weights[place])
+                text = numbers.punctuated_like(source.text, words[best].text)
+                words[best] = self._kept(place, words[best].before, 0.0)._replace(text=text)
+            else:
+                missing.append(place)
         return missing
 
     def _replace(self, words: list[Word], place: int) -> bool:
         """Puts a piece where the model wrote what it read for it, if it did."""
         _, _, read, kind, *_ = self.words[place]
+        if kind == "aligned term":
+            return self._replace_aligned(words, place)
         if not read:
             return False
         pattern = _QUOTE if regex.fullmatch(_QUOTE, read) else regex.escape(read)
@@ -163,11 +156,8 @@ class Restoration:
         """Puts a piece between the words that stand for its neighbours, touching the one that it touched."""
         weights = np.array([word.weights for word in words]).reshape(len(words), len(self.words))
         at = max(int(parting(weights, place, place + 1).argmax()), min(self._fixed, len(words)))
-        if (
-            self._fixed < at == len(words)
-            and place + 1 < len(self.words)
-            and _CLOSES.fullmatch(words[-1].text)
-        ):
+        is_last = place + 1 == len(self.words)
+        if self._fixed < at == len(words) and _CLOSES.fullmatch(words[-1].text) and not is_last:
             at -= 1
         before, spelt, _, kind, *_ = self.words[place]
         after = "".join(word.before for word in self.words[place + 1 : place + 2])
@@ -270,6 +260,10 @@ def _counterpart(words: Sequence[Word], shares: Mapping[int, float], length: int
     while end < len(words) and not words[end].before and is_tied(end + (step := words[end].text == "-")):
         end += 1 + step
     return start, end
+
+
+def _joined(words: Sequence[Word]) -> str:
+    return "".join(word.before + word.text for word in words)
 
 
 def _is_free(word: Word) -> bool:

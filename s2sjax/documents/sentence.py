@@ -39,21 +39,12 @@ class Sentence:
         taken = {word for _, word in WORD.findall(prose)}
         stand_ins = (letters for letters in _stand_ins() if letters not in taken)
         loud = {place for span in shouted(prose) for place in range(*span)} if respell else set()
-        self.copied = text  # with only its terms translated
-        for start, end, _, term in reversed([p for p in pieces if p.kind == "placeholder" and p.name]):
-            self.copied = self.copied[:start] + term + self.copied[end:]
         tags, before, cursor = [], "", 0
         for piece in [*pieces, None]:
             stop = piece.start if piece else len(text)
             for match in WORD.finditer(text, cursor, stop):
                 word, is_shouted = match[2], match.start(2) in loud and match[2].isupper()
-                read = (
-                    word
-                    if not is_shouted or word == "I"
-                    else word.lower()
-                    if self._begun
-                    else word.capitalize()
-                )
+                read = self._in_sentence_case(word) if is_shouted else word
                 read = spelling.respelt(read) if respell else read
                 self.words.append(SourceWord(before or match[1], word, read, is_shouted=is_shouted))
                 before, cursor = "", match.end()
@@ -67,9 +58,17 @@ class Sentence:
             cursor = piece.end if piece else stop
         self.tree, self.read = tag_tree(tags, len(self.words)), _as_read(self.words)
 
+    def _in_sentence_case(self, word: str) -> str:
+        has_begun = any(earlier.read[:1].isalpha() for earlier in reversed(self.words))
+        return word.lower() if has_begun and word != "I" else word.capitalize()
+
     @property
-    def _begun(self) -> bool:
-        return any(word.read[:1].isalpha() for word in reversed(self.words))
+    def copied(self) -> str:
+        """The sentence as it is, but for its terms."""
+        text = self.text
+        for word in self.words:
+            text = text.replace(word.text, word.term, 1) if word.term else text
+        return text
 
     @property
     def has_words(self) -> bool:

@@ -2,14 +2,17 @@
 
 import functools
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import regex
 
-from s2sjax.data.tokenizers.base import Tokenizer
-from s2sjax.documents.alignments import JOINING, WORD
+from s2sjax.documents.alignments import JOINING, WORD, aligned_words, split_words
 from s2sjax.documents.markup import Piece
 from s2sjax.documents.numbers import long_numbers
+from s2sjax.inference.generator import Generator
+from s2sjax.inference.inspection import inspected
+from s2sjax.inference.results import Input, Output, Result
+from s2sjax.inference.task import Task
 
 # Emoji, which models drop even where they can spell them, and what NFKC flattens, such as ½ and ⁶.
 _FRAGILE = regex.compile(
@@ -28,19 +31,28 @@ _APOSTROPHES = "’‘ʼ´′"
 _CAPITALS = regex.compile(r"(?<![\p{L}\p{N}])\p{Lu}[\p{Lu}\p{M}]*+(?![\p{L}\p{N}])")
 _SHOUTING = regex.compile(rf"{_CAPITALS.pattern}(?:[ ,'’-]++{_CAPITALS.pattern})*+")
 _LONGEST_ACRONYM = 3
+_LIKELY = 0.2  # for a copy of a letter; models that do not copy give it far less
 
 
 class Spelling:
-    """One model's reach. `copies_letters` is asked only if a text needs to know."""
+    """Tells what one model can read and copy."""
 
-    def __init__(self, tokenizer: Tokenizer, copies_letters: Callable[[], bool], *, pointer: bool) -> None:
-        self._tokenizer, self._copies_letters, self._pointer = tokenizer, copies_letters, pointer
+    def __init__(self, generator: Generator, task: Task) -> None:
+        self._generator, self._task = generator, task
+        self._tokenizer, self._pointer = task.bundle.tokenizer, task.bundle.copies
         self.can_read = functools.lru_cache(maxsize=1 << 16)(self._can_read)
 
     @functools.cached_property
     def copies(self) -> bool:
-        """Whether the model writes a word that it does not know as it read it."""
-        return self._pointer or self._copies_letters()
+        """Whether the model copies a letter. A small one makes it some word, and does better with a gap."""
+        if self._pointer:
+            return True
+        task, text = self._task, "X, Y, Z"
+        [source], [ids] = task.encode([text]), self._tokenizer.encode_targets([text])
+        result = Result(Input(text, align=True), source, [Output(text, ids, 0, 0, True)])
+        [result] = inspected(self._generator.engine(task), [result])
+        words = aligned_words(task, result, result.outputs[0], split_words(text))
+        return any(word.confidence > _LIKELY for word in words if word.text.isalpha())
 
     def can_copy(self, text: str) -> bool:
         """Whether it is of use to show the model this text, in the hope of finding it in the output."""

@@ -38,8 +38,10 @@ def tag_tree(tags: Sequence[tuple[int, Piece]], length: int) -> Element:
 
 
 def parting(weights: np.ndarray, start: int, end: int) -> np.ndarray:
-    """For each place in an output, how well it parts the source words before `start` from those from `end`
-    on. The nearest of them count most."""
+    """Scores each place in an output by how well it parts the source's words before `start` from the rest.
+
+    The words from `start` to `end` do not count, and their nearest neighbours count most.
+    """
     places = np.arange(weights.shape[1])
     pull = np.where(places < start, 1 / np.maximum(start - places, 1), -1 / np.maximum(places - end + 1, 1))
     return np.append(0, np.cumsum(weights @ pull))

@@ -7,7 +7,7 @@ from s2sjax.data.losses import Losses
 from s2sjax.data.tokenizers.base import Source
 from s2sjax.documents.translation import FinishedLine, FinishedPart
 from s2sjax.inference.likelihood import Likelihood
-from s2sjax.inference.task import UNKNOWN, Task
+from s2sjax.inference.task import UNKNOWN, Task, filled
 
 _log = logging.getLogger(__name__)
 
@@ -18,6 +18,7 @@ _WORDING = {
     "truncated": "Lines cut to the model's limit: {}; without --truncate they are refused",
     "blank": "Lines left blank, as no output meets the constraints: {}; loosen those",
     "cut": "Outputs that reached the length limit before their end: {}; --max-length raises it",
+    "copied": "Lines with a sentence of which the model can read no word, and which was copied: {}",
     "placed": "Outputs with something that the model did not write, which went where its neighbours did: {}",
     "unknown": "Outputs with an <unk>, which would be a tag and so became its source word: {}",
     "invented": "Outputs with markup that the model made up, which was left out: {}",
@@ -84,9 +85,10 @@ class Tally:
     def _check_outputs(self, part: FinishedPart) -> list[Loss]:
         source, own = part.result.source, Losses()
         for output in part.result.outputs:
-            first, *rest = self._tokenizer.spell(output.ids, source.own_words).strip().split(UNKNOWN)
-            fills = [fill or UNKNOWN for fill in output.fills] + [UNKNOWN] * len(rest)
-            if (whole := "".join([first, *map(str.__add__, fills, rest)]).strip()) != output.text:
+            whole = filled(
+                self._tokenizer.spell(output.ids, source.own_words), [f or UNKNOWN for f in output.fills]
+            )
+            if whole != output.text:
                 is_spacing = "".join(whole.split()) == "".join(output.text.split())
                 own.add("closed up" if is_spacing else "special", whole, output.text)
         return self._noted("output", own)

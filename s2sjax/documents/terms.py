@@ -47,7 +47,7 @@ class Glossary:
 
 
 def glossary_of(terms: Mapping[str, str]) -> Glossary:
-    """The same terms give the same glossary, which is built once."""
+    """Builds the glossary of these terms, or reuses it."""
     return _glossary(tuple(terms.items()))
 
 
@@ -59,5 +59,5 @@ def _plain(word: str) -> str:
 
 
 def _fits(term: Sequence[str], words: Sequence[str]) -> bool:
-    """A word in small letters stands for any case, and one with capitals only for itself."""
+    """Whether words spell a term. One in small letters stands for any case, and any other only for itself."""
     return all(own == word or own == own.lower() for own, word in zip(term, words, strict=True))

@@ -1,5 +1,6 @@
 """Runs lines through the generator, and makes each line's outputs whole again."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -16,8 +17,6 @@ from s2sjax.inference.generator import Generator
 from s2sjax.inference.inspection import inspected
 from s2sjax.inference.results import Input, Output, Result
 from s2sjax.inference.task import Task
-
-_LIKELY = 0.2  # for a copy of a letter; models that do not copy give it far less
 
 
 class Finished(NamedTuple):
@@ -54,10 +53,10 @@ class Documents:
     """Decodes lines under one task. With `detailed`, every output is inspected, as a record needs."""
 
     def __init__(self, generator: Generator, task: Task, *, detailed: bool = False) -> None:
-        config, bundle = task.config, task.bundle
+        config = task.config
         self._generator, self._task, self._detailed = generator, task, detailed
         self._aligning = detailed and config.alignments
-        self._spelling = Spelling(bundle.tokenizer, self._copies_letters, pointer=bundle.copies)
+        self._spelling = Spelling(generator, task)
         terms = config.glossary
         if isinstance(terms, str):  # read for each call, so that a change to the file counts
             source, target = task.languages
@@ -86,50 +85,33 @@ class Documents:
         for layout in layouts:
             own = list(itertools.islice(results, len(layout.parts) or 1))
             yield FinishedLine(
-                layout, [self._finished(layout, *pair) for pair in zip(layout.parts, own, strict=False)]
+                layout, list(map(functools.partial(self._finished, layout), layout.parts, own))
             )
 
     def _finished(self, layout: Layout, part: Part, result: Result) -> FinishedPart:
+        """Puts back into a part's outputs what was carried past the model."""
         sentence = part.sentence
         if sentence is None and any(self._is_damaged(layout, part, output) for output in result.outputs):
             sentence = Sentence(part.text, [], self._spelling, respell=False)
             if not result.input.align:
                 result = result._replace(input=result.input._replace(align=True))
                 [result] = inspected(self._generator.engine(self._task), [result])
+        align = functools.partial(aligned_words, self._task, result)
         if sentence is None:
             words = split_words(part.text) if self._aligning else []
-            outputs = [
-                Finished(
-                    output.text, aligned_words(self._task, result, output, words) if self._aligning else ()
-                )
-                for output in result.outputs
-            ]
+            outputs = [Finished(o.text, align(o, words) if self._aligning else ()) for o in result.outputs]
             return FinishedPart(part, result, outputs or [Finished("")], words)
 
-        read, source_words = [word.read for word in sentence.words], [word.text for word in sentence.words]
+        read, words = [word.read for word in sentence.words], [word.text for word in sentence.words]
         if not result.input.text:
-            return FinishedPart(part, result, [Finished(sentence.copied)], source_words)
-        aligned = [aligned_words(self._task, result, output, read) for output in result.outputs]
+            return FinishedPart(part, result, [Finished(sentence.copied, (), {"copied": part.text})], words)
         prefix = result.input.target_prefix.strip() or self._task.config.target_prefix
-        restored = [
-            Restoration(sentence, words, prefix=prefix, keep_numbers=layout.translates)
-            for words in aligned or [[]]
-        ]
-        return FinishedPart(
-            part, result, [Finished(r.text, r.output, r.faults) for r in restored], source_words
-        )
+        restore = functools.partial(Restoration, sentence, prefix=prefix, keep_numbers=layout.translates)
+        restored = [restore(align(output, read)) for output in result.outputs] or [restore([])]
+        return FinishedPart(part, result, [Finished(r.text, r.output, r.faults) for r in restored], words)
 
     def _is_damaged(self, layout: Layout, part: Part, output: Output) -> bool:
         """Whether the output of a plain sentence has a wrong number, or markup that the model made up."""
         wanted = numbers.long_numbers(part.text) if layout.translates else ()
         is_wrong = any(not numbers.holds(output.text, match[1]) for match in wanted)
         return is_wrong or (layout.keeps_markup and has_inventions(output.text))
-
-    def _copies_letters(self) -> bool:
-        """Asks the model. A small one makes a letter into some word, and does better with a gap."""
-        task, text = self._task, "X, Y, Z"
-        [source], [ids] = task.encode([text]), task.bundle.tokenizer.encode_targets([text])
-        result = Result(Input(text, align=True), source, [Output(text, ids, 0, 0, True)])
-        [result] = inspected(self._generator.engine(task), [result])
-        words = aligned_words(task, result, result.outputs[0], split_words(text))
-        return any(word.confidence > _LIKELY for word in words if word.text.isalpha())

@@ -1,1 +1,1 @@
-"""Text in, text out."""
+"""Runs a model on texts: options, batches, precision and devices."""

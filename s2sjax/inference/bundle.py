@@ -27,7 +27,7 @@ class Bundle(NamedTuple):
     first_token: int | None = None  # the target language's code, where every output must open with it
 
     def in_languages(self, source_language: str | None, target_language: str | None) -> "Bundle":
-        """The bundle as it translates between these. A model that is told no languages ignores them."""
+        """Sets the bundle to translate between these. A model that is told no languages ignores them."""
         if isinstance(self.tokenizer, Coded):
             coded = self.tokenizer.in_languages(source_language, target_language)
             return self._replace(tokenizer=coded, first_token=coded.first_token if target_language else None)
@@ -37,7 +37,7 @@ class Bundle(NamedTuple):
         return self._replace(tagged=tagged)
 
     def for_fine_tuning(self, *, tagged: bool = False) -> "Bundle":
-        """In the languages of its own options. Unless the pairs are `tagged`, its tag joins their prefix."""
+        """Sets the bundle to its own languages. Unless the pairs are `tagged`, its tag joins their prefix."""
         config = DecodeConfig.layered(*self.defaults)
         bundle = self.in_languages(config.source_language, config.target_language)
         if tagged and config.prefix and leading_tags(self.tokenizer):
@@ -46,7 +46,7 @@ class Bundle(NamedTuple):
         return bundle._replace(defaults=[*self.defaults, {"prefix": prefix}])
 
     def cut(self, ids: list[int]) -> list[int]:
-        """A source that is past the limit, shortened to it. It keeps its end token and whatever follows."""
+        """Shortens a source to the limit. It keeps its end token and whatever follows that."""
         closing = ids[-1 - ids[::-1].index(self.tokenizer.specials.end) :]
         return ids[: self.source_limit - len(closing)] + closing
 

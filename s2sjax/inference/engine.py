@@ -34,8 +34,10 @@ class Job(NamedTuple):
 
 
 def on_mesh(function: Callable[..., Any], mesh: Mesh) -> Callable[..., Any]:
-    """function(model, rows, shared), where each device has the whole model and takes its own rows to the
-    end, waiting for no other. float32 is multiplied as float32, which on a GPU or TPU must be asked for."""
+    """Wraps function(model, rows, shared), so that each device takes its own rows and waits for no other.
+
+    float32 is multiplied as float32, which on a GPU or TPU must be asked for.
+    """
 
     def exact(*arguments: Any) -> Any:
         with jax.default_matmul_precision("highest"):
@@ -51,7 +53,7 @@ class Engine:
     def __init__(
         self, model: Seq2Seq, specials: Specials, precision: str = "float32", *, keep: bool = False
     ) -> None:
-        """With `keep`, converted weights stay on disk: it is for a model that will be opened again."""
+        """Converts the weights and puts them on the devices. With `keep`, they also stay on disk."""
         _check_finite(model)
         self._devices = jax.local_devices()
         self.devices, self.specials, platform = len(self._devices), specials, self._devices[0].platform
@@ -70,7 +72,7 @@ class Engine:
         self._workers = min(machine.cores(), _MOST_WORKERS) if lone_cpu else 2
 
     def with_specials(self, specials: Specials) -> "Engine":
-        """On the same weights. Some multilingual models start each language with a token of its own."""
+        """Copies the engine, for a multilingual model that starts each language with its own token."""
         engine = copy.copy(self)
         engine.specials = specials
         return engine
@@ -86,11 +88,14 @@ class Engine:
         return Hypotheses(*self.call(search, *job))
 
     def rescore(self, source: Tokens, target: Tokens) -> Rescored:
-        """The rows are a multiple of the devices."""
+        """Teacher-forces a batch, whose rows are a multiple of the devices."""
         return Rescored(*self.call(_rescore, (source, target), None))
 
     def call(self, function: Callable[..., Any], rows: Any, shared: Any) -> Any:
-        """Programs take and give flat lists, so that neither calling nor loading one walks the model."""
+        """Runs a function of the model, compiling it first if need be.
+
+        Programs take and give flat lists, so that neither calling nor loading one walks the model.
+        """
         data, structure = jax.tree.flatten((rows, shared))
 
         def flat(weights: list[Any], data: list[Any]) -> tuple[Any, ...]:

@@ -66,7 +66,7 @@ def inspect_pairs(
 def _rescore_with_first(
     model: Seq2Seq, pairs: tuple[Tokens, Tokens], shared: None, specials: Specials
 ) -> tuple[Array | None, ...]:
-    """A model shows its last layer's attention, so a copy with no other layer shows the first's."""
+    """Rescores, and adds the first layer's attention, which a copy with no other layer shows."""
     shallow = jax.tree.map(_first_layer, model, is_leaf=_is_deep)
     return *rescore(model, *pairs, specials.start), rescore(shallow, *pairs, specials.start).attention
 

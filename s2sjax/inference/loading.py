@@ -18,7 +18,7 @@ from s2sjax.runs.folder import RunFolder
 
 
 def open_models(names: Sequence[str], checkpoint: str = "best", build: Builder | None = None) -> Bundle:
-    """An ensemble decodes with the options of its first member."""
+    """Opens one model, or several as an ensemble that decodes with the options of the first."""
     if not names:
         raise UserError("name a model to load")
     first, *others = bundles = [_open(name, checkpoint, build) for name in names]
@@ -71,7 +71,7 @@ def pretrained_bundle(description: Description, weights: Weights) -> Bundle:
 
 
 def is_run(name: str) -> bool:
-    """If not, the name is for a model in the Hugging Face format, which cannot be in a bucket."""
+    """Tells a run folder from a model in the Hugging Face format, which cannot be in a bucket."""
     if not (found := RunFolder(name).holds_run()) and is_remote(name):
         raise UserError(f"{name} is not a run folder: it has no config.yaml")
     return found

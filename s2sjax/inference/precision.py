@@ -56,7 +56,7 @@ def is_built_in(model: Any) -> bool:
 
 
 def at_precision(model: Seq2Seq, precision: str) -> Seq2Seq:
-    """The plain path. bfloat16 is for every weight and activation, and int8 for the dense layers alone."""
+    """Converts a model for the plain path. bfloat16 is for all of it, and int8 for the dense layers alone."""
     if precision == "int8":
         return _with_dense_layers(
             model, lambda all: [Int8Linear(m.weight, m.bias, centre=m.is_output) for m in all]
@@ -67,7 +67,7 @@ def at_precision(model: Seq2Seq, precision: str) -> Seq2Seq:
 
 
 def with_kernels(model: Seq2Seq, precision: str, *, keep: bool = False) -> KernelModel:
-    """The tuned path. Only the dense layers take the precision, and all else stays in float32."""
+    """Makes a model call the CPU's kernels. Only the dense layers take the precision; the rest is float32."""
 
     def packed_layers(matrices: Sequence[Matrix]) -> list[nnx.Module]:
         return [
@@ -88,7 +88,7 @@ def with_kernels(model: Seq2Seq, precision: str, *, keep: bool = False) -> Kerne
 
 
 def _with_dense_layers(model: Any, build: Callable[[Sequence[Matrix]], Sequence[nnx.Module]]) -> Any:
-    """A copy in which `build` has replaced them all. A tied output layer becomes one of its own."""
+    """Copies a model with its dense layers replaced by `build`. A tied output layer gets its own."""
     model = _replace_all(model, EncoderDecoder, _with_own_output)
     kinds = (Linear, nnx.Linear, _Output)
     if not (layers := _find_all(model, kinds)):

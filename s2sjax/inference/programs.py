@@ -31,7 +31,7 @@ _looking, _compiling = threading.Lock(), threading.Lock()
 def program_for(
     name: Hashable, lower: Callable[[], jax.stages.Lowered], devices: Sequence[Any], *, on_disk: bool
 ) -> jax.stages.Compiled:
-    """`name` tells the program from all others. On disk it goes by its `repr`."""
+    """Finds or compiles the program that `name` stands for. On disk it goes by the name's `repr`."""
     check_not_forked()
     settings = [jax.config.values.get(setting) for setting in _TRACING_SETTINGS]
     key = (name, *devices, *settings)

@@ -26,7 +26,7 @@ def is_large(model: Seq2Seq) -> bool:
 
 
 def round_up(length: int, *, fine: bool) -> int:
-    """To 32, 64, 128 and so on; with `fine`, to 24, 48, 96 and so on too."""
+    """Rounds a length up to 32, 64, 128 and so on; with `fine`, to 24, 48, 96 and so on too."""
     power = max(32, 1 << (length - 1).bit_length())
     between = power * 3 // 4
     return between if fine and between >= length else power
@@ -35,7 +35,7 @@ def round_up(length: int, *, fine: bool) -> int:
 def group_by_length(
     lengths: Sequence[int], rows: int, *, devices: int, fine: bool, footprint: Callable[[int], int]
 ) -> list[Group]:
-    """Longest first. `rows` is for one device; `footprint` gives the tokens that a row of a length takes."""
+    """Makes batches, longest first. `rows` is for one device, and `footprint` gives a row's tokens."""
     waiting = sorted(range(len(lengths)), key=lambda place: -lengths[place])
     groups = []
     while waiting:

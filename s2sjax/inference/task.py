@@ -39,6 +39,12 @@ class Constraints(NamedTuple):
         return sum(map(len, self.terms)) + len(self.prefix or ())
 
 
+def filled(text: str, fills: Sequence[str]) -> str:
+    """An output's spelling with the fills, as far as they go, in the places of its unknown tokens."""
+    waiting = iter(fills)
+    return re.sub(UNKNOWN, lambda _: next(waiting, UNKNOWN), text).strip()
+
+
 def check_characters(text: str, line: int) -> None:
     """Refuses a text that is too long even to tokenise."""
     if len(text) > MAX_CHARACTERS:
@@ -47,7 +53,7 @@ def check_characters(text: str, line: int) -> None:
 
 class Task:
     def __init__(self, bundle: Bundle, config: DecodeConfig, stated: Collection[str] = ()) -> None:
-        """`stated` names the length limits that come from a checkpoint, which yield to each source."""
+        """Checks the options against the model. `stated` names the limits that are a checkpoint's."""
         self.bundle = bundle.in_languages(config.source_language, config.target_language)
         self.config, self._stated = config, frozenset(() if config.raw else stated)
         by_prefix = config.translation is None and bool(re.search(_TRANSLATE, config.prefix.lower()))
@@ -95,7 +101,7 @@ class Task:
         return roomier
 
     def min_length(self, source: Source) -> int:
-        """A checkpoint's minimum is dropped for a source below it, which the model would pad with fiction."""
+        """The fewest tokens for an output. A checkpoint's minimum would make it pad a shorter source."""
         least = self.config.min_length
         if "min_length" not in self._stated:
             return least
@@ -103,7 +109,7 @@ class Task:
         return least if len(source.ids) - len(frame.ids) >= least else 0
 
     def rules(self, source_length: int, constrained: int = 0, min_length: int | None = None) -> Rules:
-        """The room for an output is rounded up, so that limits that are near each other share a program."""
+        """The search's rules for a batch. Its room is rounded up, so that near limits share a program."""
         limit = self.limit(source_length, constrained)
         room = limit if self.search.strategy == "exhaustive" else round_up(limit, fine=True)
         if room not in self._rules:
@@ -158,7 +164,7 @@ class Task:
         return len(text.encode()) <= room
 
     def keeps_special_tokens(self, source: Source) -> bool:
-        """A source with sentinels, such as T5's <extra_id_0>, asks for an output that has them."""
+        """Whether an output shows its special tokens, as it does for a source with T5's <extra_id_0>."""
         if self.config.keep_special_tokens or self.config.raw:
             return self.config.keep_special_tokens
         return not hidden_ids(self.bundle.tokenizer).isdisjoint(source.ids)
@@ -170,9 +176,7 @@ class Task:
             if not (fills or self.translates):
                 return tokenizer.decode(ids, source.own_words)
             ids = [token for token in ids if token not in hidden_ids(tokenizer)]
-        first, *rest = tokenizer.spell(ids, source.own_words).split(UNKNOWN)
-        gaps = [*fills, *[UNKNOWN] * len(rest)]
-        return "".join([first, *map(str.__add__, gaps, rest)]).strip()
+        return filled(tokenizer.spell(ids, source.own_words), fills)
 
     def _search_config(self) -> SearchConfig:
         config, tokenizer = self.config, self.bundle.tokenizer

@@ -89,7 +89,7 @@ def extended(
     tags: Sequence[str],
     add_characters: bool,
 ) -> tuple[Tokenizer, Weights]:
-    """The same for the vocabulary of a model that was trained here."""
+    """Grows the vocabulary and weights of a model that was trained here."""
     assert isinstance(tokenizer, TrainedTokenizer)
     characters = missing_pieces(tokenizer, pairs) if add_characters else []
     grown = tokenizer.keeping_white_space() if "\n" in characters else tokenizer
@@ -107,7 +107,7 @@ def _announce(added: int, wanted: Sequence[str]) -> None:
 
 
 def can_grow(tokenizer: Tokenizer) -> bool:
-    """M2M100's language codes are numbered after its pieces, so it can take no more of those."""
+    """Whether a vocabulary can take new pieces. M2M100's cannot, as its language codes follow them."""
     return not isinstance(_plain(tokenizer), M2M100Tokenizer)
 
 
@@ -159,10 +159,7 @@ def _resized(config: dict[str, Any], rows: int) -> dict[str, Any]:
 def _with_new_rows(
     weights: Weights, first: int, count: int, rows: int, alike: Mapping[int, list[int]]
 ) -> Weights:
-    """Drawn as the known rows are spread. Rows near their mean would be too alike to tell apart.
-
-    `alike` has, for some of the new rows, the known ones whose meaning they take over.
-    """
+    """Adds rows, spread as the known ones are. Rows near their mean would be too alike to tell apart."""
     grown, random = dict(weights), np.random.default_rng(0)
     for name in sorted(weights.keys() & VOCABULARY_WEIGHTS):
         old = np.asarray(weights[name])
@@ -196,7 +193,7 @@ def _keep_spaces(files: Files, description: Description, targets: Sequence[str])
 
 
 def _note(files: Files, key: str, tokens: Collection[str]) -> None:
-    """Adds them to a list among our own settings."""
+    """Adds items to a list among our own settings in config.json."""
     own = json.loads(files["config.json"]).get(OWN_KEY, {})
     own[key] = sorted({*tokens, *own.get(key, ())})
     _edit(files, "config.json", lambda config: config | {OWN_KEY: own})

@@ -70,7 +70,7 @@ class Description:
         ]
 
     def _is_translator(self) -> bool:
-        """Marian, and the models that are told a target language. A minimum length marks a summariser."""
+        """Whether it is Marian or is told a target language. A minimum length marks a summariser."""
         tokenizer = self.tokenizer
         by_code = isinstance(tokenizer, Coded) and not tokenizer.has_one_language
         by_tag = any(map(TAG.fullmatch, tokenizer.tags))
@@ -85,12 +85,12 @@ class Description:
             _log.warning(f"These settings of the model are ignored in training: {', '.join(ignored)}")
 
     def model_config(self, *, own_output: bool) -> ModelConfig:
-        """As in transformers, the weights say whether the output layer has a table of its own."""
+        """The model's shape. As in transformers, the weights say whether the output table is its own."""
         return ModelConfig.parse(self._shape | {"tie": "inputs" if own_output else "all"})
 
     @property
     def task_prefixes(self) -> list[str]:
-        """Those that T5 was trained with."""
+        """The prefixes that T5 was trained with."""
         tasks = (self._config.get("task_specific_params") or {}).values()
         return [task["prefix"] for task in tasks if isinstance(task, dict) and task.get("prefix", "").strip()]
 
@@ -101,7 +101,7 @@ class Description:
         return dict(self._files)
 
     def exported_files(self, options: Mapping[str, Any], chosen: Collection[str]) -> dict[str, bytes]:
-        """For float32 weights that decode with our `options`, of which a run has set the `chosen`."""
+        """The files for float32 weights that decode with `options`, of which a run set `chosen`."""
         own_limits = self.decode_options.keys() & {"min_length", "max_length"}
         dropped = [key for key in own_limits if options[key] != self.decode_options[key]]
         generation, lacking = generation_settings(self.generation, options, [*chosen, *dropped])

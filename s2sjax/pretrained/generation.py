@@ -52,7 +52,7 @@ _STOPS = {False: "heuristic", True: "full", "never": "never"}
 
 
 def stated_settings(config: Mapping[str, Any], separate: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Those of generation_config.json, which older checkpoints lack: they keep theirs in config.json."""
+    """A checkpoint's generation settings, from generation_config.json or, in older ones, config.json."""
     settings = dict(config if separate is None else separate)
     if (settings.get(_FORCE_BOS) or config.get(_FORCE_BOS)) and settings.get("forced_bos_token_id") is None:
         settings["forced_bos_token_id"] = settings.get("bos_token_id", config.get("bos_token_id"))
@@ -87,7 +87,7 @@ def ignored_settings(config: Mapping[str, Any], separate: Mapping[str, Any] | No
 
 
 def decode_options(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Where a checkpoint states no length limit, ours applies, and not transformers' 20 tokens."""
+    """Turns generation settings into ours. With no stated limit, ours applies, not transformers' 20."""
     given = {key: value for key, value in settings.items() if value is not None}
     beams, end = given.get("num_beams", 1), given.get("eos_token_id")
     # transformers never bans the end token by itself.
@@ -116,7 +116,7 @@ def decode_options(settings: Mapping[str, Any]) -> dict[str, Any]:
 def generation_settings(
     settings: Mapping[str, Any], options: Mapping[str, Any], chosen: Collection[str]
 ) -> tuple[dict[str, Any], list[str]]:
-    """`settings` with the `chosen` ones of our `options` laid over them, and those that have no place."""
+    """Lays the `chosen` ones of our `options` over `settings`, and also returns those that have no place."""
     strategy, sampling = options["strategy"], options["strategy"] == "sample"
     search = {"num_beams": options["beam_size"] if strategy == "beam" else 1, "do_sample": sampling}
     if sampling:

@@ -38,7 +38,7 @@ _ID = re.compile(r"(\w[\w.-]*)/\w[\w.-]*(@\S+)?")
 
 
 def is_hub_id(name: str) -> bool:
-    """Only a name that cannot be a mistyped folder is looked for on the Hub."""
+    """Whether a name is looked for on the Hub, as it is only if it cannot be a mistyped folder."""
     return (parts := _ID.fullmatch(name)) is not None and not Path(parts[1]).is_dir()
 
 
@@ -86,7 +86,7 @@ def weight_files(folder: Path, whole: str) -> list[Path]:
 
 
 def has_torch() -> bool:
-    """Before 2.6, a pickle could run code in spite of `weights_only` (CVE-2025-32434)."""
+    """Whether PyTorch 2.6 or later is here. Before it, a pickle could always run code (CVE-2025-32434)."""
     try:
         return tuple(map(int, metadata.version("torch").split(".")[:2])) >= (2, 6)
     except metadata.PackageNotFoundError:
@@ -188,7 +188,7 @@ def _cached_conversion(snapshot: Path) -> Path | None:
 
 
 def _cannot_ask(name: str, snapshot: Path, error: Exception) -> UserError:
-    """A cached pull request is only offered, since the cache tells neither whose it is nor of what commit."""
+    """The error for a conversion offline. A cached pull request is only offered, as its author is unknown."""
     refs = sorted((snapshot.parents[1] / "refs/refs/pr").glob("[0-9]*"))
     cached = [ref.name for ref in refs if weight_files(snapshot.parent / ref.read_text(), SAFETENSORS)]
     offers = "".join(f", or name the cached {name.partition('@')[0]}@refs/pr/{number}" for number in cached)

@@ -32,7 +32,7 @@ BUILT_IN = {
 
 
 def code_of(token: str) -> str:
-    """As a user types it: de for <2de>, >>de<< or __de__."""
+    """A token's language code as a user types it: de for <2de>, >>de<< or __de__."""
     return _MARKS.sub("", token)
 
 
@@ -69,7 +69,7 @@ def matching(language: str, tokens: Collection[str]) -> list[str]:
 
 
 def token_for(language: str, tokens: Collection[str], side: str) -> str:
-    """`side` is "source" or "target"."""
+    """The one token for a language on the "source" or "target" side. None, or several, is an error."""
     found = matching(language, tokens)
     if not found:
         raise UserError(f"this model has no {side} language {language!r}; it has {listed(tokens)}")
@@ -119,7 +119,7 @@ class Tagging:
         return prefix + source
 
     def warn(self, prefix: str) -> None:
-        """Once, if the language that was asked for, or the lack of one, leaves the model without a tag."""
+        """Warns once if the language that was asked for, or the lack of one, leaves the model with no tag."""
         if self._warning and not any(tag in prefix for tag in self._tags):
             _warn_once(self._warning, self._warned)
 

@@ -27,7 +27,7 @@ def stated_in(files: Files, name: str = "tokenizer_config.json") -> dict[str, An
 
 
 def added_tokens(files: Files) -> Added:
-    """Those that the tokenizer's settings list."""
+    """The whole tokens that the tokenizer's settings add to its vocabulary."""
     config = stated_in(files)
     if (described := config.get("added_tokens_decoder")) is not None:
         return {token["content"]: token | {"id": int(i)} for i, token in described.items()}
@@ -38,7 +38,7 @@ def added_tokens(files: Files) -> Added:
 
 
 class CheckpointTokenizer(Tokenizer):
-    """Like transformers, it leaves special tokens out of outputs."""
+    """The base of a checkpoint's tokenizer. Like transformers, it leaves special tokens out of outputs."""
 
     remedies = {"unknown": "fine-tuning adds them, unless model.add_characters is false"}  # noqa: RUF012
 
@@ -204,5 +204,5 @@ class M2M100Tokenizer(MarianTokenizer):
 
 
 def leading_tags(tokenizer: Tokenizer) -> list[str]:
-    """Marian finds its own tags only at the very start of a source."""
+    """The tags that must come before any prefix, since Marian finds its own only at the very start."""
     return [tag for tag in tokenizer.tags if type(tokenizer) is MarianTokenizer and tag.startswith(">>")]

@@ -47,7 +47,7 @@ _FLAGS = ("special", "lstrip", "rstrip", "single_word", "normalized")
 
 
 def read_tokenizer(folder: Path, settings: Mapping[str, Any]) -> Tokenizer:
-    """`settings` are the checkpoint's, from config.json and generation_config.json."""
+    """Opens a checkpoint's tokenizer. `settings` are from config.json and generation_config.json."""
     files = read_description(folder)
     kind = _kind(files)
     try:
@@ -120,7 +120,7 @@ class JsonTokenizer(CheckpointTokenizer):
 
 
 def as_json(files: Files) -> tokenizers.Tokenizer:
-    """Where there is no tokenizer.json, what transformers would build in its place."""
+    """Loads tokenizer.json, or where there is none, builds what transformers would in its place."""
     if "tokenizer.json" in files:
         return tokenizers.Tokenizer.from_buffer(files["tokenizer.json"])
     kind = _kind(files)
@@ -155,7 +155,7 @@ def as_json(files: Files) -> tokenizers.Tokenizer:
 
 
 def _unigram(model: Any, own: list[tuple[str, float]], last: list[str]) -> tokenizers.Tokenizer:
-    """With the scored pieces `own`, and then the special tokens `last`."""
+    """Builds a unigram tokenizer from the scored pieces `own`, and then the special tokens `last`."""
     unknown = [piece for piece, _ in own].index("<unk>")
     inner = tokenizers.Tokenizer(
         tokenizers.models.Unigram([*own, *((token, 0.0) for token in last)], unknown)
@@ -205,7 +205,7 @@ def with_tokens(files: Files, tokens: Sequence[str]) -> tuple[dict[str, bytes], 
     unigram = bool(inner and isinstance(inner.model, tokenizers.models.Unigram))
 
     def forms(token: str) -> list[str]:
-        """A vocabulary has one piece for a word after a space, and another for it elsewhere."""
+        """The pieces that a token needs: one for after a space, and another for elsewhere."""
         if token in codes or token in whole or (kind == "Marian" and token.startswith(">>")):
             return [token]
         if inner and isinstance(inner.decoder, decoders.ByteLevel) and not TAG.fullmatch(token):
@@ -248,7 +248,7 @@ def with_tokens(files: Files, tokens: Sequence[str]) -> tuple[dict[str, bytes], 
 
 
 def _in_model(inner: tokenizers.Tokenizer, pieces: Sequence[str], *, whole: bool) -> tokenizers.Tokenizer:
-    """A piece that is to stay `whole` is as likely as can be, and any other as rare as the rarest."""
+    """Adds pieces to the subword model: as likely as can be if `whole`, and otherwise the rarest."""
     described = json.loads(inner.to_str())
     vocabulary = described["model"]["vocab"]
     added = sorted((token["id"], token["content"]) for token in described["added_tokens"])
@@ -262,7 +262,7 @@ def _in_model(inner: tokenizers.Tokenizer, pieces: Sequence[str], *, whole: bool
 
 
 def _with_json(files: Files, inner: tokenizers.Tokenizer) -> dict[str, bytes]:
-    """The same vocabulary in other forms would now be out of date."""
+    """Replaces tokenizer.json, and drops the vocabulary's other forms, which would be out of date."""
     kept = {name: content for name, content in files.items() if name not in _OLDER_FORMS}
     return kept | {"tokenizer.json": inner.to_str().encode()}
 
@@ -270,7 +270,7 @@ def _with_json(files: Files, inner: tokenizers.Tokenizer) -> dict[str, bytes]:
 def _marian_with(
     files: Files, tokens: Sequence[str], pieces: Sequence[str], *, whole: bool
 ) -> tuple[dict[str, bytes], int]:
-    """`tokens` are numbered, and SentencePiece is taught the `pieces` among them."""
+    """Numbers new `tokens` in Marian's vocabulary, and teaches SentencePiece the `pieces` among them."""
     ids, _ = MarianTokenizer.numbering(files)
     new = {token: i for i, token in enumerate((token for token in tokens if token not in ids), len(ids))}
     models = {name: _model_with(files[name], pieces, whole=whole) for name in MarianTokenizer.models}

@@ -16,7 +16,7 @@ _FIRST_DISGUISE = 0x100000  # a plane for private use
 
 
 def rewritten(files: Files, characters: Iterable[str]) -> list[str]:
-    """Those that the tokenizer changes, if it is of the kind that can be made to keep them."""
+    """The characters that the tokenizer changes, if it is of the kind that can be made to keep them."""
     inner = as_json(files)
     if not inner.normalizer or not isinstance(inner.decoder, tokenizers.decoders.Metaspace):
         return []

@@ -40,7 +40,7 @@ def _open_safetensors(path: Path) -> Readers:
 
 
 def _open_pickle(path: Path) -> Readers:
-    """PyTorch's weights-only loader builds tensors and plain containers, and refuses all else."""
+    """Reads pytorch_model.bin with the weights-only loader, which builds tensors and refuses all else."""
     if not has_torch():
         raise needs_torch(path.parent)
     import torch

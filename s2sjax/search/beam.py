@@ -58,7 +58,7 @@ def _set_ended_aside(problem: Problem, now: BeamProgress) -> BeamProgress:
     if candidates.met is None:
         log_probs, going_on = jax.lax.top_k(log_probs, width)
         leader = log_probs[:, 0]
-    else:  # they stand in the order of their claims to the beam, and not of their probability
+    else:  # sorted by constraint bank, not by probability
         _, going_on = jax.lax.top_k(is_possible(log_probs).astype(jnp.float32), width)
         log_probs = take_beams(log_probs, going_on)
         leader = log_probs.max(1)

@@ -95,21 +95,21 @@ def _constrained(problem: Problem, logits: Scores, history: History, step: Step)
 
 
 def _banned(problem: Problem, step: Step, vocab: int) -> Bool[Array, " vocab"]:
-    """A copying model scores more tokens than its vocabulary has, and those are never banned."""
+    """Marks the tokens that are banned at this step. A copying model's extra ids never are."""
     rules = problem.rules
     too_soon = (step < rules.min_length) & (jnp.arange(vocab) == problem.specials.end)
     return jnp.pad(rules.banned, (0, vocab - len(rules.banned))) | too_soon
 
 
 def _forced_token(problem: Problem, step: Step) -> Int[Array, " batch"]:
-    """-1 where the choice is free."""
+    """The token that each sentence must write now, or -1 where the choice is free."""
     rules = problem.rules
     last = (step + 1 == problem.request.limits) & (rules.forced_last >= 0)
     return jnp.where(last, rules.forced_last, jnp.asarray(rules.opening)[..., step])
 
 
 def _penalise_repeats(table: Scores, seen: History, step: Step, penalty: Array | None) -> Scores:
-    """Keskar et al. 2019, section 4.1, for every token written so far."""
+    """Lowers the score of every token written so far (Keskar et al. 2019, section 4.1)."""
     if penalty is None:
         return table
     old = jnp.take_along_axis(table, seen, axis=-1)

@@ -33,7 +33,7 @@ class Beams(NamedTuple):
 
 
 def first_beams(problem: Problem) -> tuple[Beams, State]:
-    """One empty output. Were there K, the first step would pick its best token K times."""
+    """Starts with one empty output. Were there K, the first step would pick its best token K times."""
     rules, batch = problem.rules, len(problem.request.limits)
     covering = rules.coverage_penalty is not None
     beams = Beams(
@@ -72,7 +72,7 @@ def extend(beams: Beams, best: TopK, step: Step, count: int) -> tuple[Beams, Int
 def choose(
     problem: Problem, beams: Beams, best: TopK, step: Step, count: int
 ) -> tuple[Beams, Int[Array, "batch count"]]:
-    """As `extend`, but within the threshold, and where there are terms, in the order of their allocation."""
+    """Picks the next beams as `extend` does, but within the threshold, and by their terms, if any."""
     if beams.met is None:
         ranked, parents = extend(beams, best, step, count)
         # Freitag and Al-Onaizan 2017, absolute threshold pruning: drops what is too far behind the first.

@@ -36,7 +36,7 @@ def greedy_search(problem: Problem) -> Hypotheses:
 
 
 def sample(problem: Problem) -> Hypotheses:
-    """Temperature, then top-k, then top-p of what is left. None of them changes a sample's score."""
+    """Draws outputs, applying temperature, then top-k, then top-p. None of them changes a sample's score."""
     rules = problem.rules
     chances = jax.vmap(partial(_uniform, paths=rules.beams, steps=rules.max_length))(problem.request.seeds)
 
@@ -74,7 +74,7 @@ def draw(
 
 
 def _uniform(seed: UInt32[Array, " 2"], paths: int, steps: int) -> Float[Array, "steps paths"]:
-    """Each number has a key of its own, so that none depends on how many there are."""
+    """Draws a number for each step and path, with its own key so that none depends on how many there are."""
     key = jax.random.wrap_key_data(seed, impl="threefry2x32")
 
     def one(step: Array, path: Array) -> Array:

@@ -42,7 +42,7 @@ _STATIC = {"static": True}
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Rules:
-    """Sizes and choices of method are static. Numbers and tokens are data, so new ones compile nothing.
+    """The options as a pytree. Sizes and methods are static, and numbers and tokens are data.
 
     A number that is None is not in use, and its work is left out of the program.
     """
@@ -75,7 +75,7 @@ class Rules:
 
     @staticmethod
     def of(config: SearchConfig, vocab_size: int, max_length: int) -> "Rules":
-        """`max_length` is the room for an output, which no sentence's limit may pass."""
+        """Makes the rules. `max_length` is the room for an output, which no sentence's limit may pass."""
         first, prompt_length = opening(config, max_length)
         return Rules(
             strategy=config.strategy,

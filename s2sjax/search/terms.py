@@ -16,7 +16,7 @@ from s2sjax.interface import IMPOSSIBLE, TopK, take_beams
 from s2sjax.search.problem import Problem, Terms, is_possible
 
 _PROPOSALS = 8  # how many terms a hypothesis may take up at one step: the earliest that it lacks
-# In log-probability, chosen with t5-small on Multi30k's validation set.
+# These three are log-probabilities.
 _TOKEN_LACKING = 3.0  # what a hypothesis is expected to pay for each token that it lacks
 _RIVAL_AHEAD = 2.0  # its handicap for each likelier one in its own bank
 _GRACE = 2.0  # how far it may fall behind one that would have ended
@@ -46,7 +46,7 @@ def _is_next(terms: Terms, met: Met) -> Bool[Array, " slot"]:
 
 
 def _after(terms: Terms, met: Met, token: Int[Array, ""], joins: Bool[Array, ""]) -> Met:
-    """A term counts at its last token, and no longer if the next one `joins` it to make a longer word."""
+    """Advances a hypothesis by a token. A term counts at its end, unless the next token `joins` its word."""
     is_next = _is_next(terms, met)
     completed = is_next[terms.lasts] & (terms.tokens[terms.lasts] == token)
     spoilt = met.matched[terms.lasts] & joins & (terms.times > 0)
@@ -113,8 +113,11 @@ def _with_endings(met: Met, log_probs: Float[Array, "batch beam"], banks: Int[Ar
 
 
 def _share_out(totals: Array, banks: Array, threshold: Array, count: int) -> tuple[Array, Array]:
-    """The paper gives the banks equal shares, which takes a beam as wide as the terms are long. Here the
-    leader of the best bank has a place, so that some output meets the terms, and the rest compete."""
+    """Shares the beam among the banks, and returns the chosen log-probabilities and their places.
+
+    The paper gives the banks equal shares, which takes a beam as wide as the terms are long. Here the
+    leader of the best bank has a place, so that some output meets the terms, and the rest compete.
+    """
     order = jnp.broadcast_to(jnp.arange(totals.shape[1]), totals.shape)
     banks = jnp.where(is_possible(totals), banks, 2**20)
     banks, costs, places = jax.lax.sort((banks, -totals, order), num_keys=2)

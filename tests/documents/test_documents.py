@@ -149,7 +149,7 @@ def test_a_tag_for_the_model_opens_each_sentence_and_is_no_word(trained, monkeyp
 @pytest.mark.parametrize(("likely", "read"), [(0.2, "The cat ."), (0.0, "The X cat .")])
 def test_only_a_model_that_copies_letters_reads_one_for_a_placeholder(model, monkeypatch, likely, read):
     monkeypatch.setattr(model._generator.bundle.tokenizer, "lacking", lambda *_, **__: [])
-    monkeypatch.setattr("s2sjax.documents.translation._LIKELY", likely)
+    monkeypatch.setattr("s2sjax.documents.spelling._LIKELY", likely)
     record, *_ = model.records(["The {kind} cat .", *SOURCES], keep_markup=True, attention=True)
     assert record["sentences"][0]["source_tokens"][:-1] == read.split() and "{kind}" in record["text"]
 
@@ -175,7 +175,7 @@ def test_the_command_writes_alignments_as_jsonl(trained, tmp_path, monkeypatch):
         source=str(tmp_path / "in"),
         output=str(tmp_path / "out"),
         alignments=True,
-        options={},
+        keep_markup=True,
     )
     records = [json.loads(line) for line in (tmp_path / "out").read_text().splitlines()]
     assert [record["source_words"] for record in records] == [source.split() for source in SOURCES]

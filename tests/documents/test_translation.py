@@ -118,6 +118,8 @@ def test_a_line_with_no_letters_is_copied_and_other_models_get_their_line_whole(
     lines = ["42", " --- ", "00:00:01,000 --> 00:00:03,500", f"{SOURCES[0]} {SOURCES[1]}", *SOURCES]
     outputs = ours.generate(lines)
     assert outputs[:4] == [*lines[:3], " ".join(outputs[4:6])]
+    foreign, *_ = ours.records(["Привет, мир", *SOURCES])
+    assert (foreign["text"], foreign["lost"][0]["kind"]) == ("Привет, мир", "copied")
     whole = ours.generate(lines, raw=True)
     assert whole == ours.generate(lines, translation=False) and whole[3] != outputs[3]
 
