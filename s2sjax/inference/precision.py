@@ -75,7 +75,7 @@ def with_kernels(model: Seq2Seq, precision: str, *, keep: bool = False) -> Kerne
             for matrix, packed in zip(matrices, pack(matrices, precision, keep=keep), strict=True)
         ]
 
-    twin = _replace_all(_with_dense_layers(model, packed_layers), MultiHeadAttention, KernelAttention.like)
+    twin = _replace_all(_with_dense_layers(model, packed_layers), MultiHeadAttention, KernelAttention)
     twin = _replace_all(twin, Norm, KernelNorm)
     for encoder in _find_all(twin, RecurrentEncoder):
         for _, node in nnx.iter_graph(encoder):

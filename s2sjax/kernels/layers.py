@@ -75,15 +75,16 @@ class KernelNorm(nnx.Module):
 
 
 class KernelAttention(MultiHeadAttention):
-    live: Live | None
+    """The twin of `MultiHeadAttention`, on the same projections."""
+
     maskable = True
 
-    @classmethod
-    def like(cls, plain: MultiHeadAttention) -> "KernelAttention":
-        twin: Any = jax.tree.map(lambda leaf: leaf, plain)
-        object.__setattr__(twin, "__class__", cls)
-        twin.live = nnx.data(None)
-        return twin
+    def __init__(self, plain: MultiHeadAttention) -> None:
+        self.heads, self.key_value_heads = plain.heads, plain.key_value_heads
+        self.key_size, self.value_size = plain.key_size, plain.value_size
+        self.scale, self.rotary, self.dropout = plain.scale, plain.rotary, 0.0
+        self.query, self.key, self.value, self.output = plain.query, plain.key, plain.value, plain.output
+        self.query_norm, self.key_norm, self.live = plain.query_norm, plain.key_norm, nnx.data(None)
 
     def attend(
         self, queries: Array, memory: KeysValues, visible: Array, bias: Array | None, noise: Noise

@@ -128,7 +128,7 @@ def test_the_same_chance_draws_the_same_token(temperature, top_p):
 )
 def test_attention_and_the_cache_equal_their_twins(queries, length, key_size, value_size, shared):
     plain = MultiHeadAttention(4, 4, heads=2, key_size=key_size, value_size=value_size, rngs=nnx.Rngs(0))
-    twin, rows = KernelAttention.like(plain), 1 if shared else queries
+    twin, rows = KernelAttention(plain), 1 if shared else queries
     twin.live = live = some(0, 3, queries)
     q, k, v, bias = normal(
         0, (3, 2, queries, key_size), (3, 2, length, key_size), (3, 2, length, value_size), (2, rows, length)
