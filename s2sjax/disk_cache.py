@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 
 from s2sjax import machine
-from s2sjax.drafts import drafting, remove_abandoned_drafts
+from s2sjax.drafts import remove_abandoned_drafts
+from s2sjax.errors import UserError
+from s2sjax.files import replacing
 from s2sjax.permissions import exposure
 
 MOST_BYTES = 4 * 10**9
@@ -52,9 +54,9 @@ def write(key: str, content: Any) -> None:
     """Stores it, and deletes the entries that have lain unused the longest until the rest fit the limit."""
     if len(content) > MOST_BYTES // 2 or not (folder := machine.private_cache(_FOLDER)):
         return
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, UserError):
         remove_abandoned_drafts(folder)
-        with drafting(folder / key, sync=False) as file:  # the checksum tells if it has reached the disk
+        with replacing(folder / key, sync=False) as file:  # the checksum tells if it has reached the disk
             file.writelines((_checksum(key, content), content))
         (folder / key).chmod(0o600)
         total, entries = 0, [(path.stat(), path) for path in folder.iterdir() if path.is_file()]

@@ -12,7 +12,6 @@ import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
 import filelock
 
@@ -34,20 +33,6 @@ def draft_in(folder: Path, name: str) -> Iterator[Path]:
         with contextlib.suppress(*_NO_LOCK):
             stack.enter_context(filelock.FileLock(draft / _LOCK).acquire(blocking=False))
         yield draft / _CONTENT
-
-
-@contextlib.contextmanager
-def drafting(final: Path, *, sync: bool = True) -> Iterator[IO[bytes]]:
-    """Gives a file that takes the place of `final` once the block has ended without an error."""
-    with draft_in(final.parent, final.name) as draft:
-        with draft.open("xb") as stream:
-            yield stream
-            stream.flush()
-            if sync:
-                os.fsync(stream.fileno())
-        if final.exists():
-            shutil.copymode(final, draft)
-        draft.replace(final)
 
 
 def remove_abandoned_drafts(folder: Path, name: str | None = None) -> None:

@@ -21,6 +21,14 @@ class UserError(Exception):
     """A fault in what the user gave us. The message is one line that names the cause."""
 
 
+class WriteError(UserError):
+    """A file cannot be written. `strerror` says why, as that of an `OSError` does."""
+
+    def __init__(self, message: str, strerror: str = "") -> None:
+        super().__init__(message)
+        self.strerror = strerror
+
+
 class TransientError(UserError):
     """A service is down or busy, so the same command may work later."""
 

@@ -135,6 +135,7 @@ def prepare_process(*, training: bool = False, detect_cluster: bool = False) -> 
         _tune_allocator(keep_freed=training)  # an accelerator's scratch space is not the host's
     if not has_gpu:  # or the gpu-compiler extra would ask for libraries that only a GPU needs
         os.environ.setdefault("JAX_SKIP_CUDA_CONSTRAINTS_CHECK", "1")
+    os.environ.setdefault("EPATH_USE_TF", "0")  # or Orbax would import TensorFlow to reach a bucket
     gc.set_threshold(100_000)  # importing and tracing make many objects and little garbage
     _set_compilation_cache(training=training)
     # libtpu asks a cloud metadata server about its topology, which is of use only on a TPU machine.

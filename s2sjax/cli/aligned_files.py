@@ -27,9 +27,9 @@ def spool_aligned(paths: Sequence[str | None], encoding: str) -> dict[str, "Text
 
     A file may end in more blank lines than another, if their last texts are on the same line.
     """
-    from s2sjax.data.files import STANDARD_INPUT, display_name
     from s2sjax.data.spool import Spool
     from s2sjax.data.text import read_lines
+    from s2sjax.files import STANDARD_INPUT, display_name
     from s2sjax.metrics.scoring import check_aligned
 
     if paths.count(STANDARD_INPUT) > 1:
@@ -57,7 +57,7 @@ def spool_aligned(paths: Sequence[str | None], encoding: str) -> dict[str, "Text
 
 def check_words(lines: Mapping[str, "Texts"], metrics: Sequence[str]) -> None:
     """Refuses a line that a metric would need gigabytes or hours for."""
-    from s2sjax.data.files import display_name
+    from s2sjax.files import display_name
     from s2sjax.metrics.ngrams import count_words
     from s2sjax.metrics.scoring import METRICS
 

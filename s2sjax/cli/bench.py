@@ -66,7 +66,7 @@ def decode(
     from s2sjax.bench.decoding.sweep import plot as draw
     from s2sjax.bench.decoding.sweep import plot_beams
     from s2sjax.bench.display import format_decoding
-    from s2sjax.data.output import replacing
+    from s2sjax.files import replacing
 
     config = BenchConfig.parse(
         {
@@ -115,7 +115,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Time training, with each system in its own process, on the same weights and batches."""
-    from s2sjax.data.output import explain_write_faults
+    from s2sjax.files import explain_write_faults
     from s2sjax.training.config_file import read_config_file, with_changes
 
     values = with_changes(read_config_file(config), changes or ())

@@ -24,8 +24,8 @@ def export(
 ) -> None:
     """Write a model, its tokenizer and its decoding settings for another runtime."""
     machine.prepare_process()
-    from s2sjax.data.files import is_remote
     from s2sjax.export.folder import export_models
+    from s2sjax.files import is_remote
 
     if is_remote(out):
         raise UserError(f"{out} is not on this machine; export to a folder here, and copy that")

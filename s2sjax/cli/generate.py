@@ -49,8 +49,9 @@ def generate(
 ) -> None:
     """Write one line of output for each line of input."""
     from s2sjax.data.losses import Losses
-    from s2sjax.data.output import check_apart, replacing
+    from s2sjax.data.output import check_apart
     from s2sjax.data.text import TextFile, json_line, read_lines
+    from s2sjax.files import replacing
 
     if alignments:
         if layout == "text" or target:

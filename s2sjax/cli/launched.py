@@ -19,8 +19,8 @@ import typer.main
 from s2sjax.bench.devices import one_device
 from s2sjax.cli.main import app, run_program
 from s2sjax.cli.train import as_one_of_hosts
-from s2sjax.data.output import explain_write_faults
 from s2sjax.errors import UserError
+from s2sjax.files import explain_write_faults
 from s2sjax.retries import with_retries
 
 _LATER_WORKER = r"t1v-n-.*-w-[1-9]\d*"  # the host name of any but the first of a TPU's VMs

@@ -24,8 +24,8 @@ def report(
     for sentence in sentences or ():
         _check_sentence(sentence)
     machine.prepare_process()
-    from s2sjax.data.files import read_bytes
-    from s2sjax.data.output import check_apart, write_whole
+    from s2sjax.data.output import check_apart
+    from s2sjax.files import read_bytes, write_whole
     from s2sjax.report.comparison import build_comparison
     from s2sjax.report.page import build_page
     from s2sjax.runs.folder import RunFolder

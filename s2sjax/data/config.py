@@ -9,7 +9,7 @@ from pydantic import Discriminator, Field, NonNegativeInt, PositiveFloat, Tag
 from s2sjax.data.catalog import locate
 from s2sjax.data.column_names import language_of
 from s2sjax.data.corpus import CorpusConfig, Direction
-from s2sjax.data.files import format_suffix
+from s2sjax.files import format_suffix
 from s2sjax.settings import Settings
 
 SPLITS = ("train", "valid", "test")

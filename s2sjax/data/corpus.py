@@ -13,12 +13,12 @@ import pydantic
 
 from s2sjax.data import prepared
 from s2sjax.data.columns import Column, select_columns
-from s2sjax.data.files import STANDARD_INPUT, check_file, display_name, zip_members
 from s2sjax.data.formats.by_suffix import parallel_members, read_grid
 from s2sjax.data.formats.grid import Ambiguous, AsCell, Grid, Row, Rows, as_cell, as_written
 from s2sjax.data.header import split_header
 from s2sjax.data.text import read_lines
 from s2sjax.errors import UserError
+from s2sjax.files import STANDARD_INPUT, check_file, display_name, zip_members
 from s2sjax.settings import Settings
 
 _log = logging.getLogger(__name__)

@@ -10,12 +10,12 @@ import langcodes
 
 from s2sjax.data.column_names import could_be_name, language_in, language_of, normalized
 from s2sjax.data.columns import describe, named_columns, text_columns
-from s2sjax.data.files import format_suffix
 from s2sjax.data.formats.by_suffix import read_grid
 from s2sjax.data.formats.grid import Grid, Row
 from s2sjax.data.header import MOST_TITLE_ROWS, could_be_titles, without_titles
 from s2sjax.data.tokenizers.base import tidy
 from s2sjax.errors import UserError
+from s2sjax.files import format_suffix
 
 _log = logging.getLogger(__name__)
 

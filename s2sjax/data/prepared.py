@@ -11,9 +11,14 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, TypeVar
 
-from s2sjax.data.files import as_path, explain_read_faults, is_remote, open_bytes
-from s2sjax.data.output import explain_write_faults, replacing
 from s2sjax.errors import UserError
+from s2sjax.files import (
+    absolute,
+    explain_read_faults,
+    make_folder,
+    open_bytes,
+    replacing,
+)
 
 Made = TypeVar("Made")
 Texts = Iterable[tuple[str, str]]
@@ -21,7 +26,7 @@ Texts = Iterable[tuple[str, str]]
 
 class Prepared:
     def __init__(self, folder: str, *, filling: bool = False) -> None:
-        self.path = as_path(folder if is_remote(folder) else os.path.abspath(os.path.expanduser(folder)))
+        self.path = absolute(os.path.expanduser(folder))
         self._filling = filling
         self.used: set[str] = set()
 
@@ -33,9 +38,7 @@ class Prepared:
         if not present and not self._filling:
             raise UserError(f"{self.path} lacks {what}; run s2sjax prepare on this config, with that --out")
         if not present:
-            if not is_remote(path):
-                with explain_write_faults(path):
-                    path.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(path.parent)
             with replacing(path) as stream:
                 write(stream)
         self.used.add(name)

@@ -13,12 +13,12 @@ import numpy as np
 from s2sjax.data import filters, leaks
 from s2sjax.data.config import DataConfig, HoldOut, located
 from s2sjax.data.corpus import CorpusConfig, Pair, read_pairs
-from s2sjax.data.files import STANDARD_INPUT
 from s2sjax.data.filters import Marks, gist, legacy_gist
 from s2sjax.data.leaks import NO_HASHES, Hashed, Hashes, Seen
 from s2sjax.data.pairs import Pairs, Part
 from s2sjax.data.prepared import key_of
 from s2sjax.errors import UserError
+from s2sjax.files import STANDARD_INPUT
 from s2sjax.waiting import waiting
 
 _SAME = "that valid or test also has (data.drop_overlap)"

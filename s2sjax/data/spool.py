@@ -16,7 +16,7 @@ from typing import IO, Generic, TypeVar
 import filelock
 
 from s2sjax import machine
-from s2sjax.errors import UserError
+from s2sjax.errors import UserError, WriteError
 from s2sjax.waiting import waiting
 
 _log = logging.getLogger(__name__)
@@ -91,9 +91,10 @@ def one_at_a_time(name: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def explain_cache_faults() -> Iterator[None]:
+    """Turns an error from the cache's disk into a message that says how to use another."""
     try:
         yield
-    except OSError as error:
+    except (OSError, WriteError) as error:
         raise UserError(
             f"the cache {cache_folder()} cannot be used: {error.strerror or error} "
             "(XDG_CACHE_HOME names another place)"

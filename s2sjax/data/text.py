@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from s2sjax.data.files import check_file, display_name, open_bytes
 from s2sjax.errors import UserError
+from s2sjax.files import check_file, display_name, open_bytes
 
 # `surrogateescape` leaves a surrogate for each bad byte, which tells us the line; a strict decoder fails
 # on a whole buffer. NUL is valid UTF-8, but it means UTF-16 or a binary file.

@@ -6,10 +6,8 @@ import importlib.util
 import io
 import itertools
 import logging
-import shutil
 import struct
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,9 +15,9 @@ import numpy as np
 
 from s2sjax.data.column_names import matches
 from s2sjax.data.columns import Column
-from s2sjax.data.files import as_path, is_remote, open_bytes
 from s2sjax.data.spool import one_at_a_time
 from s2sjax.errors import UserError
+from s2sjax.files import as_path, is_remote, on_disk, open_bytes
 
 _log = logging.getLogger(__name__)
 
@@ -170,24 +168,15 @@ def _stored_texts(builder: Any, split: str, source: str, target: str) -> Iterato
     from tensorflow_datasets.proto import tf_example_pb2
 
     stored_as = builder.info.file_format.value if builder.info.file_format else "tfrecord"
-    if stored_as == "array_record" and not is_remote(builder.data_dir):
-        records = itertools.chain.from_iterable(_batches(builder.as_data_source(split).data_source))
-    elif read := {"tfrecord": _tfrecords, "parquet": _parquet_records, "array_record": _fetched}.get(
-        stored_as
-    ):
-        records = itertools.chain.from_iterable(map(read, builder.info.splits[split].file_instructions))
-    else:
+    readers = {"tfrecord": _tfrecords, "parquet": _parquet_records, "array_record": _array_records}
+    if stored_as not in readers:
         raise UserError(
             f"{builder.data_dir} is stored as {stored_as}, not as Parquet, ArrayRecord or TFRecord"
         )
-    for record in records:
+    shards = builder.info.splits[split].file_instructions
+    for record in itertools.chain.from_iterable(map(readers[stored_as], shards)):
         features = tf_example_pb2.Example.FromString(record).features.feature
         yield _text(features[source]), _text(features[target])
-
-
-def _batches(source: Any) -> Iterator[list[bytes]]:
-    for start in range(0, len(source), _PAIRS_AT_ONCE):
-        yield source.__getitems__(range(start, min(start + _PAIRS_AT_ONCE, len(source))))
 
 
 def _parquet_records(shard: Any) -> Iterator[bytes]:
@@ -203,16 +192,14 @@ def _taken(shard: Any, records: Iterator[bytes]) -> Iterator[bytes]:
     return itertools.islice(records, shard.skip, None if shard.take < 0 else shard.skip + shard.take)
 
 
-def _fetched(shard: Any) -> Iterator[bytes]:
-    """ArrayRecord reads only from a disk."""
+def _array_records(shard: Any) -> Iterator[bytes]:
     from array_record.python.array_record_data_source import ArrayRecordDataSource
 
-    with tempfile.NamedTemporaryFile() as copy:
-        with open_bytes(shard.filename) as stream:
-            shutil.copyfileobj(stream, copy)
-        copy.flush()
-        records = itertools.chain.from_iterable(_batches(ArrayRecordDataSource(copy.name)))
-        yield from _taken(shard, records)
+    with on_disk(shard.filename) as path:
+        source = ArrayRecordDataSource(path)
+        wanted = range(len(source))[shard.skip : None if shard.take < 0 else shard.skip + shard.take]
+        for start in range(0, len(wanted), _PAIRS_AT_ONCE):
+            yield from source.__getitems__(wanted[start : start + _PAIRS_AT_ONCE])
 
 
 def _tfrecords(shard: Any) -> Iterator[bytes]:

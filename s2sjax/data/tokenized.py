@@ -23,14 +23,14 @@ import numpy as np
 
 from s2sjax.data import prepared
 from s2sjax.data.encoded import EncodedCorpus, Ragged, encode_pairs
-from s2sjax.data.files import open_bytes
 from s2sjax.data.losses import Losses
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.spool import cache_folder, explain_cache_faults, one_at_a_time
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.data.workers import map_in_workers
-from s2sjax.drafts import drafting, remove_abandoned_drafts
+from s2sjax.drafts import remove_abandoned_drafts
 from s2sjax.errors import UserError
+from s2sjax.files import open_bytes, replacing
 from s2sjax.waiting import waiting
 
 _log = logging.getLogger(__name__)
@@ -90,7 +90,7 @@ def _copy_in(count: int, key: str, kept: str) -> Tokenized:
     path = cache_folder() / f"{key}.tokens"
     with explain_cache_faults(), one_at_a_time(key), waiting(f"Reading {kept}"):
         if not _is_whole(path):
-            with drafting(path) as file, open_bytes(kept) as stream:
+            with replacing(path) as file, open_bytes(kept) as stream:
                 shutil.copyfileobj(stream, file, _BLOCK_BYTES)
             if not _is_whole(path):
                 raise UserError(f"{kept} is damaged; remove it, and run s2sjax prepare again")
@@ -135,7 +135,7 @@ def _contents(parts: Iterable[Tokenized], count: int) -> Iterator[np.ndarray]:
 def _write(path: Path, arrays: Iterator[np.ndarray]) -> None:
     """Whole or not at all. Hosts that share the folder without locks each write the same bytes."""
     crc = 0
-    with drafting(path) as file:
+    with replacing(path) as file:
         for array in arrays:
             file.write(array.data)
             crc = zlib.crc32(array.data, crc)

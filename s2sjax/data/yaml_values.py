@@ -1,22 +1,26 @@
 """Reads YAML 1.2, in which 042 is 42 and `no` is a word, and writes what any version reads alike."""
 
+import io
 import re
+import sys
 from typing import Any
 
-import yaml
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import ScalarNode
+from ruamel.yaml.representer import SafeRepresenter
 
 from s2sjax.settings import ParsedFloat, ParsedInt
 
 _TAG = "tag:yaml.org,2002:"
+# Texts that some version of YAML would take for a number or a truth value, such as 1e-3, 1:30 and `no`.
+_MISREAD = re.compile(r"[-+.]*[\d_][\w.:+-]*|y|n|yes|no|on|off", re.IGNORECASE)
 
 
 class _Constructor(SafeConstructor):
     def flatten_mapping(self, node: Any) -> None:
-        """Every key is text, such as a row called 2016, and none may come twice."""
+        """Reads every key as text, such as a row called 2016, and refuses one that comes twice."""
         keys = [key for key, _ in node.value if isinstance(key, ScalarNode) and key.tag != _TAG + "merge"]
         first: dict[str, int] = {}
         for place, key in enumerate(keys if node.merge is None else ()):
@@ -48,26 +52,39 @@ for _kind in ("timestamp", "value"):  # no key takes a date or a bare =, so what
     _Constructor.add_constructor(_TAG + _kind, _Constructor.construct_yaml_str)
 
 
-class _Dumper(yaml.SafeDumper):
-    """It quotes the texts that YAML 1.1 would misread, and also those that 1.2 would, such as 1e-3."""
+class _Representer(SafeRepresenter):
+    def represent_text(self, text: str) -> Any:
+        return self.represent_scalar(_TAG + "str", text, style="'" if _MISREAD.fullmatch(text) else None)
+
+    def represent_number(self, number: float) -> Any:
+        node = self.represent_float(number)
+        node.value = re.sub(r"^(-?\d+)e", r"\1.0e", node.value)  # to YAML 1.1, 1e-05 is text
+        return node
 
 
-_Dumper.add_implicit_resolver(_TAG + "float", re.compile(r"[-+.]*[\d_][\w.+-]*$"), list("-+._0123456789"))
+_Representer.add_representer(str, _Representer.represent_text)
+_Representer.add_representer(float, _Representer.represent_number)
 
 
-def dump_yaml(value: Any) -> bytes:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, encoding="utf-8")
+def dump_yaml(*documents: Any) -> bytes:
+    """Writes YAML in block style, with keys in their order and no long line folded."""
+    writer = YAML(typ="safe", pure=True)
+    writer.Representer = _Representer
+    writer.default_flow_style = writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    writer.width = sys.maxsize
+    writer.dump_all(documents, stream := io.BytesIO())
+    return stream.getvalue()
 
 
 def load_yaml(text: str | bytes) -> Any:
-    """Its numbers are `ParsedNumber`."""
+    """Parses YAML. Each number is a `ParsedNumber`, which remembers how it was spelt."""
     reader = YAML(typ="safe", pure=True)
     reader.Constructor = _Constructor
     return reader.load(text)
 
 
 def plain(value: Any) -> Any:
-    """With built-in types alone. A number in an odd spelling stays text, for its key to judge."""
+    """Converts to built-in types. A number in an odd spelling stays text, for its key to judge."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):

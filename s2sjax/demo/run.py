@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from s2sjax.data.output import write_whole
 from s2sjax.data.text import read_lines
 from s2sjax.demo.grammar import make_pairs
+from s2sjax.files import write_whole
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.job import train
 from s2sjax.training.run_config import RunConfig

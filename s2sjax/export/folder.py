@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from s2sjax.data.output import explain_write_faults
 from s2sjax.drafts import draft_in, remove_abandoned_drafts
 from s2sjax.errors import UserError
 from s2sjax.export import for_ctranslate2, for_transformers, stablehlo, tokenizer
+from s2sjax.files import explain_write_faults
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.loading import is_run, open_models
 from s2sjax.inference.task import Task

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from s2sjax.data.files import is_remote
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.errors import UserError
+from s2sjax.files import is_remote
 from s2sjax.inference.bundle import Bundle
 from s2sjax.models.build import abstract_model
 from s2sjax.models.config import ModelConfig

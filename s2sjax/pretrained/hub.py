@@ -9,9 +9,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from s2sjax.data.files import read_bytes
-from s2sjax.data.output import write_whole
 from s2sjax.errors import UserError, first_line
+from s2sjax.files import read_bytes, write_whole
 from s2sjax.pretrained.families import family_of
 from s2sjax.waiting import waiting
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from s2sjax.data.config import DataConfig
-from s2sjax.data.files import read_bytes
 from s2sjax.errors import UserError
+from s2sjax.files import read_bytes
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.machine import in_words
 from s2sjax.metrics.scoring import check_aligned

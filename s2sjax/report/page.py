@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import jinja2
-import yaml
 
+from s2sjax.data.yaml_values import dump_yaml
 from s2sjax.errors import UserError
 from s2sjax.inference.loading import open_run
 from s2sjax.metrics.scoring import score
@@ -41,7 +41,7 @@ def build_page(folder: RunFolder, sentences: Sequence[str] = ()) -> bytes:
         name=folder.path.resolve().name,
         facts=describe_run(history),
         results=history.results,
-        config=yaml.safe_dump(history.config, sort_keys=False, allow_unicode=True),
+        config=dump_yaml(history.config).decode(),
         curves=charts.learning_curves(history.records, history.results.get("best_step")),
         split=history.held_out.split if history.held_out else None,
         fault=fault,

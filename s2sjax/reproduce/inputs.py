@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from s2sjax.data.files import explain_read_faults, read_bytes
 from s2sjax.errors import UserError
+from s2sjax.files import explain_read_faults, read_bytes
 from s2sjax.pretrained.hub import DESCRIPTION_FILES, PICKLE, SAFETENSORS, weight_files
 from s2sjax.reproduce.plan import Training, Trial, fingerprint
 from s2sjax.runs.folder import RunFolder

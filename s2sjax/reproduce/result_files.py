@@ -4,9 +4,8 @@ import json
 from pathlib import Path
 from urllib.parse import quote
 
-from s2sjax.data.files import read_bytes
-from s2sjax.data.output import write_whole
 from s2sjax.errors import UserError
+from s2sjax.files import read_bytes, write_whole
 from s2sjax.reproduce import formats, plots
 from s2sjax.reproduce.results import Results
 from s2sjax.reproduce.table_file import Table

@@ -14,12 +14,12 @@ from typing import Any
 
 from s2sjax import machine
 from s2sjax.data.config import DataConfig
-from s2sjax.data.files import is_remote
 from s2sjax.data.splits import Splits, read_splits
 from s2sjax.data.text import as_lines
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
+from s2sjax.files import is_remote
 from s2sjax.inference import programs
 from s2sjax.inference.generator import Generator
 from s2sjax.inference.loading import open_models

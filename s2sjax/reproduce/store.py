@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from s2sjax.data.files import explain_read_faults, is_remote, read_bytes
-from s2sjax.data.output import explain_write_faults, write_whole
+from s2sjax.files import explain_read_faults, explain_write_faults, make_folder, read_bytes, write_whole
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.validation import reference_name
 
@@ -20,11 +19,9 @@ class Store:
         self._found: dict[tuple[str, str], Path] = {}  # since a bucket is slow to list
 
     def create(self) -> None:
-        if is_remote(self.path):
-            return
         with explain_write_faults(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            is_new = not any(self.path.iterdir())
+            is_new = not (self.path.exists() and any(self.path.iterdir()))
+        make_folder(self.path)
         # The results beside this folder are fit to commit. Weights and corpus text are not.
         if is_new:  # a user's own folder of this name keeps its rules
             write_whole(self.path / ".gitignore", b"*\n")

@@ -11,8 +11,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from s2sjax.data.files import explain_read_faults, is_remote
-from s2sjax.data.output import explain_write_faults
+from s2sjax.files import explain_read_faults, explain_write_faults, is_remote
 
 _COMMITTED = "commit_success.txt"
 # A step's folder, also while it is being written or removed. Any other, such as `200-keep`, is the user's.

@@ -16,9 +16,8 @@ import orbax.checkpoint as ocp
 from etils import epath
 from jax.sharding import Sharding
 
-from s2sjax.data.files import explain_read_faults
-from s2sjax.data.output import write_whole
 from s2sjax.errors import UserError
+from s2sjax.files import explain_read_faults, write_whole
 from s2sjax.models.lora import merged
 from s2sjax.parallel import hosts
 from s2sjax.runs.checkpoint_folders import CheckpointFolders

@@ -13,13 +13,19 @@ from typing import Any, NamedTuple
 import filelock
 from ruamel.yaml.error import YAMLError
 
-from s2sjax.data.files import as_path, explain_read_faults, is_remote, read_bytes
-from s2sjax.data.output import explain_write_faults, write_whole
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.data.tokenizers.config import TOKENIZERS
 from s2sjax.data.yaml_values import dump_yaml, load_yaml, plain
 from s2sjax.drafts import remove_abandoned_drafts
 from s2sjax.errors import UserError
+from s2sjax.files import (
+    as_path,
+    explain_read_faults,
+    explain_write_faults,
+    is_remote,
+    read_bytes,
+    write_whole,
+)
 from s2sjax.runs import ownership
 from s2sjax.runs.checkpoint_folders import CheckpointFolders
 

@@ -11,9 +11,8 @@ from typing import Any
 
 import google_crc32c
 
-from s2sjax.data.files import is_remote, read_bytes
-from s2sjax.data.output import explain_write_faults, write_whole
 from s2sjax.errors import UserError
+from s2sjax.files import explain_write_faults, is_remote, read_bytes, write_whole
 
 _RECORDS = "metrics.jsonl"
 _UPLOAD_EVERY_SECONDS = 30

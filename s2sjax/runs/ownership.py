@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from s2sjax.data.files import read_bytes
 from s2sjax.errors import UserError
+from s2sjax.files import read_bytes
 
 MARK = ".s2sjax-run"
 

@@ -17,8 +17,8 @@ import numpy as np
 import orbax.checkpoint as ocp
 from orbax.checkpoint.future import CommitFutureAwaitingContractedSignals
 
-from s2sjax.data.files import storage_faults
 from s2sjax.errors import UserError
+from s2sjax.files import storage_faults
 from s2sjax.parallel import hosts
 from s2sjax.runs.checkpoints import Checkpoint, Checkpoints
 from s2sjax.runs.checksums import later_sum, own_share, summed

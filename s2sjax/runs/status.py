@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from s2sjax.data.files import explain_read_faults, is_remote, read_bytes
 from s2sjax.errors import UserError
+from s2sjax.files import explain_read_faults, is_remote, read_bytes
 from s2sjax.metrics.display import format_scores
 from s2sjax.runs.checkpoint_folders import CheckpointFolders
 from s2sjax.runs.folder import RunFolder

@@ -18,7 +18,6 @@ import numpy as np
 from s2sjax import machine
 from s2sjax.data.config import DataConfig
 from s2sjax.data.corpus import Pair
-from s2sjax.data.files import read_bytes
 from s2sjax.data.glossary import languages_asked_for, read_glossary
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.splits import Splits
@@ -28,6 +27,7 @@ from s2sjax.documents.lines import Line
 from s2sjax.documents.model import TextModel
 from s2sjax.documents.translation import Documents
 from s2sjax.errors import UserError
+from s2sjax.files import read_bytes
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.generator import Generator

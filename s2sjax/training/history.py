@@ -13,10 +13,10 @@ import numpy as np
 from s2sjax.data.catalog import data_folder
 from s2sjax.data.config import DataConfig, located
 from s2sjax.data.corpus import CorpusConfig
-from s2sjax.data.files import read_bytes, split_zip
 from s2sjax.data.leaks import NO_HASHES, Hashes, Seen
 from s2sjax.data.splits import Splits, read_splits
 from s2sjax.errors import UserError
+from s2sjax.files import read_bytes, split_zip
 from s2sjax.inference.loading import is_run
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.runs.folder import RunFolder

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from s2sjax.data.catalog import DOWNLOADS, locate
 from s2sjax.data.config import SPLITS
 from s2sjax.data.corpus import CorpusConfig
-from s2sjax.data.files import STANDARD_INPUT, is_remote, open_bytes
 from s2sjax.data.prepared import Prepared, key_of, using
 from s2sjax.data.tokenized import tokenized
 from s2sjax.data.tokenizers.config import TOKENIZERS
 from s2sjax.errors import UserError
+from s2sjax.files import STANDARD_INPUT, is_remote, open_bytes
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.pretrained.hub import DESCRIPTION_FILES

@@ -15,7 +15,6 @@ from s2sjax import machine, platforms
 from s2sjax.data import prepared
 from s2sjax.data.batches import Batches, Mixture
 from s2sjax.data.corpus import Pair
-from s2sjax.data.files import read_bytes
 from s2sjax.data.layouts import by_length, packed
 from s2sjax.data.pairs import Pairs, Part
 from s2sjax.data.splits import untagged
@@ -26,6 +25,7 @@ from s2sjax.data.tokenizers.subwords import SubwordTokenizer
 from s2sjax.data.tokenizers.trained import longest_first
 from s2sjax.data.tokenizers.words import WordTokenizer
 from s2sjax.errors import UserError
+from s2sjax.files import read_bytes
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.models.config import PretrainedConfig

@@ -13,8 +13,8 @@ import pytest
 import requests
 
 from s2sjax.data.catalog import Download, _fetch
-from s2sjax.data.output import explain_write_faults
 from s2sjax.errors import UserError, exit_status
+from s2sjax.files import explain_write_faults
 from s2sjax.parallel import cluster
 from s2sjax.runs import journal
 

@@ -3,7 +3,8 @@ import os
 import pytest
 
 from s2sjax import UserError
-from s2sjax.data.output import check_apart, replacing, write_whole
+from s2sjax.data.output import check_apart
+from s2sjax.files import replacing, write_whole
 from tests.drafts import abandoned_draft
 
 

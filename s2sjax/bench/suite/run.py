@@ -25,8 +25,8 @@ from s2sjax.bench.process import Environment, OutOfTime, Process
 from s2sjax.bench.suite import checks, plan
 from s2sjax.bench.suite.plan import Part, Size
 from s2sjax.bench.suite.table import as_markdown
-from s2sjax.data.output import explain_write_faults, write_whole
 from s2sjax.errors import UserError
+from s2sjax.files import explain_write_faults, write_whole
 
 _PACKAGES = ("s2sjax", "jax", "flax", "optax", "torch", "transformers", "ctranslate2")
 _WORKERS = {

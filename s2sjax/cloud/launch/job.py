@@ -12,11 +12,10 @@ from s2sjax import machine
 from s2sjax.cloud.launch.wheel import PYTHON, Code
 from s2sjax.data.catalog import CARRIED, DOWNLOADS, data_folder, locate
 from s2sjax.data.config import SPLITS
-from s2sjax.data.files import STANDARD_INPUT, check_file, is_remote, split_zip
 from s2sjax.data.glossary import read_glossary
-from s2sjax.data.output import explain_write_faults, write_whole
 from s2sjax.data.yaml_values import dump_yaml
 from s2sjax.errors import UserError
+from s2sjax.files import STANDARD_INPUT, check_file, explain_write_faults, is_remote, split_zip, write_whole
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.parallel.config import ParallelConfig
 from s2sjax.pretrained.hub import DESCRIPTION_FILES, PICKLE, SAFETENSORS, is_hub_id, weight_files

@@ -4,13 +4,12 @@ import base64
 import shlex
 from typing import Any
 
-import yaml
-
 from s2sjax.cloud.hardware import Slice
 from s2sjax.cloud.launch.environment import Environment
 from s2sjax.cloud.launch.gcloud import check_name
 from s2sjax.cloud.launch.job import Job
 from s2sjax.cloud.launch.wheel import PYTHON, Code
+from s2sjax.data.yaml_values import dump_yaml
 from s2sjax.errors import BAD_INPUT, TRY_AGAIN, UserError
 
 _RESTARTS = 100
@@ -71,7 +70,7 @@ def jobset_manifest(
             "replicatedJobs": [{"name": "slice", "replicas": 1, "template": {"spec": workers}}],
         },
     }
-    return yaml.safe_dump_all([jobset, files], sort_keys=False).rstrip()
+    return dump_yaml(jobset, files).decode().rstrip()
 
 
 def advice(name: str, out: str, environment: Environment) -> str:

@@ -25,9 +25,9 @@ from s2sjax.cloud.launch.wheel import PYTHON, Code
 from s2sjax.data.catalog import locate
 from s2sjax.data.config import located
 from s2sjax.data.corpus import CorpusConfig
-from s2sjax.data.files import as_path, check_file, is_remote
 from s2sjax.data.tfds import is_prepared
 from s2sjax.errors import TransientError, UserError, is_transient
+from s2sjax.files import as_path, check_file, is_remote
 from s2sjax.pretrained.hub import find_folder, has_safetensors
 from s2sjax.retries import with_retries
 

@@ -15,8 +15,8 @@ from s2sjax.cloud.launch.environment import Environment
 from s2sjax.cloud.launch.gcloud import Command, Commands, GcloudError, Order, copy_results, run
 from s2sjax.cloud.launch.tpu import LONGEST_POLL_PAUSE, MAX_FAILED_POLLS, Tpu, TpuStatus
 from s2sjax.cloud.launch.workers import Report, Workers, short_name
-from s2sjax.data.output import explain_write_faults
 from s2sjax.errors import BAD_INPUT, TRY_AGAIN, TransientError, UserError
+from s2sjax.files import explain_write_faults
 from s2sjax.retries import pause, with_retries
 
 _MOST_FAILURES = 3  # on one TPU

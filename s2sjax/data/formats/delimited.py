@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from s2sjax.data.files import display_name, format_suffix
 from s2sjax.data.formats.grid import Ambiguous, Grid, Row, Rows
 from s2sjax.data.spool import Spool
 from s2sjax.data.text import read_lines
 from s2sjax.errors import UserError
+from s2sjax.files import display_name, format_suffix
 
 _CSV_DELIMITERS = ",;\t|"
 _SAMPLE_LINES = 200

@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow
 import pyarrow.parquet
 
-from s2sjax.data.files import read_bytes
 from s2sjax.data.formats.grid import AsCell, Grid, Row, Rows
 from s2sjax.errors import UserError
+from s2sjax.files import read_bytes
 
 _ROWS_AT_ONCE = 2000
 _FAULTS = (pyarrow.ArrowException, OSError)

@@ -5,9 +5,9 @@ from xml.etree.ElementTree import Element
 
 from defusedxml import ElementTree
 
-from s2sjax.data.files import read_bytes
 from s2sjax.data.formats.grid import Grid, Row
 from s2sjax.errors import UserError
+from s2sjax.files import read_bytes
 
 # These elements hold the formatting codes of the original document, not its words.
 _CODES = {"bpt", "ept", "it", "ph", "x", "bx", "ex", "sc", "ec"}

@@ -12,10 +12,10 @@ from typing import Any
 import openpyxl
 from openpyxl.utils.escape import unescape
 
-from s2sjax.data.files import read_bytes
 from s2sjax.data.formats.grid import Ambiguous, Grid, Row, Rows, as_cell
 from s2sjax.data.spool import Spool
 from s2sjax.errors import UserError
+from s2sjax.files import read_bytes
 
 _FAULTS = (zipfile.BadZipFile, zlib.error, LookupError, TypeError, ValueError, SyntaxError, OSError)
 # What a cell's format becomes when 007, 1.50 or 25% is typed into it or kept as typed.
