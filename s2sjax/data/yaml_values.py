@@ -54,7 +54,8 @@ for _kind in ("timestamp", "value"):  # no key takes a date or a bare =, so what
 
 class _Representer(SafeRepresenter):
     def represent_text(self, text: str) -> Any:
-        return self.represent_scalar(_TAG + "str", text, style="'" if _MISREAD.fullmatch(text) else None)
+        style = '"' if not text.isprintable() else "'" if _MISREAD.fullmatch(text) else None
+        return self.represent_scalar(_TAG + "str", text, style=style)  # only double quotes have escapes
 
     def represent_number(self, number: float) -> Any:
         node = self.represent_float(number)
