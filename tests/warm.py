@@ -123,7 +123,8 @@ def become(arguments, folder, environment):
 
     os.chdir(folder)
     changed = {name for name, _ in os.environ.items() ^ environment.items()}
-    if arguments[0] != "-m" or any(name.startswith(READ_BY_PYTHON) for name in changed):
+    is_ours = arguments[0] == "-m" or (arguments[0] == "-P" and arguments[1].endswith("bench/worker.py"))
+    if not is_ours or any(name.startswith(READ_BY_PYTHON) for name in changed):
         os.execve(sys.executable, [sys.executable, *arguments], environment)
     settings, putenv = jax.config.values, os.putenv
 
@@ -145,7 +146,8 @@ def become(arguments, folder, environment):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.path.insert(0, folder)
     sys.argv, sys.executable = arguments[1:], environment.get("WARM_PYTHON", sys.executable)
-    runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
+    run = runpy.run_path if arguments[0] == "-P" else functools.partial(runpy.run_module, alter_sys=True)
+    run(arguments[1], run_name="__main__")
 
 
 if __name__ == "__main__":

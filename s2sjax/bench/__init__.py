@@ -1,1 +1,1 @@
-"""Measures decoding beside other engines."""
+"""Benchmarks of decoding and training, beside other libraries (the peers)."""

@@ -82,7 +82,7 @@ def launch(
     alone = "a launch with no config" if stops or deletes else "--fetch with no config" if fetch else ""
     _check_options(context, f"--write {write}" if write else (not words and alone) or "a launch")
     from s2sjax.cli.launch_jobs import Options, read_request
-    from s2sjax.cloud.hardware import check_mesh, find_slice
+    from s2sjax.cloud.hardware import find_slice
     from s2sjax.cloud.launch import jobset, preflight, slurm, supervision
     from s2sjax.cloud.launch.environment import read_environment
     from s2sjax.cloud.launch.gcloud import Commands
@@ -107,7 +107,7 @@ def launch(
     if write == "slurm":
         nodes, gpus = _allocation(words, nodes, gpus)
         for mesh in work.meshes:
-            check_mesh(mesh, nodes * gpus, "the job")
+            mesh.mesh_shape(nodes * gpus, "the job")
         environment = read_environment(variables or (), {}, uses_hub=False)  # nodes share the saved token
         if not unchecked:
             preflight.check_for_slurm(work)

@@ -73,7 +73,7 @@ class Slice(NamedTuple):
         return f"{self.family.api_name}-{self.chips * self.family.cores}"
 
     def check_mesh(self, mesh: ParallelConfig) -> None:
-        check_mesh(mesh, self.chips * self.family.devices, f"a {self.name}")
+        mesh.mesh_shape(self.chips * self.family.devices, f"a {self.name}")
 
 
 SLICES = {
@@ -143,7 +143,7 @@ class Gpus(NamedTuple):
         return Chip(model.title, _JAX_MEMORY_SHARE * model.memory, model.flops, model.bandwidth)
 
     def check_mesh(self, mesh: ParallelConfig) -> None:
-        check_mesh(mesh, self.chips, self.name)
+        mesh.mesh_shape(self.chips, self.name)
 
 
 def find_hardware(name: str) -> Slice | Gpus:
@@ -161,12 +161,3 @@ def find_hardware(name: str) -> Slice | Gpus:
             f"{_GPUS_A_HOST} on one host or for whole hosts of {_GPUS_A_HOST}"
         )
     return Gpus(name, _GPUS[family], chips)
-
-
-def check_mesh(mesh: ParallelConfig, devices: int, owner: str) -> None:
-    each_copy = mesh.fsdp * mesh.tensor
-    if (data := mesh.data or max(1, devices // each_copy)) * each_copy != devices:
-        raise UserError(
-            f"a mesh of data {data} x fsdp {mesh.fsdp} x tensor {mesh.tensor} needs "
-            f"{data * each_copy} devices, and {owner} has {devices}"
-        )

@@ -113,21 +113,11 @@ class Sharded:
     batch and the stored state. The step is written for one device, and XLA adds the collectives."""
 
     def __init__(self, config: ParallelConfig, among: Sequence[Any] | None = None) -> None:
-        """`among` are the devices to use, if not all. They may be a topology's, which can only compile."""
-        devices, each_copy = len(among or jax.devices()), config.fsdp * config.tensor
-        data = config.data or max(1, devices // each_copy)
-        if data * each_copy != devices:
-            hint = " (JAX_NUM_CPU_DEVICES simulates more)" if jax.default_backend() == "cpu" else ""
-            raise UserError(
-                f"a mesh of data {data} x fsdp {config.fsdp} x tensor {config.tensor} needs "
-                f"{data * each_copy} devices, and there are {devices}{hint}"
-            )
-        self.shards = data * config.fsdp
-        self.mesh = Mesh(
-            _arranged((data, config.fsdp, config.tensor), among or jax.devices()),
-            AXES,
-            (AxisType.Auto,) * 3,
-        )
+        """Uses the devices `among`, or all. They may be a topology's, which can only compile."""
+        devices = among or jax.devices()
+        advice = " (JAX_NUM_CPU_DEVICES simulates more)" if jax.default_backend() == "cpu" else ""
+        data, fsdp, _ = shape = config.mesh_shape(len(devices), advice=advice)
+        self.shards, self.mesh = data * fsdp, Mesh(_arranged(shape, devices), AXES, (AxisType.Auto,) * 3)
         self._rows = NamedSharding(self.mesh, BATCH)
 
     @property

@@ -1,17 +1,17 @@
 """Decodes with transformers, in a process of its own, since PyTorch may be in another environment."""
 
-import json
-import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from s2sjax.bench.process import Process
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.pretrained.generation import decode_options, stated_settings
 from s2sjax.pretrained.hub import read_json
 
+_MODEL = "s2sjax.bench.transformers_model:TransformersModel"
+_BATCHES_IN_WINDOW = 16  # sorted by length together, and answered together
 _THEIR_NAMES = {
     "beam_size": "num_beams",
     "alpha": "length_penalty",
@@ -31,7 +31,7 @@ _ALL_THAT_IT_DOES = {
 
 
 def generate_arguments(decode: Mapping[str, Any]) -> dict[str, Any]:
-    """Our options as those of its `generate`. One that it cannot follow is refused, never dropped."""
+    """Converts our options to those of transformers' `generate`, and refuses any that it cannot follow."""
     arguments: dict[str, Any] = {"do_sample": False}
     for key, value in decode.items():
         if key in _THEIR_NAMES:
@@ -56,42 +56,17 @@ def search_config(model: Path, decode: Mapping[str, Any]) -> DecodeConfig:
 
 
 def versions(python: str) -> dict[str, str]:
-    """Of transformers and PyTorch."""
-    [found] = _answers(python, None)
-    return found
+    """The versions of transformers and PyTorch that this Python has."""
+    with Process("transformers", "importlib.metadata", python=python) as peer:
+        return {package: peer.call("version", package) for package in ("transformers", "torch")}
 
 
 def stream(python: str, model: Path, sources: Sequence[str], decode: Mapping[str, Any]) -> Iterator[str]:
+    """Yields transformers' output for each source, in order."""
     config = search_config(model, decode)
-    request = {
-        "model": str(model),
-        "texts": [config.prefix + source for source in sources],
-        "batch_size": config.batch_size,
-        "arguments": generate_arguments(decode) | {"num_beams": config.beams},
-    }
-    return _answers(python, request)
-
-
-def _answers(python: str, request: Any) -> Iterator[Any]:
-    # With -P, the script's neighbours cannot stand in for the modules that it imports.
-    command = [python, "-P", str(Path(__file__).with_name("peer_script.py"))]
-    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as log:
-        given.write(json.dumps(request).encode())
-        given.seek(0)
-        try:
-            process = subprocess.Popen(command, stdin=given, stdout=subprocess.PIPE, stderr=log)
-        except OSError as error:
-            raise UserError(f"cannot run {python}: {error.strerror}") from None
-        with process:
-            try:
-                yield from map(json.loads, process.stdout or ())
-                process.wait()
-            finally:
-                process.kill()
-        if process.returncode:
-            log.seek(0)
-            reason = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-            hint = "; install s2sjax's `peers` extra, or name a Python that has it with --peer-python"
-            raise UserError(
-                f"transformers stopped: {reason or f'status {process.returncode}'}" + hint * (request is None)
-            )
+    arguments = generate_arguments(decode) | {"num_beams": config.beams}
+    window = config.batch_size * _BATCHES_IN_WINDOW
+    with Process("transformers", _MODEL, str(model), python=python) as peer:
+        for start in range(0, len(sources), window):
+            texts = [config.prefix + source for source in sources[start : start + window]]
+            yield from peer.call("generate", texts, config.batch_size, arguments)

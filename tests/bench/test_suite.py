@@ -1,6 +1,7 @@
 import json
 import math
 import time
+import venv
 
 import jax.numpy as jnp
 import psutil
@@ -83,7 +84,7 @@ def test_the_suite_would_catch_cudnns_nan(monkeypatch):
     cudnn.stand_in(monkeypatch)
     monkeypatch.setattr(platforms, "_cudnn", unguarded)
     trainer = Ours(Workload(settings | {"unknown": 2, "start": 0}, reference._random_weights(model, 16), []))
-    trainer.arrange(trainer.arrangements()[0])
+    trainer.arrange()
     found = {"losses": trainer.train([rows]), "gradient_norms": trainer.gradient_norms}
     made = checks.check_training(Part("training", "s2sjax", "bfloat16", 4), found, found)
     assert [check["passed"] for check in made] == [True, False]  # the loss alone shows nothing yet
@@ -101,7 +102,7 @@ def test_a_wave_keeps_within_the_cores_and_the_memory():
 def test_a_process_that_is_late_is_ended():
     before = psutil.Process().children()
     with pytest.raises(OutOfTime):
-        Process("sleeper", None, "signal:pause", deadline=time.monotonic() + 0.2)
+        Process("sleeper", "signal:pause", deadline=time.monotonic() + 0.2)
     assert psutil.Process().children() == before
 
 
@@ -109,7 +110,7 @@ def test_systems_that_take_turns_get_one_device_and_never_share_a_tpu(monkeypatc
     def peers_device(platform, has_gpu):
         monkeypatch.setattr(devices, "first_device", lambda: {"platform": platform})
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
-        visible = devices.level_field(["s2sjax", "torch"])["CUDA_VISIBLE_DEVICES"]
+        visible = devices.shared_device(["s2sjax", "torch"])["CUDA_VISIBLE_DEVICES"]
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
         return devices.peer_device(has_gpu=has_gpu), visible
 
@@ -118,4 +119,13 @@ def test_systems_that_take_turns_get_one_device_and_never_share_a_tpu(monkeypatc
     for platform, cause in (("gpu", "this build of the peer cannot"), ("tpu", "one process at a time")):
         with pytest.raises(UserError, match=cause):
             peers_device(platform, has_gpu=False)
-    assert devices.level_field(["s2sjax"]) == {}
+    assert devices.shared_device(["s2sjax"]) == {}
+
+
+def test_another_python_needs_no_s2sjax_and_sees_none_of_our_packages(tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    bare = {"python": str(tmp_path / "bin/python"), "environment": {"PYTHONPATH": None}}
+    with Process("peer", "s2sjax.errors", **bare) as peer:
+        assert peer.call("first_line", ValueError("é\nmore")) == "ValueError: é"
+    with pytest.raises(UserError, match=r"peer stopped: .*No module named 'torch'; install .*--peer-python"):
+        Process("peer", "s2sjax.bench.transformers_model:TransformersModel", "folder", **bare)

@@ -1,17 +1,32 @@
+import contextlib
+import io
 import json
+import pkgutil
 from types import SimpleNamespace
 
 import pytest
 import sacrebleu
 from typer.testing import CliRunner
 
-from s2sjax.bench.decoding.race import Contestant, Showing
-from s2sjax.bench.decoding.sweep import beams, plot, plot_beams, sweep
-from s2sjax.bench.decoding.workload import Worker, Workload
+from s2sjax.bench.decoding.race import Measurement
+from s2sjax.bench.decoding.sweep import beams, plot_beams, plot_sweep, sweep
+from s2sjax.bench.decoding.workload import Workload
 from s2sjax.bench.display import format_decoding
+from s2sjax.bench.process import Process
 from s2sjax.cli.main import app
 from tests import warm
 from tests.jobs import run
+
+
+def in_this_process(name, target, *arguments, **_):
+    served = pkgutil.resolve_name(target)(*arguments)
+    process = SimpleNamespace(name=name, call=lambda method, *given: getattr(served, method)(*given))
+    return contextlib.nullcontext(process)
+
+
+def png(figure):
+    figure.savefig(picture := io.BytesIO(), format="png")
+    return picture.getvalue()
 
 
 @pytest.fixture
@@ -20,22 +35,16 @@ def peers_here(monkeypatch):
     pytest.importorskip("ctranslate2")
     from ctranslate2.converters import transformers as converter
 
-    def contestant(name, entry, model, *rest):
-        if not entry.foreign:
-            return Contestant(name, entry, model, *rest)
-        worker = Worker(entry.system, model, entry.precision)
-        return SimpleNamespace(
-            name=name, entry=entry, call=lambda method, *given: getattr(worker, method)(*given), close=list
-        )
+    def process(*arguments, **options):
+        return (in_this_process if "python" in options else Process)(*arguments, **options)
 
     def convert(command, check):
         monkeypatch.setattr("sys.argv", command[2:])
         converter.main()
 
     warm.everywhere(monkeypatch)
-    monkeypatch.setattr("s2sjax.bench.decoding.run.Contestant", contestant)
+    monkeypatch.setattr("s2sjax.bench.decoding.run.Process", process)
     monkeypatch.setattr("s2sjax.bench.decoding.systems.ct2.subprocess", SimpleNamespace(run=convert))
-    monkeypatch.setattr("s2sjax.machine.prepare_process", lambda **_: None)
 
 
 def test_all_systems_get_the_same_work_and_the_figures_follow_from_their_outputs(
@@ -70,19 +79,12 @@ def test_all_systems_get_the_same_work_and_the_figures_follow_from_their_outputs
 
 
 def test_the_languages_reach_our_systems(checkpoint, monkeypatch):
-    def contestant(name, entry, model, *rest):
-        worker = Worker(entry.system, model, entry.precision)
-        return SimpleNamespace(
-            name=name, entry=entry, call=lambda method, *given: getattr(worker, method)(*given), close=list
-        )
-
     def generate(self, lines, **options):
         told.add((options["source_language"], options["target_language"]))
         return lines
 
     told = set()
-    monkeypatch.setattr("s2sjax.bench.decoding.run.Contestant", contestant)
-    monkeypatch.setattr("s2sjax.machine.prepare_process", lambda **_: None)
+    monkeypatch.setattr("s2sjax.bench.decoding.run.Process", in_this_process)
     monkeypatch.setattr("s2sjax.documents.model.TextModel.generate", generate)
     options = "--input - --source-language fr --target-language de --repeats 1 --latency-lines 0"
     command = ["bench", "decode", str(checkpoint("nllb")[0]), *options.split()]
@@ -93,25 +95,24 @@ def test_the_languages_reach_our_systems(checkpoint, monkeypatch):
 def test_a_sweep_changes_one_setting_at_a_time_and_is_drawn():
     def race(work):
         tokens = work.beam_size + 10 * work.batch_size + 1000 * work.min_length
-        return {"toy": Showing("default", [], tokens, None, [1.0], None)}
+        return {"toy": Measurement("default", None, [], tokens, [1.0], None)}
 
     points = sweep(race, Workload(["a"], "", 4, 32, 64, 0, 1.0, 0))
     firsts = {axis: row[0]["tokens_per_second"]["toy"] for axis, row in points.items()}
     assert firsts == {"beam_size": 321, "batch_size": 14, "length": 16324}
-    assert plot(points, "png").startswith(b"\x89PNG")
+    assert png(plot_sweep(points)).startswith(b"\x89PNG")
 
 
 def test_bleu_and_speed_are_measured_at_each_beam_size_and_drawn():
     def race(work):
-        return {
-            "toy": Showing("default", ["a b c d e"[: work.beam_size + 6]], 80, None, [work.beam_size], None)
-        }
+        outputs = ["a b c d e"[: work.beam_size + 6]]
+        return {"toy": Measurement("default", None, outputs, 80, [work.beam_size], None)}
 
     work = Workload(["a"], "", 4, 32, 64, 0, 1.0, 0)
     points = beams(race, work, ["a b c d e"], known=race(work))
     expected = [(80, 78), (40, 78), (20, 100), (10, 100)]
     assert [(point["tokens_per_second"], round(point["bleu"])) for point in points["toy"]] == expected
-    assert plot_beams(points, "png").startswith(b"\x89PNG")
+    assert png(plot_beams(points)).startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(

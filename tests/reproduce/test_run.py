@@ -14,17 +14,19 @@ from sacrebleu.significance import PairedTest
 from typer.testing import CliRunner
 
 import s2sjax
+from s2sjax.bench.process import Process
 from s2sjax.cli.main import app
 from s2sjax.demo.grammar import make_pairs
 from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
-from s2sjax.reproduce import peer, peer_script
+from s2sjax.reproduce import peer
 from s2sjax.reproduce.inputs import Inputs
 from s2sjax.reproduce.provenance import commit
 from s2sjax.reproduce.store import resumed
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.loop import Loop
 from tests import jobs
+from tests.pretrained.test_bench import in_this_process
 from tests.reproduce.tables import run, saved, tiny_table
 
 
@@ -365,12 +367,12 @@ def test_a_hugging_face_folder_is_known_by_every_file_that_decides_its_outputs(n
 
 
 def test_a_transformers_row_has_its_outputs_at_the_rows_settings(tmp_path, monkeypatch):
-    def answers(python, request, ask=peer._answers):
+    def process(name, target, *arguments, python):
         """The peer's process gives the versions. It would take ten seconds to import PyTorch again."""
-        return peer_script.generate(**json.loads(json.dumps(request))) if request else ask(python, None)
+        return (in_this_process if arguments else Process)(name, target, *arguments, python=python)
 
     pytest.importorskip("torch")
-    monkeypatch.setattr(peer, "_answers", answers)
+    monkeypatch.setattr(peer, "Process", process)
     from tests.pretrained.checkpoints import SOURCES, make_checkpoint, their_outputs
 
     (folder := tmp_path / "model").mkdir()

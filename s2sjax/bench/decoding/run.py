@@ -4,96 +4,90 @@ import contextlib
 import statistics
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import Field, NonNegativeInt, PositiveInt
-
-from s2sjax.bench.decoding.race import PEERS, Contestant, Entry, Showing, latency, race
+from s2sjax.bench.config import DecodeBenchConfig
+from s2sjax.bench.decoding.race import Measurement, latency, race
 from s2sjax.bench.decoding.sweep import beams, sweep
-from s2sjax.bench.decoding.workload import Workload
-from s2sjax.bench.devices import level_field
+from s2sjax.bench.decoding.workload import SYSTEMS, Workload
+from s2sjax.bench.devices import shared_device
+from s2sjax.bench.process import Process
+from s2sjax.bench.timing import throughput
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
-from s2sjax.inference.config import DecodeConfig
-from s2sjax.inference.loading import open_models
+from s2sjax.inference.loading import is_run, open_models
 from s2sjax.inference.task import Task
 from s2sjax.metrics.scoring import score
 from s2sjax.pretrained.hub import find_folder
-from s2sjax.runs.folder import RunFolder
-from s2sjax.settings import Settings
 
-
-class BenchConfig(Settings):
-    model: str
-    precisions: tuple[Literal["float32", "bfloat16", "int8", "auto", "fast"], ...] = Field(min_length=1)
-    peers: tuple[str, ...]
-    peer_python: str | None
-    repeats: PositiveInt
-    latency_lines: NonNegativeInt
-    sweep: bool
-    beams: bool = False  # whether to measure BLEU and speed at several beam sizes
+# The peers that are other libraries, each with its system and its precision.
+_LIBRARIES = {
+    "ctranslate2": ("ctranslate2", "float32"),
+    "ctranslate2-int8": ("ctranslate2", "int8"),
+    "transformers": ("transformers", "float32"),
+}
 
 
 def bench_decode(
-    config: BenchConfig, options: Mapping[str, Any], lines: Sequence[str], references: Sequence[str] | None
+    model: str,
+    config: DecodeBenchConfig,
+    options: Mapping[str, Any],
+    lines: Sequence[str],
+    references: Sequence[str] | None,
+    *,
+    bleu_by_beam: bool = False,
 ) -> dict[str, Any]:
-    """`options` are decoding options. The report's own `ratio` is that of the first precision."""
-    entries, model = _entries(config), _folder(config)
-    foreign = [name for name in config.peers if PEERS[name].foreign]
-    if foreign and options.keys() & {"source_language", "target_language"}:
-        raise UserError(
-            f"{foreign[0]} is not told the languages, so it would do other work; "
-            "leave that peer out, or give a language's tag with --prefix"
-        )
-    bundle = open_models([model])
+    """Times s2sjax and its peers under the decoding `options`. The top `ratio` is the first precision's."""
+    entries = _entries(model, config, options)
+    folder = model if is_run(model) else str(find_folder(model))
+    bundle = open_models([folder])
     workload, tokenizer = _workload(bundle, options, lines), bundle.tokenizer
     del bundle  # its weights
-    shared = level_field(list(entries))
+    environment = shared_device(list(entries))
 
     with contextlib.ExitStack() as stack:
-        contestants = [
-            stack.enter_context(
-                contextlib.closing(Contestant(name, entry, model, config.peer_python, shared))
-            )
-            for name, entry in entries.items()
-        ]
-        timed = partial(race, contestants, tokenizer=tokenizer, repeats=config.repeats)
-        showings, hardware = timed(workload), contestants[0].call("hardware")
-        systems = {name: _figures(name, showings, config.peers, references) for name in entries}
-        for each in contestants if config.latency_lines else ():
-            systems[each.name]["latency_ms"] = latency(
-                each, workload._replace(lines=lines[: config.latency_lines])
-            )
+
+        def start(name: str, system: str, precision: str) -> Process:
+            own: Any = {"python": config.peer_python} if name in _LIBRARIES else {"tuned_for": "decoding"}
+            process = Process(name, SYSTEMS[system], folder, precision, environment=environment, **own)
+            return stack.enter_context(process)
+
+        systems = [start(name, *entry) for name, entry in entries.items()]
+        timed = partial(race, systems, tokenizer=tokenizer, repeats=config.repeats)
+        measured, hardware = timed(workload), systems[0].call("hardware")
+        figures = {name: _figures(name, measured, config.peer, references) for name in entries}
+        for system in systems if config.latency_lines else ():
+            first_lines = workload._replace(lines=workload.lines[: config.latency_lines])
+            figures[system.name]["latency_ms"] = latency(system, first_lines)
         swept: dict[str, Any] = {"sweep": sweep(timed, workload)} if config.sweep else {}
-        if config.beams and references is not None:
-            swept["beams"] = beams(timed, workload, references, known=showings)
+        if bleu_by_beam and references is not None:
+            swept["beams"] = beams(timed, workload, references, known=measured)
     return {
-        "model": config.model,
+        "model": model,
         "settings": workload._asdict() | {"lines": len(lines), "repeats": config.repeats, "raw": True},
         "machine": hardware,
-        "systems": systems,
-        "ratio": next(iter(systems.values()))["ratio"],
+        "systems": figures,
+        "ratio": figures[systems[0].name]["ratio"],
         **swept,
     }
 
 
-def _entries(config: BenchConfig) -> dict[str, Entry]:
-    entries = {f"s2sjax-{each}": Entry("ours:Ours", each, foreign=False) for each in config.precisions}
-    for name in config.peers:
-        if name not in PEERS:
-            raise UserError(f"unknown peer {name!r}; the peers are {', '.join(PEERS)}")
-        entries[name] = PEERS[name]._replace(
-            precision=PEERS[name].precision or config.precisions[0].replace("fast", "auto")
-        )
+def _entries(model: str, config: DecodeBenchConfig, options: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
+    """Gives each row of the report its system and precision. Refuses a peer that would do other work."""
+    entries: dict[str, tuple[str, str]] = {f"s2sjax-{each}": ("s2sjax", each) for each in config.precision}
+    peers = _LIBRARIES | {"python-loop": ("python-loop", config.precision[0].replace("fast", "auto"))}
+    for name in config.peer:
+        if name not in peers:
+            raise UserError(f"unknown peer {name!r}; the peers are {', '.join(peers)}")
+        if name in _LIBRARIES and options.keys() & {"source_language", "target_language"}:
+            raise UserError(
+                f"{name} is not told the languages, so it would do other work; "
+                "leave that peer out, or give a language's tag with --prefix"
+            )
+        if name in _LIBRARIES and is_run(model):
+            raise UserError(f"{name} cannot open a run folder; it needs a Hugging Face model")
+        entries[name] = peers[name]
     return entries
-
-
-def _folder(config: BenchConfig) -> str:
-    if not RunFolder(config.model).holds_run():
-        return str(find_folder(config.model))
-    if foreign := [name for name in config.peers if PEERS[name].foreign]:
-        raise UserError(f"{foreign[0]} cannot open a run folder; it needs a Hugging Face model")
-    return config.model
 
 
 def _workload(bundle: Bundle, options: Mapping[str, Any], lines: Sequence[str]) -> Workload:
@@ -102,21 +96,20 @@ def _workload(bundle: Bundle, options: Mapping[str, Any], lines: Sequence[str]) 
         raise UserError("the input has no line to decode")
     if "" in lines:
         raise UserError(f"line {lines.index('') + 1} is blank, and the systems would treat it differently")
-    config = DecodeConfig.layered(*bundle.defaults, options)
-    Task(bundle, config).encode(lines)  # refuses a source that is too long
-    return Workload(lines, *(getattr(config, key) for key in Workload._fields[1:]))
+    task = Task.of(bundle, {**options, "raw": True, "n_best": 1})
+    task.encode(lines)  # refuses a source that is too long
+    return Workload(lines, **task.config.model_dump(include=set(Workload._fields)))
 
 
 def _figures(
-    name: str, showings: Mapping[str, Showing], peers: Sequence[str], references: Sequence[str] | None
+    name: str, measured: Mapping[str, Measurement], peers: Sequence[str], references: Sequence[str] | None
 ) -> dict[str, Any]:
-    own, first = showings[name], next(iter(showings.values()))
+    own, first = measured[name], next(iter(measured.values()))
     same = sum(ours == theirs for ours, theirs in zip(first.outputs, own.outputs, strict=True))
     figures = {
         "arrangement": own.arrangement,
         "tokens": own.tokens,
-        "tokens_per_second": round(own.rate, 1),
-        "spread": [round(own.tokens / seconds, 1) for seconds in (max(own.seconds), min(own.seconds))],
+        **throughput(own.tokens, own.seconds),
         "peak_bytes": own.peak_bytes,
         "identical": same / len(own.outputs),
     }
@@ -125,5 +118,5 @@ def _figures(
     if references is not None:
         figures["bleu"] = score(own.outputs, [references], ["bleu"])["bleu"]["score"]
     if name not in peers:
-        figures["ratio"] = {peer: round(own.rate / showings[peer].rate, 3) for peer in peers}
+        figures["ratio"] = {peer: round(own.rate / measured[peer].rate, 3) for peer in peers}
     return figures

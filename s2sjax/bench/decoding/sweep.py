@@ -1,13 +1,15 @@
 """Speed against beam size, batch size and output length, and BLEU against speed."""
 
-import io
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from s2sjax.bench.decoding.race import Showing
+from s2sjax.bench.decoding.race import Measurement
 from s2sjax.bench.decoding.workload import Workload
 from s2sjax.metrics.scoring import score
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _LINES = 128
 _AXES = {"beam_size": (1, 2, 4, 8), "batch_size": (1, 8, 32, 64), "length": (16, 32, 64)}
@@ -18,7 +20,7 @@ Sweep = dict[str, list[dict[str, Any]]]
 _log = logging.getLogger(__name__)
 
 
-def sweep(race: Callable[[Workload], Mapping[str, Showing]], workload: Workload) -> Sweep:
+def sweep(race: Callable[[Workload], Mapping[str, Measurement]], workload: Workload) -> Sweep:
     """Changes one setting at a time. A length is forced: no output may end before it."""
     points: Sweep = {axis: [] for axis in _AXES}
     for axis, values in _AXES.items():
@@ -26,32 +28,31 @@ def sweep(race: Callable[[Workload], Mapping[str, Showing]], workload: Workload)
             _log.info(f"Sweep: {_LABELS[axis]}: {value}")
             keys = ("min_length", "max_length") if axis == "length" else (axis,)
             changes: dict[str, Any] = {"lines": workload.lines[:_LINES], **dict.fromkeys(keys, value)}
-            showings = race(workload._replace(**changes))
-            rates = {name: round(showing.rate, 1) for name, showing in showings.items()}
+            measured = race(workload._replace(**changes))
+            rates = {name: round(each.rate, 1) for name, each in measured.items()}
             points[axis].append({"value": value, "tokens_per_second": rates})
     return points
 
 
 def beams(
-    race: Callable[[Workload], Mapping[str, Showing]],
+    race: Callable[[Workload], Mapping[str, Measurement]],
     workload: Workload,
     references: Sequence[str],
-    known: Mapping[str, Showing],
+    known: Mapping[str, Measurement],
 ) -> Sweep:
-    """Each system's BLEU and speed on all the lines, at each beam size. `known` is the workload's race."""
+    """Measures BLEU and speed at each beam size. `known` has them already for the workload's own."""
     points: Sweep = {name: [] for name in known}
     for size in _AXES["beam_size"]:
         _log.info(f"BLEU against speed: beam size {size}")
-        showings = known if size == workload.beam_size else race(workload._replace(beam_size=size))
-        for name, showing in showings.items():
-            bleu = score(showing.outputs, [references], ["bleu"])["bleu"]["score"]
-            points[name].append(
-                {"beam_size": size, "tokens_per_second": round(showing.rate, 1), "bleu": bleu}
-            )
+        measured = known if size == workload.beam_size else race(workload._replace(beam_size=size))
+        for name, each in measured.items():
+            bleu = score(each.outputs, [references], ["bleu"])["bleu"]["score"]
+            points[name].append({"beam_size": size, "tokens_per_second": round(each.rate, 1), "bleu": bleu})
     return points
 
 
-def plot_beams(points: Sweep, file_format: str) -> bytes:
+def plot_beams(points: Sweep) -> "Figure":
+    """Draws BLEU against speed."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 4), layout="constrained")
@@ -68,10 +69,11 @@ def plot_beams(points: Sweep, file_format: str) -> bytes:
     panel.set(xlabel="tokens/s (each point is marked with its beam size)", ylabel="BLEU", xlim=(0, None))
     panel.grid(alpha=0.3)
     panel.legend()
-    return _drawn(figure, file_format)
+    return figure
 
 
-def plot(points: Sweep, file_format: str) -> bytes:
+def plot_sweep(points: Sweep) -> "Figure":
+    """Draws speed against each setting."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(10, 3.2), layout="constrained")
@@ -87,10 +89,4 @@ def plot(points: Sweep, file_format: str) -> bytes:
     panels[0].set_ylim(bottom=0)
     panels[0].set_ylabel("tokens/s")
     panels[0].legend()
-    return _drawn(figure, file_format)
-
-
-def _drawn(figure: Any, file_format: str) -> bytes:
-    picture = io.BytesIO()
-    figure.savefig(picture, format=file_format, dpi=110)
-    return picture.getvalue()
+    return figure

@@ -1,12 +1,18 @@
-"""What every system in a benchmark is asked to do, what it must offer, and the worker that times it."""
+"""The work of a decoding benchmark, and the base class of the systems that do it."""
 
-import pkgutil
+import abc
 import time
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from s2sjax import machine
 
+SYSTEMS = {
+    "s2sjax": "s2sjax.bench.decoding.systems.ours:Ours",
+    "python-loop": "s2sjax.bench.decoding.systems.ours:PythonLoop",
+    "transformers": "s2sjax.bench.decoding.systems.pytorch:Transformers",
+    "ctranslate2": "s2sjax.bench.decoding.systems.ct2:CTranslate2",
+}
 _TRIAL_BATCHES = 2  # for each core
 
 
@@ -23,56 +29,48 @@ class Workload(NamedTuple):
     # Only our own systems are told these.
     source_language: str | None = None
     target_language: str | None = None
+    one_by_one: bool = False  # whether each line is finished, and timed, before the next begins
 
 
-class System(Protocol):
-    def arrangements(self) -> Sequence[str]:
-        """The ways in which it can use the machine. The benchmark tries each, and keeps the fastest."""
+class Pass(NamedTuple):
+    outputs: list[str]
+    seconds: list[float]  # of each call of `generate`
+    peak_bytes: int | None
 
-    def arrange(self, arrangement: str) -> None: ...
 
+class System(abc.ABC):
+    """A decoder under test. It is built as `System(model, precision)`, in a process of its own."""
+
+    # The ways in which it can use the machine, as workers and the threads of each.
+    arrangements: Mapping[str, tuple[int, int]] = {"default": (1, 1)}
+
+    @abc.abstractmethod
     def generate(self, workload: Workload) -> list[str]:
-        """From text to text, in batches sorted by length."""
+        """Decodes from text to text, in batches sorted by length."""
 
+    def arrange(self, arrangement: str) -> None:  # noqa: B027 (a system with one need do nothing)
+        """Switches to one of the `arrangements`."""
 
-def core_splits(cores: int) -> dict[str, tuple[int, int]]:
-    """Every even way to share the cores out, as workers and the threads of each."""
-    return {f"{n} x {cores // n} threads": (n, cores // n) for n in range(1, cores + 1) if cores % n == 0}
+    def compile(self, workload: Workload) -> float | None:  # noqa: B027
+        """Runs the pass that compiles, if the system has one, and returns its seconds."""
 
-
-class Worker:
-    """Runs in the system's own process. A workload comes as the list of its fields."""
-
-    def __init__(self, system: str, model: str, precision: str) -> None:
-        if system.startswith("ours:"):
-            machine.prepare_process()
-        self._system: System = pkgutil.resolve_name(f"s2sjax.bench.decoding.systems.{system}")(
-            model, precision
-        )
-
-    def hardware(self) -> dict[str, object]:
-        return machine.describe()
-
-    def tune(self, fields: Sequence[Any], one_by_one: bool = False) -> str:
-        """Settles on the system's fastest arrangement for such work, and names it."""
-        workload = Workload(*fields)
+    def tune(self, workload: Workload) -> str:
+        """Switches to the fastest arrangement for such work, and returns its name."""
         count = _TRIAL_BATCHES * machine.cores() * workload.batch_size
-        trial = workload._replace(lines=workload.lines[:count])
 
         def seconds(arrangement: str) -> float:
-            self._system.arrange(arrangement)
-            self._system.generate(trial._replace(lines=trial.lines[:1]))
-            return sum(self.run(trial, one_by_one)["seconds"])
+            self.arrange(arrangement)
+            self.generate(workload._replace(lines=workload.lines[:1]))
+            return sum(self.run(workload._replace(lines=workload.lines[:count])).seconds)
 
-        arrangements = self._system.arrangements()
-        best = min(arrangements, key=seconds) if len(arrangements) > 1 else arrangements[0]
-        self._system.arrange(best)
+        names = list(self.arrangements)
+        self.arrange(best := min(names, key=seconds) if len(names) > 1 else names[0])
         return best
 
-    def run(self, fields: Sequence[Any], one_by_one: bool = False) -> dict[str, Any]:
-        workload, outputs, seconds = Workload(*fields), [], []
-        for lines in [[line] for line in workload.lines] if one_by_one else [workload.lines]:
+    def run(self, workload: Workload) -> Pass:
+        outputs, seconds = [], []
+        for lines in [[line] for line in workload.lines] if workload.one_by_one else [workload.lines]:
             started = time.perf_counter()
-            outputs += self._system.generate(workload._replace(lines=lines))
+            outputs += self.generate(workload._replace(lines=lines))
             seconds.append(time.perf_counter() - started)
-        return {"outputs": outputs, "seconds": seconds, "peak_bytes": machine.peak_memory()}
+        return Pass(outputs, seconds, machine.peak_memory())

@@ -21,7 +21,7 @@ def check_decoding(
     expected: Mapping[str, Any],
     rescore: Callable[[Sequence[Sequence[int]]], Sequence[float]],
 ) -> list[Check]:
-    """Peers rank beams in their own ways, so only the amount of their work is checked."""
+    """Checks lengths, log-probabilities and outputs. A peer ranks in its own way, so only its lengths."""
     checks = [_check("tokens more or fewer than asked for", _distance(found["lengths"], SENTENCE), 0)]
     if part.packages or not checks[0]["passed"]:
         return checks
@@ -33,7 +33,7 @@ def check_decoding(
 
 
 def check_training(part: Part, found: Mapping[str, Any], expected: Mapping[str, Any]) -> list[Check]:
-    """The later losses depend on the gradients and the optimiser. Only our own steps report a gradient."""
+    """Checks the first losses, which also tests the gradients and the optimiser, and our gradients' norms."""
     error = _distance(found["losses"], expected["losses"])
     checks = [_check("error in loss", error, _LOSS_LIMITS[part.precision])]
     if not part.packages:

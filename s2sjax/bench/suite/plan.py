@@ -14,7 +14,7 @@ CHECKED_ROWS, CHECKED_STEPS = 4, 3
 
 
 class Size(NamedTuple):
-    """The decoding model is a T5, and the training model one of our presets."""
+    """The sizes of the models and batches. The decoding model is a T5, and the training model a preset."""
 
     width: int
     layers: int
@@ -49,12 +49,12 @@ class Part(NamedTuple):
 
     @property
     def packages(self) -> tuple[str, ...]:
-        """What a peer needs. Our own systems need none."""
+        """The packages that a peer needs. Our own systems need none."""
         return _PACKAGES.get(self.system, ())
 
     @property
     def device_bytes(self) -> float:
-        """A generous guess, at the full size."""
+        """A generous estimate of the accelerator's memory that it takes, at the full size."""
         return 4e9 if self.task == "decoding" else 3e9 + 0.16e9 * self.batch
 
 
@@ -66,7 +66,7 @@ _PACKAGES = {
 
 
 def parts_for(platform: str, size: Size) -> list[Part]:
-    """What matters most comes first, in case the time runs out."""
+    """Lists the parts to run, the most important first, in case the time runs out."""
     narrow = "int8" if platform == "cpu" else "bfloat16"
 
     def decoding(precision: str, batch: int) -> list[Part]:
@@ -96,7 +96,7 @@ def parts_for(platform: str, size: Size) -> list[Part]:
 
 
 def in_waves(parts: Sequence[Part], most: int, device_bytes: float) -> list[list[Part]]:
-    """A wave's parts compile side by side. They are of one task, so that they are ready at about one time."""
+    """Groups parts that can compile side by side. Those of one task are ready at about the same time."""
     waves: list[list[Part]] = []
     for part in parts:
         for wave in waves:

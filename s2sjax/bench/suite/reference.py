@@ -1,15 +1,16 @@
 """Makes the suite's random models, and works out on the CPU's plain path what they should give."""
 
 import json
+import pickle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tokenizers
 
-from s2sjax.bench.decoding.systems.ours import OneGraph
+from s2sjax.bench.decoding.systems import ours as decoding
 from s2sjax.bench.suite.plan import CHECKED_ROWS, CHECKED_SENTENCES, CHECKED_STEPS, SENTENCE, Size
-from s2sjax.bench.suite.workers import FIRST_WORD, sentences
+from s2sjax.bench.suite.workers import FIRST_WORD, TRAINING_FILE, sentences
 from s2sjax.bench.training.ours import Ours, count_work
 from s2sjax.bench.training.workload import Rows, Workload
 from s2sjax.interface import Tokens
@@ -26,32 +27,32 @@ _LEARNING_RATE = 3e-4
 
 
 class Reference:
-    def __init__(self, folder: str, size: str) -> None:
-        self._folder, self._size = Path(folder), Size(*json.loads(size))
-        self._sentences = sentences(self._size, CHECKED_SENTENCES, CHECKED_SENTENCES)
-        _write_t5(self._folder, self._size)
-        _training_workload(self._size).save(self._folder)
+    def __init__(self, folder: Path, size: Size) -> None:
+        self._folder, self._sentences = str(folder), sentences(size, CHECKED_SENTENCES, CHECKED_SENTENCES)
+        _write_t5(folder, size)
+        self._training = _training_workload(size)
+        (folder / TRAINING_FILE).write_bytes(pickle.dumps(self._training))
 
     def expected(self, task: str) -> dict[str, Any]:
         if task == "decoding":
-            self._system = OneGraph(str(self._folder), "float32")
-            return {"outputs": self._system.generate(self._sentences)}
-        workload = Workload.load(self._folder)
-        trainer, work = Ours(workload), count_work(workload)
-        trainer.arrange(trainer.arrangements()[0])
-        losses = trainer.train([*workload.batches] * CHECKED_STEPS)
+            self._decoder = decoding.Ours(self._folder, "float32")
+            return {"outputs": self._decoder.generate(self._sentences)}
+        trainer, work = Ours(self._training), count_work(self._training)
+        trainer.arrange()
         return {
-            "losses": losses,
+            "losses": trainer.train([*self._training.batches] * CHECKED_STEPS),
             "parameters": work["parameters"],
             "token_flops": work["flops"] / work["tokens"],
         }
 
     def log_probs(self, outputs: list[list[int]]) -> list[float]:
-        """By teacher forcing, so that a near tie which a search broke the other way does no harm."""
-        sources = self._system.bundle.tokenizer.encode_sources(self._sentences.lines)
+        """Scores a part's outputs by teacher forcing, so a near tie broken the other way does no harm."""
+        generator = self._decoder.generator
+        task = generator.task({"raw": True})
+        sources = task.encode(self._sentences.lines)
         sides = (np.array(ids, np.int32) for ids in ([source.ids for source in sources], outputs))
         pair = (Tokens(ids, np.ones_like(ids)) for ids in sides)  # type: ignore[arg-type]
-        return self._system.engine.rescore(*pair).log_probs.sum(1).tolist()
+        return generator.engine(task).rescore(*pair).log_probs.sum(1).tolist()
 
 
 def _random_weights(config: ModelConfig, vocab_size: int) -> dict[str, Any]:
@@ -67,7 +68,7 @@ def _random_weights(config: ModelConfig, vocab_size: int) -> dict[str, Any]:
 
 
 def _write_t5(folder: Path, size: Size) -> None:
-    """In transformers' format, which every peer reads. A word is a token."""
+    """Writes a random T5 in transformers' format, which every peer reads. A word is a token."""
     words = [*_SPECIALS.values(), *(f"w{i}" for i in range(FIRST_WORD, size.vocab_size))]
     tokenizer = tokenizers.Tokenizer(
         tokenizers.models.WordLevel({w: i for i, w in enumerate(words)}, "<unk>")
@@ -99,7 +100,7 @@ def _write_t5(folder: Path, size: Size) -> None:
 
 
 def _training_workload(size: Size) -> Workload:
-    """Its one batch is the one that is checked. Without dropout, all systems have one loss curve."""
+    """A random model and the one batch that is checked. Without dropout, all systems have one loss curve."""
     model = ModelConfig.parse({"preset": size.preset, "dropout": 0})
     train = {"schedule": "constant", "warmup_steps": 0, "learning_rate": _LEARNING_RATE}
     settings = {
@@ -115,7 +116,7 @@ def _training_workload(size: Size) -> Workload:
 
 
 def packed_rows(size: Size) -> Rows:
-    """Sentences of many lengths, packed as in training. Neither side of a row, one or both end in padding.
+    """Packs sentences of many lengths into rows, which end in padding on neither side, on one or on both.
 
     Where only the target does, its padding finds no key of its own segment in the source.
     """

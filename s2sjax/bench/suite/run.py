@@ -21,7 +21,7 @@ import psutil
 
 from s2sjax import machine
 from s2sjax.bench.devices import first_device, one_device
-from s2sjax.bench.process import Environment, OutOfTime, Process
+from s2sjax.bench.process import OutOfTime, Process
 from s2sjax.bench.suite import checks, plan
 from s2sjax.bench.suite.plan import Part, Size
 from s2sjax.bench.suite.table import as_markdown
@@ -29,10 +29,8 @@ from s2sjax.errors import UserError
 from s2sjax.files import explain_write_faults, write_whole
 
 _PACKAGES = ("s2sjax", "jax", "flax", "optax", "torch", "transformers", "ctranslate2")
-_WORKERS = {
-    "decoding": "s2sjax.bench.suite.workers:Decoder",
-    "training": "s2sjax.bench.suite.workers:Trainer",
-}
+_WORKERS = {task: f"s2sjax.bench.suite.workers:{task.title()}Part" for task in ("decoding", "training")}
+_REFERENCE = "s2sjax.bench.suite.reference:Reference"
 _WHILE_IN_COMMAND_BUFFERS = "--xla_gpu_enable_command_buffer=+WHILE"
 # With no compiler there are no kernels.
 _PLAIN_CPU = {**one_device("cpu"), "JAX_NUM_CPU_DEVICES": "1", "CXX": "false"}
@@ -45,7 +43,7 @@ _log = logging.getLogger(__name__)
 def run_suite(
     out: Path, minutes: float, size: Size | None = None, parts: Sequence[Part] | None = None
 ) -> dict[str, Any]:
-    """Returns the record. The size and the parts are by default those that suit the machine."""
+    """Runs the parts, by default those that suit the machine, and returns what `suite.json` holds."""
     if out.is_file() or any((out / name).exists() for name in ("suite.json", "suite.md")):
         raise UserError(f"{out} is in use; name a new or empty folder")
     with explain_write_faults(out):
@@ -75,17 +73,19 @@ class _Suite:
     def run(self, parts: Sequence[Part]) -> None:
         self._rows = {part: part._asdict() | {"name": part.name, "status": "not run"} for part in parts}
         for part in parts:
-            if reason := self._obstacle(part):
+            if reason := self._reason_to_skip(part):
                 self._rows[part] |= {"status": "skipped", "reason": reason}
         for reason in dict.fromkeys(row["reason"] for row in self._rows.values() if "reason" in row):
             _log.info(f"Skipping {reason}")
         waves = self._waves([part for part in parts if self._rows[part]["status"] == "not run"])
         _log.info(f"Running {sum(map(len, waves))} parts on {machine.in_words(self.record['machine'])}")
         self._save()
-        with tempfile.TemporaryDirectory() as self._folder, self._noting(None):
-            arguments = ("s2sjax.bench.suite.reference:Reference", self._folder, json.dumps(self.size))
-            self._reference = self._process("the CPU's reference", arguments, _PLAIN_CPU, self._within(1 / 2))
-            with contextlib.closing(self._reference):
+        with tempfile.TemporaryDirectory() as self._folder, self._recording_errors(None):
+            name, arguments = "the CPU's reference", (_REFERENCE, Path(self._folder), self.size)
+            self._reference = self._process(
+                name, *arguments, environment=_PLAIN_CPU, deadline=self._within(1 / 2)
+            )
+            with self._reference:
                 for done, wave in enumerate(waves):
                     if self._within(1) > time.monotonic():
                         self._run_wave(wave, len(waves) - done)
@@ -94,29 +94,28 @@ class _Suite:
         self.record["finished"] = True
         self._save()
 
-    def _obstacle(self, part: Part) -> str | None:
+    def _reason_to_skip(self, part: Part) -> str | None:
         if part.packages and self.platform == "tpu":
             return f"{part.system}, which cannot use the TPU"
         missing = [name for name in part.packages if util.find_spec(name) is None]
         return f"{part.system}, since {missing[0]} is not installed" if missing else None
 
     def _waves(self, parts: Sequence[Part]) -> list[list[Part]]:
-        """Only a GPU is shared: a TPU serves one process, and on a CPU there would be no gain."""
+        """Groups the parts. Only a GPU is shared: a TPU serves one process, and a CPU would gain nothing."""
         most = min(machine.cores() - 2, int(psutil.virtual_memory().available / _HOST_BYTES))
         return plan.in_waves(parts, most if self.platform == "gpu" else 1, self._device["bytes"] or 0)
 
     def _run_wave(self, wave: Sequence[Part], waves_left: int) -> None:
-        """Most of the time goes into compiling, so that is done side by side. Timing is done one by one."""
+        """Compiles the parts side by side, which takes most of the time, and then times them one by one."""
         # A wave may take more than its even share, but one that hangs leaves time for those after it.
         deadline = time.monotonic() + (self._within(1) - time.monotonic()) * 2.4 / (waves_left + 2)
         processes: dict[Part, Process] = {}
         found: dict[Part, Any] = {}
 
         def warm_up(part: Part) -> None:
-            with self._noting(part):
-                started, task = time.monotonic(), json.dumps([part, self.size, self.platform])
-                arguments = (_WORKERS[part.task], self._folder, task)
-                processes[part] = self._process(part.name, arguments, self._environment(part), deadline)
+            with self._recording_errors(part):
+                started = time.monotonic()
+                processes[part] = self._start_part(part, deadline)
                 found[part] = processes[part].call("warm_up")
                 self._rows[part]["warm_up_seconds"] = round(time.monotonic() - started, 1)
 
@@ -124,16 +123,16 @@ class _Suite:
             try:
                 warming = pool.map(warm_up, wave)
                 if (task := wave[0].task) not in self._expected:
-                    with self._noting(None):
+                    with self._recording_errors(None):
                         self._expected[task] = self._ask_reference("expected", task)
                 list(warming)
                 for part in wave:
                     if part in found:
                         if task in self._expected:
-                            with self._noting(None):
+                            with self._recording_errors(None):
                                 self._check(part, found[part])
                             self._save()
-                        with self._noting(part):
+                        with self._recording_errors(part):
                             self._measure(part, processes[part])
                     self._save()
             finally:
@@ -160,29 +159,34 @@ class _Suite:
         self._rows[part] |= process.call("measure") | {"status": "done"}
         _log.info(f"{part.name}: {self._rows[part]['tokens_per_second']:,.0f} tokens/s")
         if part.task == "training" and not part.packages and part.precision not in self.record["peaks"]:
-            self.record["peaks"][part.precision] = process.call("peak")
+            self.record["peaks"][part.precision] = process.call("peak_rate")
 
     def _ask_reference(self, method: str, argument: Any) -> Any:
         self._reference.deadline = self._within(1 / 2)
         return self._reference.call(method, argument)
 
-    def _environment(self, part: Part) -> Environment:
-        shared = {**one_device(self.platform), "HF_HUB_OFFLINE": "1"}
+    def _start_part(self, part: Part, deadline: float) -> Process:
+        variables = {**one_device(self.platform), "HF_HUB_OFFLINE": "1"}
         if part.option == plan.COMMAND_BUFFERS:
-            shared["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} {_WHILE_IN_COMMAND_BUFFERS}".strip()
-        return shared
+            variables["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} {_WHILE_IN_COMMAND_BUFFERS}".strip()
+        arguments = (_WORKERS[part.task], Path(self._folder), part, self.size, self.platform)
+        tuned_for = "" if part.packages and part.task == "decoding" else part.task
+        return self._process(
+            part.name, *arguments, tuned_for=tuned_for, environment=variables, deadline=deadline
+        )
 
-    def _process(self, name: str, arguments: Sequence[str], changes: Environment, deadline: float) -> Process:
-        log = self._out / "logs" / (re.sub(r"\W+", "-", name) + ".txt")
-        return Process(name, None, *arguments, environment=changes, deadline=deadline, log=log)
+    def _process(self, name: str, *arguments: Any, **options: Any) -> Process:
+        return Process(
+            name, *arguments, log=self._out / "logs" / (re.sub(r"\W+", "-", name) + ".txt"), **options
+        )
 
     def _within(self, share: float) -> float:
         """The time at which that share of the whole allowance will have passed, or all of it has."""
         return min(time.monotonic() + share * self._seconds, self._start + self._seconds)
 
     @contextlib.contextmanager
-    def _noting(self, part: Part | None) -> Iterator[None]:
-        """A part may run out of time, and a peer may crash. Whatever else stops a process is a fault."""
+    def _recording_errors(self, part: Part | None) -> Iterator[None]:
+        """Records what stops a process. It fails the suite, unless a part was late or a peer crashed."""
         try:
             yield
         except UserError as error:
@@ -207,7 +211,7 @@ class _Suite:
 
 
 def _describe(device: dict[str, Any]) -> dict[str, Any]:
-    """With the versions of the packages that are installed. s2sjax itself may be running from a checkout."""
+    """Describes the machine and the installed packages, without JAX. s2sjax may run from a checkout."""
     versions = {
         name: each.version for name in _PACKAGES for each in list(metadata.distributions(name=name))[:1]
     }

@@ -40,7 +40,7 @@ def as_markdown(record: Mapping[str, Any]) -> str:
 
 
 def _table(rows: Sequence[Row], own_title: str) -> str:
-    """A speed is set against that of plain s2sjax at the same precision and batch size."""
+    """Tabulates the rows, each with its speed relative to plain s2sjax at that precision and batch size."""
     rows = [row for row in rows if "tokens_per_second" in row]
     plain = [row for row in rows if (row["system"], row["option"]) == ("s2sjax", "")]
     bases = {(row["precision"], row["batch"]): row["tokens_per_second"] for row in plain}

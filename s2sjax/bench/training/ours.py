@@ -1,4 +1,4 @@
-"""s2sjax's own step as `s2sjax train` runs it, the work in it, and the most that the devices could do."""
+"""s2sjax's step as `s2sjax train` runs it, with its FLOPs and the devices' peak rate."""
 
 import timeit
 from collections.abc import Sequence
@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from s2sjax.bench.training.workload import Rows, Workload
+from s2sjax import machine
+from s2sjax.bench.training.workload import TRIAL_STEPS, Rows, System, Workload
 from s2sjax.data.batches import Batch
 from s2sjax.interface import Tokens
 from s2sjax.models.build import abstract_model
@@ -43,7 +44,7 @@ def as_batch(rows: Rows) -> Batch:
 
 
 def count_work(workload: Workload) -> dict[str, Any]:
-    """A backward pass counts as two forward ones. Padding and recomputation are no useful work."""
+    """Counts a pass's tokens and FLOPs, without padding or recomputation. Backward counts as two forward."""
     plain = workload.settings["train"] | {"fused_attention": False}
     learner = learner_of(workload.settings | {"train": plain})
     forward = {
@@ -65,19 +66,16 @@ def count_work(workload: Workload) -> dict[str, Any]:
     }
 
 
-class Ours:
+class Ours(System):
     def __init__(self, workload: Workload) -> None:
-        self._weights, self._learner = workload.weights, learner_of(workload.settings)
+        self.workload, self._learner = workload, learner_of(workload.settings)
         parallel = ParallelConfig.parse(workload.settings["parallel"])
         self._devices = build_strategy(parallel)
         self._step = self._devices.compile(self._learner.step)
-        self._name = f"{parallel.strategy} on {jax.device_count()}"
+        self.arrangements = [f"{parallel.strategy} on {jax.device_count()}"]
 
-    def arrangements(self) -> Sequence[str]:
-        return [self._name]
-
-    def arrange(self, arrangement: str) -> None:
-        self._state = self._devices.place(jax.jit(self._learner.init)(self._weights))
+    def arrange(self, arrangement: str = "") -> None:
+        self._state = self._devices.place(jax.jit(self._learner.init)(self.workload.weights))
 
     def train(self, batches: Sequence[Rows]) -> list[float]:
         reports = []
@@ -93,15 +91,22 @@ class Ours:
     def device_bytes(self) -> int | None:
         return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
 
+    def trace(self, folder: str) -> None:
+        with jax.profiler.trace(folder, create_perfetto_trace=True):
+            self.train(self.workload.batches[:TRIAL_STEPS])
 
-def peak_rate(precision: str) -> dict[str, Any]:
-    """Of all devices, for FLOP utilisation (Chowdhery et al. 2022): as rated, or else as measured."""
-    kind, devices = jax.devices()[0].device_kind, jax.device_count()
-    rated = next((rate for name, rate in _RATED.items() if kind.startswith(name)), None)
-    if rated and precision == "bfloat16":
-        return {"peak_flops": rated * devices, "peak_is": "rated"}
-    size = 1024 if kind == "cpu" else 8192
-    matrices = jax.pmap(lambda _: jnp.ones((size, size), precision))(jnp.arange(devices))
-    square = jax.pmap(lambda x: jnp.matmul(x, x, precision="highest" if precision == "float32" else None))
-    seconds = min(timeit.repeat(lambda: square(matrices).block_until_ready(), number=1, repeat=20))
-    return {"peak_flops": round(devices * 2 * size**3 / seconds), "peak_is": "measured"}
+    def hardware(self) -> dict[str, Any]:
+        return machine.describe() | self.peak_rate()
+
+    def peak_rate(self) -> dict[str, Any]:
+        """The FLOP/s of all devices, for utilisation (Chowdhery et al. 2022): rated, or else measured."""
+        kind, devices = jax.devices()[0].device_kind, jax.device_count()
+        precision = self._learner.config.precision
+        rated = next((rate for name, rate in _RATED.items() if kind.startswith(name)), None)
+        if rated and precision == "bfloat16":
+            return {"peak_flops": rated * devices, "peak_is": "rated"}
+        size, exactness = 1024 if kind == "cpu" else 8192, "highest" if precision == "float32" else None
+        matrices = jax.pmap(lambda _: jnp.ones((size, size), precision))(jnp.arange(devices))
+        square = jax.pmap(lambda x: jnp.matmul(x, x, precision=exactness))
+        seconds = min(timeit.repeat(lambda: square(matrices).block_until_ready(), number=1, repeat=20))
+        return {"peak_flops": round(devices * 2 * size**3 / seconds), "peak_is": "measured"}

@@ -5,22 +5,24 @@ import logging
 import statistics
 import tempfile
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
-from pydantic import PositiveInt
 
-from s2sjax.bench.devices import level_field
-from s2sjax.bench.process import Environment, Process
+from s2sjax.bench.config import TrainBenchConfig
+from s2sjax.bench.devices import shared_device
+from s2sjax.bench.process import Process
+from s2sjax.bench.timing import take_turns, throughput
 from s2sjax.bench.training.ours import count_work
-from s2sjax.bench.training.workload import Rows, Workload
+from s2sjax.bench.training.workload import SYSTEMS, Rows, Workload
 from s2sjax.data.splits import read_splits
 from s2sjax.errors import UserError
 from s2sjax.models.config import ModelConfig
 from s2sjax.models.weights import named_weights
 from s2sjax.runs.folder import RunFolder
-from s2sjax.settings import Settings
 from s2sjax.training.config import TrainConfig
 from s2sjax.training.optimizer import learning_rate
 from s2sjax.training.preparation import training_batches
@@ -29,67 +31,46 @@ from s2sjax.training.start import first_model
 
 _log = logging.getLogger(__name__)
 
-PEERS = {"torch": "torch_trainer:Torch"}
-
+# The keys that PyTorch's copy follows. All others must have their preset's or default value.
 _FREE_IN_MODEL = {"width", "dropout", "encoder", "decoder"}
 _FREE_IN_STACK = {"transformer": {"layers", "heads", "feedforward", "norm"}, "gru": {"hidden"}}
 _FIXED_IN_TRAIN = {"optimizer", "accumulate", "average_decay", "scheduled_sampling", "rdrop"}
 
 
-class BenchConfig(Settings):
-    peers: tuple[str, ...]
-    peer_python: str | None
-    steps: PositiveInt
-    repeats: PositiveInt
-    trace: str | None
-
-
-def bench_train(bench: BenchConfig, config: RunConfig, beside: Path) -> dict[str, Any]:
-    """All systems start from the same weights, and take turns at the run's first `steps` batches."""
-    for peer in bench.peers:
+def bench_train(bench: TrainBenchConfig, config: RunConfig, beside: Path) -> dict[str, Any]:
+    """Times s2sjax and its peers, from the same weights, on the run's first `steps` batches."""
+    for peer in bench.peer:
         check_peer(peer, config)
-    shared = level_field(["s2sjax", *bench.peers])
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+    pythons = {"s2sjax": None, **dict.fromkeys(bench.peer, bench.peer_python)}
+    # The peers get the tuned allocator too.
+    start = partial(Process, tuned_for="training", environment=shared_device(list(pythons)))
+    with start("JAX", "jax") as probe:  # this process must leave the accelerators to the others
+        data, fsdp, _ = config.parallel.mesh_shape(probe.call("device_count"))
+    workload, tuned = _workload(config, beside, bench, shards=data * fsdp), {}
 
-        def start(name: str, trainer: str, python: str | None) -> Process:
-            worker = "s2sjax.bench.training.workload:Worker"
-            process = Process(name, python, worker, trainer, folder, environment=shared)
-            return stack.enter_context(contextlib.closing(process))
-
-        workload = _workload(config, beside, bench, RunFolder(folder), shared)
-        workload.save(Path(folder))
-        ours = start("s2sjax", "ours:Ours", None)
-        systems = [ours, *(start(peer, PEERS[peer], bench.peer_python) for peer in bench.peers)]
-        tuned, passes = _race(systems, bench.repeats)
-        hardware = ours.call("hardware")
+    with contextlib.ExitStack() as stack:
+        ours, *_ = systems = [
+            stack.enter_context(start(name, SYSTEMS[name], workload, python=python))
+            for name, python in pythons.items()
+        ]
+        for system in systems:
+            _log.info(f"Warming up {system.name}")
+            tuned[system.name] = system.call("tune")
+        passes, hardware = take_turns(systems, bench.repeats), ours.call("hardware")
         if bench.trace:
             ours.call("trace", bench.trace)
 
     work = count_work(workload)
     figures = {name: tuned[name] | _figures(passes[name], work, hardware["peak_flops"]) for name in tuned}
     rates = {name: each["tokens_per_second"] for name, each in figures.items()}
-    return {
-        "work": work,
-        "machine": hardware,
-        "systems": figures,
-        "ratio": {peer: round(rates[ours.name] / rates[peer], 3) for peer in bench.peers},
-    }
+    ratios = {peer: round(rates[ours.name] / rates[peer], 3) for peer in bench.peer}
+    return {"work": work, "machine": hardware, "systems": figures, "ratio": ratios}
 
 
-def _workload(
-    config: RunConfig, beside: Path, bench: BenchConfig, folder: RunFolder, shared: Environment
-) -> Workload:
-    asking = Process(
-        "s2sjax",
-        None,
-        "s2sjax.bench.training.workload:Devices",
-        config.parallel.model_dump_json(),
-        environment=shared,
-    )
-    with contextlib.closing(asking):
-        shards = asking.call("shards")
+def _workload(config: RunConfig, beside: Path, bench: TrainBenchConfig, shards: int) -> Workload:
     pairs = read_splits(config.data, beside).train
-    bundle, _ = first_model(config, pairs, folder)
+    with tempfile.TemporaryDirectory() as empty:
+        bundle, _ = first_model(config, pairs, RunFolder(empty))
     batches, specials = training_batches(config, pairs, bundle, shards), bundle.tokenizer.specials
     settings = {
         "model": bundle.members[0].model_dump(mode="json"),
@@ -101,26 +82,13 @@ def _workload(
     }
     taken = (batches[step] for step in range(bench.steps))
     rows = [Rows(*map(np.asarray, (*batch.source, *batch.target, batch.seeds))) for batch in taken]
-    return Workload(settings, named_weights(bundle.model), rows)
-
-
-def _race(systems: Sequence[Process], repeats: int) -> tuple[dict[str, Any], dict[str, list[Any]]]:
-    tuned, passes = {}, {system.name: list[Any]() for system in systems}
-    for system in systems:
-        _log.info(f"Warming up {system.name}")
-        tuned[system.name] = system.call("tune")
-    for repeat in range(repeats):
-        _log.info(f"Repeat {repeat + 1} of {repeats}")
-        for system in systems:
-            passes[system.name].append(system.call("run"))
-    return tuned, passes
+    return Workload(settings, jax.device_get(named_weights(bundle.model)), rows)
 
 
 def _figures(passes: Sequence[Mapping[str, Any]], work: Mapping[str, Any], peak: float) -> dict[str, Any]:
     seconds = [each["seconds"] for each in passes]
     return {
-        "tokens_per_second": round(work["tokens"] / statistics.median(seconds), 1),
-        "spread": [round(work["tokens"] / each, 1) for each in (max(seconds), min(seconds))],
+        **throughput(work["tokens"], seconds),
         "utilisation": round(work["flops"] / statistics.median(seconds) / peak, 4),
         "peak_bytes": passes[-1]["peak_bytes"],
         "losses": [passes[0]["losses"][0], passes[-1]["losses"][-1]],
@@ -129,8 +97,8 @@ def _figures(passes: Sequence[Mapping[str, Any]], work: Mapping[str, Any], peak:
 
 def check_peer(peer: str, config: RunConfig) -> None:
     """Refuses a config under which the peer would do other work than we do."""
-    if peer not in PEERS:
-        raise UserError(f"unknown peer {peer!r}; the peers are {', '.join(PEERS)}")
+    if peer != "torch":
+        raise UserError(f"unknown peer {peer!r}; the only one is torch")
     if not isinstance(config.model, ModelConfig):
         raise UserError(f"the {peer} peer has no pretrained models")
     kind = "transformer" if config.model.decoder.kind == "transformer" else "gru"

@@ -83,10 +83,9 @@ class Transformer(_Model):
 
 
 class AttentionGRU(_Model):
-    """`torch.nn.GRU` resets after its matmul, and so is not Cho's cell. Compiling a whole loop over time
-    would unroll it, so only the steps are compiled."""
+    """Bahdanau's model. It cannot use `torch.nn.GRU`, which resets after its matmul, unlike Cho's cell."""
 
-    compiled = ("encoder_step", "decoder_step")
+    compiled = ("encoder_step", "decoder_step")  # compiling a whole loop over time would unroll it
 
     def features(self, source: Side, inputs: Side) -> Tensor:
         real, x = source.segments > 0, self.dropout(self.embed(source))

@@ -11,46 +11,43 @@ import torch
 from torch import Tensor
 
 from s2sjax import machine
-from s2sjax.bench.decoding.workload import core_splits
 from s2sjax.bench.devices import peer_device
+from s2sjax.bench.timing import core_splits
 from s2sjax.bench.training.torch_models import AttentionGRU, Side, Transformer
-from s2sjax.bench.training.workload import Rows, Workload
+from s2sjax.bench.training.workload import Rows, System, Workload
 
 
-class Torch:
+class Torch(System):
     def __init__(self, workload: Workload) -> None:
-        self._workload, self._config = workload, workload.settings["train"]
+        self.workload, self._config = workload, workload.settings["train"]
         self._device = peer_device(has_gpu=torch.cuda.is_available())
         torch.set_float32_matmul_precision("highest")  # as in our step
         modes = ["eager", "compiled"] if shutil.which(os.environ.get("CXX", "g++")) else ["eager"]
         splits = core_splits(1 if self._device == "cuda" else machine.cores())
-        self._arrangements = {f"{mode}, {name}": (mode, *splits[name]) for mode in modes for name in splits}
+        self._settings = {f"{mode}, {name}": (mode, *splits[name]) for mode in modes for name in splits}
+        self.arrangements = list(self._settings)
         self._compiled: dict[tuple[str, str], Any] = {}
         self._weights = {
             name: torch.empty(weight.shape, device=self._device, requires_grad=True)
             for name, weight in workload.weights.items()
         }
 
-    def arrangements(self) -> Sequence[str]:
-        return list(self._arrangements)
-
     def arrange(self, arrangement: str) -> None:
-        mode, self._workers, threads = self._arrangements[arrangement]
+        mode, self._workers, threads = self._settings[arrangement]
         self._pool = ThreadPoolExecutor(self._workers, initializer=torch.set_num_threads, initargs=(threads,))
-        config, model = self._config, self._workload.settings["model"]
+        config, model = self._config, self.workload.settings["model"]
         for name, weight in self._weights.items():
-            weight.data.copy_(torch.tensor(self._workload.weights[name]))
+            weight.data.copy_(torch.tensor(self.workload.weights[name]))
         kind = Transformer if model["decoder"]["kind"] == "transformer" else AttentionGRU
         self._model = kind(model, self._weights)
         for name in (*kind.compiled, "summed_loss") if mode == "compiled" else ():
             compiled = torch.compile(getattr(self._model, name))
             setattr(self._model, name, self._compiled.setdefault((arrangement, name), compiled))
+        matrices = [weight for weight in self._weights.values() if weight.ndim == 2]
+        others = [weight for weight in self._weights.values() if weight.ndim != 2]
         groups = [
-            {
-                "params": [w for w in self._weights.values() if (w.ndim == 2) == matrices],
-                "weight_decay": decay,
-            }
-            for matrices, decay in ((True, config["weight_decay"]), (False, 0))
+            {"params": matrices, "weight_decay": config["weight_decay"]},
+            {"params": others, "weight_decay": 0},
         ]
         self._optimizer = torch.optim.AdamW(groups, betas=config["betas"], eps=config["epsilon"], fused=True)
         self._done, self._seen = 0, set[Any]()
@@ -62,7 +59,7 @@ class Torch:
         return torch.cuda.max_memory_allocated() if self._device == "cuda" else None
 
     def _update(self, rows: Rows) -> Tensor:
-        """Each worker takes a share of the rows, as a process would under DistributedDataParallel."""
+        """Makes one update. Each worker takes a share of the rows, as under DistributedDataParallel."""
         tokens, shape = int((rows.target_segments > 0).sum()), (rows.source.shape, rows.target.shape)
         shares = [Rows(*(part[at :: self._workers] for part in rows)) for at in range(self._workers)]
         jobs = []
@@ -78,7 +75,7 @@ class Torch:
             weight.grad = gradient
         if self._config["clip_norm"]:
             torch.nn.utils.clip_grad_norm_(self._weights.values(), self._config["clip_norm"], foreach=True)
-        rates = self._workload.settings["learning_rates"]
+        rates = self.workload.settings["learning_rates"]
         for group in self._optimizer.param_groups:
             group["lr"] = rates[min(self._done, len(rates) - 1)]
         self._optimizer.step()
@@ -86,9 +83,9 @@ class Torch:
         return sums[0]
 
     def _gradients(self, rows: Rows, tokens: int) -> list[Tensor]:
-        """The loss, then its gradients. The output layer skips the padding."""
+        """Returns the loss, and then its gradients. The output layer skips the padding."""
         source, target = self._side(*rows[:2]), self._side(*rows[2:4])
-        shifted = torch.where(target.positions == 0, self._workload.settings["start"], target.ids.roll(1, 1))
+        shifted = torch.where(target.positions == 0, self.workload.settings["start"], target.ids.roll(1, 1))
         real = torch.as_tensor(np.flatnonzero(rows.target_segments), device=self._device)
         with torch.autocast(self._device, torch.bfloat16, self._config["precision"] == "bfloat16"):
             features = self._model.features(source, target._replace(ids=shifted))

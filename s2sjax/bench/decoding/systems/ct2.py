@@ -4,7 +4,6 @@ import ctypes
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
@@ -12,8 +11,9 @@ import ctranslate2
 import transformers
 
 from s2sjax import machine
-from s2sjax.bench.decoding.workload import Workload, core_splits
+from s2sjax.bench.decoding.workload import System, Workload
 from s2sjax.bench.devices import peer_device
+from s2sjax.bench.timing import core_splits
 from s2sjax.errors import UserError
 
 _CUBLAS = ("libcublasLt.so.12", "libcublas.so.12")  # the second needs the first
@@ -30,7 +30,7 @@ def load_cublas() -> None:
         raise UserError("CTranslate2 needs cuBLAS 12 on a GPU: pip install nvidia-cublas-cu12") from None
 
 
-class CTranslate2:
+class CTranslate2(System):
     def __init__(self, model: str, precision: str) -> None:
         self._tokenizer, self._precision = transformers.AutoTokenizer.from_pretrained(model), precision
         self._converted = tempfile.TemporaryDirectory()
@@ -40,13 +40,10 @@ class CTranslate2:
         self._device = peer_device(has_gpu=ctranslate2.get_cuda_device_count() > 0)
         if self._device == "cuda" and sys.platform == "linux":
             load_cublas()
-        self._splits = core_splits(machine.cores() if self._device == "cpu" else 2)
-
-    def arrangements(self) -> Sequence[str]:
-        return list(self._splits)
+        self.arrangements = core_splits(machine.cores() if self._device == "cpu" else 2)
 
     def arrange(self, arrangement: str) -> None:
-        workers, threads = self._splits[arrangement]
+        workers, threads = self.arrangements[arrangement]
         self._translator = None  # frees the last one first
         self._translator = ctranslate2.Translator(
             self._converted.name,

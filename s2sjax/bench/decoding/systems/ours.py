@@ -1,14 +1,14 @@
-"""s2sjax through its public interface, and its compiled step in a Python loop, to show what a graph buys."""
+"""s2sjax as `s2sjax.load` runs it, and with its search loop in Python, to show what one graph gains."""
 
 import dataclasses
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import jax
 
-import s2sjax
-from s2sjax.bench.decoding.workload import Workload
+from s2sjax import machine
+from s2sjax.bench.decoding.workload import System, Workload
+from s2sjax.documents.model import TextModel
 from s2sjax.inference.engine import Engine, Job
 from s2sjax.inference.generator import Generator
 from s2sjax.inference.loading import open_models
@@ -25,19 +25,28 @@ def _options(workload: Workload) -> dict[str, Any]:
     return {"raw": True, "n_best": 1, **{key: getattr(workload, key) for key in (*keys, *languages)}}
 
 
-class Ours:
+class Ours(System):
+    _engine = Engine
+
     def __init__(self, model: str, precision: str) -> None:
-        options: dict[str, Any] = {"fast": True} if precision == "fast" else {"precision": precision}
-        self._generator = s2sjax.load(model, **options)
-
-    def arrangements(self) -> Sequence[str]:
-        return ["default"]
-
-    def arrange(self, arrangement: str) -> None:
-        """It finds its own."""
+        self._precision = {"fast": True} if precision == "fast" else {"precision": precision}
+        self.generator = Generator(open_models([model]), cached=False, engine=self._engine)
+        self._model = TextModel(self.generator, self._precision)
 
     def generate(self, workload: Workload) -> list[str]:
-        return self._generator.generate(workload.lines, **_options(workload))
+        return self._model.generate(workload.lines, **_options(workload))
+
+    def results(self, workload: Workload) -> list[Result]:
+        """Runs the searches of `generate`, and keeps their tokens and log-probabilities for a check."""
+        task = self.generator.task(self._precision, _options(workload))
+        inputs = [Input(text, line) for line, text in enumerate(workload.lines, 1)]
+        return list(self.generator.run(task, inputs))
+
+    def compile(self, workload: Workload) -> float:
+        return sum(self.run(workload).seconds)
+
+    def hardware(self) -> dict[str, object]:
+        return machine.describe()
 
 
 class _LoopingEngine(Engine):
@@ -45,26 +54,8 @@ class _LoopingEngine(Engine):
         return _search_from_python(self.model, *job, self.specials)
 
 
-class OneGraph(Ours):
-    """s2sjax's own search, which also shows the tokens and log-probabilities that it found."""
-
-    _kind = Engine
-
-    def __init__(self, model: str, precision: str) -> None:
-        self.bundle, self._precision = open_models([model]), {"precision": precision}
-        self._own = Generator(self.bundle, cached=False, engine=self._kind)
-        self.engine = self._own.engine(self._own.task(self._precision))
-
-    def results(self, workload: Workload) -> list[Result]:
-        task = self._own.task(self._precision, _options(workload))
-        return list(self._own.run(task, [Input(text, line) for line, text in enumerate(workload.lines, 1)]))
-
-    def generate(self, workload: Workload) -> list[str]:
-        return [result.text for result in self.results(workload)]
-
-
-class PythonLoop(OneGraph):
-    _kind = _LoopingEngine
+class PythonLoop(Ours):
+    _engine = _LoopingEngine
 
 
 def _search_from_python(model: Seq2Seq, request: Request, rules: Rules, specials: Specials) -> Hypotheses:
