@@ -90,6 +90,7 @@ def train(
         optimizer: An Optax optimiser, as for `Learner`.
         loss: A function `loss(logits, targets)`, as for `Learner`.
     """
+    from s2sjax.data.locator import Locator
     from s2sjax.runs.folder import RunFolder
     from s2sjax.training import job
     from s2sjax.training.config_file import read_config_file
@@ -101,7 +102,8 @@ def train(
     values = dict(config) if isinstance(config, Mapping) else read_config_file(os.fspath(config))
     custom = job.Custom(model, optimizer, loss)
     settings = RunConfig.parse({"custom": custom.given} | values)
-    return job.train(settings, RunFolder(out), None if isinstance(config, Mapping) else Path(config), custom)
+    locator = Locator(None if isinstance(config, Mapping) else Path(config))
+    return job.train(settings, RunFolder(out), locator, custom)
 
 
 def load(

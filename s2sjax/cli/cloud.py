@@ -33,10 +33,10 @@ def prepare(
     from s2sjax.training.run_config import RunConfig
 
     if (cells := chosen_cells(path, changes, scale, rows, columns)) is not None:
-        wanted = needs_of(cells, Path(path))
+        wanted = needs_of(cells)
     else:
         config = RunConfig.parse(with_changes(read_config_file(path), changes or ()))
-        wanted = [needs.run_need(config, Path(path))]
+        wanted = [needs.run_need(config)]
     needs.prepare(wanted, Path(path), out)
     logging.getLogger(__name__).info(
         f"Next: give --prepared {shlex.quote(out)} to launch, train or reproduce"

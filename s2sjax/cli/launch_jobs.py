@@ -67,7 +67,7 @@ def _of_config(path: Path, options: Options) -> Request:
             jax.eval_shape(partial(to_train, config), (bundle := abstract_bundle(config)).model)
             Task(bundle, DecodeConfig.layered(*bundle.defaults, _readable(config.decode)))
 
-    needs, inputs = [run_need(config, path)], _glossaries([config.decode])
+    needs, inputs = [run_need(config)], _glossaries([config.decode])
     work = Work(path, needs, options.prepared, inputs, models, [config.parallel], try_model)
     changes = [f"--set={change}" for change in options.changes or ()]
     return Request(
@@ -84,7 +84,7 @@ def _of_table(path: Path, cells: Sequence[Cell], options: Options) -> Request:
     )
     meshes = [training.run.parallel for cell in cells for training in cell.trial(0).trainings]
     inputs, try_models = _glossaries(recipe.decode for recipe in used), partial(_try_decoding, models, None)
-    work = Work(path, needs_of(cells, path), options.prepared, inputs, models, meshes, try_models)
+    work = Work(path, needs_of(cells), options.prepared, inputs, models, meshes, try_models)
     chosen = [f"--scale={options.scale or 'full'}", f"--seeds={options.seeds or 1}", *options.shared]
     chosen += [f"--row={row}" for row in options.rows or ()]
     chosen += [f"--column={column}" for column in options.columns or ()]

@@ -43,18 +43,17 @@ def reproduce(
     process_id: ProcessId = None,
 ) -> None:
     """Train, decode and score the rows of a paper's table. The same command again resumes."""
-    from s2sjax.data.prepared import using
     from s2sjax.reproduce.table_file import trains
 
     if seeds < 1:
         raise UserError(f"--seeds is 1 or more, not {seeds}")
     table = _table(path, scale)
     place = (coordinator, processes, process_id)
-    with as_one_of_hosts(distributed, place, training=trains(table)), using(prepared):
+    with as_one_of_hosts(distributed, place, training=trains(table)):
         from s2sjax.reproduce import run
 
         request = run.Request(rows or (), columns or (), seeds, peer_python or sys.executable, dry_run)
-        text, failures, may_pass = run.reproduce(table, Path(path), out, request)
+        text, failures, may_pass = run.reproduce(table, Path(path), out, request, prepared)
         if text:
             print(text, flush=True)
         if failures:

@@ -56,7 +56,6 @@ def train(
     process_id: ProcessId = None,
 ) -> None:
     """Train a model, then score it on held-out pairs. The same command again resumes."""
-    from s2sjax.data.prepared import using
     from s2sjax.training.config_file import read_config_file, with_changes, with_value
 
     if not config and not files:
@@ -65,8 +64,8 @@ def train(
     if corpus := corpus_section([*map(_anchored, files or ())], columns, encoding, header, delimiter, sheet):
         values = with_value(values, ["data", "train"], corpus)
     values = with_changes(values, changes or ())
-    with as_one_of_hosts(distributed, (coordinator, processes, process_id), training=True), using(prepared):
-        _train(values, config, out)
+    with as_one_of_hosts(distributed, (coordinator, processes, process_id), training=True):
+        _train(values, config, out, prepared)
 
 
 @contextlib.contextmanager
@@ -82,8 +81,10 @@ def as_one_of_hosts(
         yield
 
 
-def _train(values: dict[str, Any], config: str | None, out: str) -> None:
+def _train(values: dict[str, Any], config: str | None, out: str, prepared: str | None) -> None:
     """Its imports come after the hosts have joined, which must be before JAX first looks for devices."""
+    from s2sjax.data.locator import Locator
+    from s2sjax.data.prepared import Prepared
     from s2sjax.parallel import hosts
     from s2sjax.runs.folder import RunFolder
     from s2sjax.training import job
@@ -91,9 +92,10 @@ def _train(values: dict[str, Any], config: str | None, out: str) -> None:
     from s2sjax.training.run_config import RunConfig
     from s2sjax.training.sizing import sized_config
 
-    settings = RunConfig.parse(values if config else sized_config(values, legacy=is_legacy(RunFolder(out))))
+    folder, locator = RunFolder(out), Locator(Path(config) if config else None, Prepared(prepared))
+    settings = RunConfig.parse(values if config else sized_config(values, locator, legacy=is_legacy(folder)))
     with ending_at_once() if hosts.count() == 1 else contextlib.nullcontext():
-        results = job.train(settings, RunFolder(out), Path(config) if config else None)
+        results = job.train(settings, folder, locator)
     show_results(results, out)
 
 

@@ -1,12 +1,10 @@
 """The `data` section of a config."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Discriminator, Field, NonNegativeInt, PositiveFloat, Tag
 
-from s2sjax.data.catalog import locate
 from s2sjax.data.column_names import language_of
 from s2sjax.data.corpus import CorpusConfig, Direction
 from s2sjax.files import format_suffix
@@ -103,13 +101,3 @@ class DataConfig(Settings):
     @property
     def tags(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(direction.tag for direction in self.directions() if direction.tag))
-
-
-def located(corpus: CorpusConfig, beside: Path | None) -> CorpusConfig:
-    """The corpus with its file names resolved."""
-    if corpus.data_dir and "://" not in corpus.data_dir:
-        folder = Path(corpus.data_dir).expanduser()
-        near = folder if beside is None else (beside if beside.is_dir() else beside.parent) / folder
-        return corpus.model_copy(update={"data_dir": str((near if near.exists() else folder).absolute())})
-    names = {key: getattr(corpus, key) for key in ("source", "target", "path")}
-    return corpus.model_copy(update={key: locate(name, beside) for key, name in names.items() if name})

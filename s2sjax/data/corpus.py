@@ -6,16 +6,15 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import Any, Literal, NamedTuple, Self
 
 import pydantic
 
-from s2sjax.data import prepared
 from s2sjax.data.columns import Column, select_columns
 from s2sjax.data.formats.by_suffix import parallel_members, read_grid
 from s2sjax.data.formats.grid import Ambiguous, AsCell, Grid, Row, Rows, as_cell, as_written
 from s2sjax.data.header import split_header
+from s2sjax.data.prepared import NOT_PREPARED, Prepared
 from s2sjax.data.text import read_lines
 from s2sjax.errors import UserError
 from s2sjax.files import STANDARD_INPUT, check_file, display_name, zip_members
@@ -182,6 +181,11 @@ class CorpusConfig(Settings):
     def name(self) -> str:
         return f"{self.split} of {self.tfds}" if self.tfds else display_name(self.path or self.target or "")
 
+    @property
+    def files(self) -> dict[str, str]:
+        """The names of its files by their keys, without further references."""
+        return {key: name for key in ("source", "target", "path") if (name := getattr(self, key))}
+
     def directions(self) -> list[Direction]:
         forward = Direction(self.name, self.tag)
         reverse = Direction(f"{self.name} reversed", self.reverse_tag or self.tag, reverse=True)
@@ -196,7 +200,9 @@ class CorpusConfig(Settings):
         return [self.updated(references=(), **change) for change in ({}, *changes)]
 
 
-def read_pairs(corpus: CorpusConfig, *, legacy: bool = False) -> Iterator[Pair]:
+def read_pairs(
+    corpus: CorpusConfig, prepared: Prepared = NOT_PREPARED, *, legacy: bool = False
+) -> Iterator[Pair]:
     """Every pair, in order and without surrounding spaces. A pair with an empty side is kept.
 
     A fault may come to light only at the last row, so read to the end before trusting any pair.
@@ -208,11 +214,10 @@ def read_pairs(corpus: CorpusConfig, *, legacy: bool = False) -> Iterator[Pair]:
         if not legacy:
             pairs = ((_unless_failed(source), _unless_failed(target)) for source, target in pairs)
     elif corpus.tfds is not None:
-        from s2sjax.data.tfds import tfds_pairs
+        from s2sjax.data.tfds import prepared_pairs
 
         assert corpus.split is not None
-        read = partial(tfds_pairs, corpus.tfds, corpus.split, corpus.columns, corpus.data_dir)
-        pairs = prepared.kept_pairs([corpus.tfds, corpus.split, corpus.columns], corpus.name, read)
+        pairs = prepared_pairs(prepared, corpus.tfds, corpus.split, corpus.columns, corpus.data_dir)
     else:
         assert corpus.source is not None and corpus.target is not None
         pairs = _parallel_pairs(corpus.source, corpus.target, corpus.encoding)

@@ -8,6 +8,7 @@ from json.encoder import encode_basestring_ascii as quoted
 from typing import NamedTuple
 
 from s2sjax.data.corpus import Direction, Pair
+from s2sjax.data.prepared import NOT_PREPARED, Prepared
 from s2sjax.data.spool import Spool
 
 
@@ -20,9 +21,15 @@ class Part(NamedTuple):
 
 
 class Pairs:
-    """Reads `pairs` once, so they may come from a pipe, and a later change to their file is not seen."""
+    """Pairs that are read once, so they may come from a pipe, and a later change to their file is not seen.
 
-    def __init__(self, pairs: Iterable[tuple[str, str]], parts: Sequence[Part] = ()) -> None:
+    `prepared` is where their tokenizer and their tokens are to be found.
+    """
+
+    def __init__(
+        self, pairs: Iterable[tuple[str, str]], parts: Sequence[Part] = (), prepared: Prepared = NOT_PREPARED
+    ) -> None:
+        self.prepared = prepared
         self.spool = Spool((source, target) for source, target in pairs)
         self.parts = parts or [Part(Direction("data.train"), len(self))]
 

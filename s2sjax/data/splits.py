@@ -2,23 +2,21 @@
 
 import functools
 import itertools
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from s2sjax.data import filters, leaks
-from s2sjax.data.config import DataConfig, HoldOut, located
-from s2sjax.data.corpus import CorpusConfig, Pair, read_pairs
+from s2sjax.data.config import DataConfig, HoldOut
+from s2sjax.data.corpus import CorpusConfig, Pair
 from s2sjax.data.filters import Marks, gist, legacy_gist
 from s2sjax.data.leaks import NO_HASHES, Hashed, Hashes, Seen
+from s2sjax.data.locator import Locator
 from s2sjax.data.pairs import Pairs, Part
 from s2sjax.data.prepared import key_of
 from s2sjax.errors import UserError
-from s2sjax.files import STANDARD_INPUT
 from s2sjax.waiting import waiting
 
 _SAME = "that valid or test also has (data.drop_overlap)"
@@ -54,17 +52,14 @@ class Pool:
     """The pairs of every training corpus and direction, end to end and untagged, and which are still kept."""
 
     def __init__(
-        self, config: DataConfig, beside: Path | None, *, ahead: bool = False, legacy: bool = False
+        self, config: DataConfig, locator: Locator, *, ahead: bool = False, legacy: bool = False
     ) -> None:
-        """What is read `ahead`, the next pool takes over, so that nothing is read or announced twice."""
+        """Reads the corpora. What is read `ahead`, the locator keeps for the next pool."""
         self.left_out: dict[str, int] = {}
         self._read: list[tuple[Part, Pairs]] = []
-        corpora, taken_over = config.corpora("train"), dict(_read_ahead)
-        _read_ahead.clear()
-        for corpus in (located(corpus, beside) for corpus in corpora):
-            pairs, empty = (not ahead and taken_over.get((corpus, legacy))) or whole_pairs(corpus, legacy)
-            if ahead:
-                _read_ahead[corpus, legacy] = pairs, empty
+        corpora = config.corpora("train")
+        for corpus in map(locator.located, corpora):
+            pairs, empty = locator.read_whole(corpus, legacy=legacy, keep=ahead)
             if not pairs:
                 raise UserError(f"data.train: {corpus.name} has no pair with text on both sides")
             if empty:
@@ -115,27 +110,25 @@ class Pool:
         (part, pairs), *others = self._read
         if self.kept.all() and not (others or part.direction.tag or part.direction.reverse):
             return pairs
-        return Pairs(itertools.compress(self.tagged(), self.kept), self.parts(self.kept))
-
-
-_read_ahead: dict[tuple[CorpusConfig, bool], tuple[Pairs, list[int]]] = {}
+        return Pairs(itertools.compress(self.tagged(), self.kept), self.parts(self.kept), pairs.prepared)
 
 
 def read_splits(
-    config: DataConfig, beside: Path | None = None, *, before: Hashes = NO_HASHES, legacy: bool = False
+    config: DataConfig, locator: Locator | None = None, *, before: Hashes = NO_HASHES, legacy: bool = False
 ) -> Splits:
     """Reads, filters and splits the corpora.
 
     Args:
         config: The run's `data` section.
-        beside: Where its config lies.
+        locator: Where its corpora are. By default, the working folder and the data folder are searched.
         before: The texts that the model has been trained on already, which a hold-out avoids.
         legacy: Gives the pairs of a run that has no record of its texts, by the rules that it began with.
     """
-    pool, warnings = Pool(config, beside, legacy=legacy), list[str]()
+    locator = locator or Locator()
+    pool, warnings = Pool(config, locator, legacy=legacy), list[str]()
     sets, parts = {}, {}
     for split in ("valid", "test"):
-        sets[split], parts[split] = read_sets(config.corpora(split), beside, legacy=legacy)
+        sets[split], parts[split] = read_sets(config.corpora(split), locator, legacy=legacy)
     with waiting("Filtering the training pairs"):
         _check_tags(pool, config.tags)
         _filter(pool, config, legacy_gist if legacy else gist)
@@ -212,7 +205,7 @@ def untagged(pairs: Iterable[Pair], parts: Sequence[Part]) -> Iterator[Pair]:
 
 
 def read_sets(
-    corpora: Sequence[CorpusConfig], beside: Path | None, *, legacy: bool = False
+    corpora: Sequence[CorpusConfig], locator: Locator, *, legacy: bool = False
 ) -> tuple[list[list[Pair]], list[Part]]:
     """Validation or test sets end to end, once with each reference. One that a set lacks is blank."""
     by_reference: list[list[Pair]] = [
@@ -220,9 +213,7 @@ def read_sets(
     ]
     parts = []
     for corpus in corpora:
-        first, *others = (
-            list(read_pairs(located(each, beside), legacy=legacy)) for each in corpus.by_reference()
-        )
+        first, *others = (list(locator.read(each, legacy=legacy)) for each in corpus.by_reference())
         if not first:
             raise UserError(f"{corpus.name} holds no pairs")
         for name, pairs in zip(corpus.references, others, strict=True):
@@ -234,36 +225,6 @@ def read_sets(
             for joined, pairs in itertools.zip_longest(by_reference, [first, *others], fillvalue=blank):
                 joined.extend(itertools.starmap(direction.tagged, direction.turned(pairs)))
     return by_reference, parts
-
-
-def read_by_reference(corpus: CorpusConfig, beside: Path | None) -> list[list[Pair]]:
-    return read_sets([corpus], beside)[0]
-
-
-def whole_pairs(corpus: CorpusConfig, legacy: bool = False) -> tuple[Pairs, list[int]]:
-    """The pairs that have both sides, and the others' numbers. A pipe gives the same when asked again."""
-    names = [name for name in (corpus.source, corpus.target, corpus.path) if name]
-    piped = any(
-        name == STANDARD_INPUT or (os.path.exists(name) and not os.path.isfile(name)) for name in names
-    )
-    return _read_once(corpus) if piped else _read_whole(corpus, legacy)
-
-
-def _read_whole(corpus: CorpusConfig, legacy: bool = False) -> tuple[Pairs, list[int]]:
-    empty = []
-
-    def whole() -> Iterator[Pair]:
-        for number, pair in enumerate(read_pairs(corpus, legacy=legacy), 1):
-            if all(pair):
-                yield pair
-            else:
-                empty.append(number)
-
-    with waiting(f"Reading {corpus.path or corpus.source or corpus.tfds}"):
-        return Pairs(whole()), empty
-
-
-_read_once = functools.cache(_read_whole)
 
 
 def distinct_sources(pairs: Iterable[tuple[str, str]], at_most: int, *, legacy: bool = False) -> int:

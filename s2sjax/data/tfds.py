@@ -2,19 +2,23 @@
 
 import contextlib
 import difflib
+import functools
+import gzip
 import importlib.util
 import io
 import itertools
+import json
 import logging
 import struct
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from s2sjax.data.column_names import matches
 from s2sjax.data.columns import Column
+from s2sjax.data.prepared import Prepared, key_of
 from s2sjax.data.spool import one_at_a_time
 from s2sjax.errors import UserError
 from s2sjax.files import as_path, is_remote, on_disk, open_bytes
@@ -30,6 +34,24 @@ _TEXT_BUILDERS = (
     "text_simplification",
     "translate",
 )
+
+
+def prepared_pairs(
+    prepared: Prepared, name: str, split: str, columns: Sequence[Column] | None, folder: str | None
+) -> Iterator[tuple[str, str]]:
+    """Reads a split. A prepared folder keeps its pairs as JSON lines, so that workers need no TFDS."""
+    make = functools.partial(tfds_pairs, name, split, columns, folder)
+
+    def write(stream: IO[bytes]) -> None:
+        with gzip.open(stream, "wt", compresslevel=1, encoding="utf-8", newline="\n") as lines:
+            lines.writelines(json.dumps(pair, ensure_ascii=False) + "\n" for pair in make())
+
+    def read(path: str) -> Iterator[tuple[str, str]]:
+        with open_bytes(path) as stream:
+            yield from map(json.loads, stream)
+
+    file = f"corpora/{key_of([name, split, columns])}.jsonl.gz"
+    return prepared.get(file, f"{split} of {name}", make=make, write=write, read=read)
 
 
 def tfds_pairs(

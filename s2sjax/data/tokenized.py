@@ -21,7 +21,6 @@ from typing import IO, Any
 
 import numpy as np
 
-from s2sjax.data import prepared
 from s2sjax.data.encoded import EncodedCorpus, Ragged, encode_pairs
 from s2sjax.data.losses import Losses
 from s2sjax.data.pairs import Pairs
@@ -47,7 +46,7 @@ def tokenized(pairs: Pairs, tokenizer: Tokenizer, *, copying: bool, prefix: str 
     """Reports what is lost of the text. A corpus that is small enough to be in memory is not cached."""
     encode = functools.partial(encode_pairs, tokenizer=tokenizer, copying=copying, prefix=prefix)
     key = _key(pairs, tokenizer, copying, prefix)
-    corpus, losses = prepared.kept(
+    corpus, losses = pairs.prepared.get(
         f"tokens/{key}.tokens",
         "the tokens of this corpus",
         make=lambda: _cached(pairs, encode, key) if pairs.spool.on_disk else _in_memory(pairs, encode),

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from s2sjax.data.locator import Locator
 from s2sjax.data.text import read_lines
 from s2sjax.demo.grammar import make_pairs
 from s2sjax.files import write_whole
@@ -33,6 +34,6 @@ class Outcome(NamedTuple):
 
 def run_demo(folder: RunFolder, scratch: Path) -> Outcome:
     write_whole(scratch / "synthetic.tsv", "".join(f"{a}\t{b}\n" for a, b in make_pairs(_PAIRS)).encode())
-    results = train(RunConfig.parse(_CONFIG), folder, scratch)
+    results = train(RunConfig.parse(_CONFIG), folder, Locator(scratch))
     sources, outputs = (read_lines(folder.path / "test" / name) for name in ("source.txt", "output.txt"))
     return Outcome(list(dict.fromkeys(zip(sources, outputs, strict=True))), results["test"])

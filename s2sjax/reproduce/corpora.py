@@ -10,10 +10,11 @@ from typing import IO
 
 from pydantic import Field, PositiveInt
 
-from s2sjax.data import prepared
-from s2sjax.data.config import SPLITS, DataConfig, located
-from s2sjax.data.corpus import CorpusConfig, Direction, Pair, read_pairs
-from s2sjax.data.splits import read_by_reference, read_splits
+from s2sjax.data.config import SPLITS, DataConfig
+from s2sjax.data.corpus import CorpusConfig, Direction, Pair
+from s2sjax.data.locator import Locator
+from s2sjax.data.prepared import Prepared, key_of
+from s2sjax.data.splits import read_sets, read_splits
 from s2sjax.data.tokenizers.words import first_words
 from s2sjax.parallel import hosts
 from s2sjax.settings import Settings
@@ -41,13 +42,13 @@ class Preparation(Settings):
 
 
 def rewritten(
-    data: DataConfig, preparation: Preparation, beside: Path, work: Path | None = None
+    data: DataConfig, preparation: Preparation, locator: Locator, work: Path | None = None
 ) -> DataConfig:
     """The same corpora after `preparation`: in the prepared folder if one is in use, or else in `work`."""
     if preparation == Preparation():
         return data
     changes: dict[str, CorpusConfig | tuple[CorpusConfig, ...]] = {}
-    own = prepared.Prepared(str(work), filling=True)
+    own = Prepared(str(work), filling=True)
     for split in SPLITS:
         # Pairs that are held out become references, and those stay whole.
         cut = split != "test" and not (split == "train" and data.hold_out.test)
@@ -57,21 +58,21 @@ def rewritten(
             # Once pairs are joined, nothing shows which of them valid or test has.
             sifted = split == "train" and preparation.join != (1,) and data.drop_overlap == "texts"
             avoided = data if sifted else None
-            write = partial(_write, corpus, direction, avoided, beside, preparation, cut, keys)
+            write = partial(_write, corpus, direction, avoided, locator, preparation, cut, keys)
             made_from = [
-                identity(corpus, beside, read_buckets=True),
+                identity(corpus, locator.beside, read_buckets=True),
                 preparation.model_dump(mode="json"),
                 cut,
                 *(
-                    identity(each, beside, read_buckets=True)
+                    identity(each, locator.beside, read_buckets=True)
                     for each in data.corpora("valid", "test")
                     if sifted
                 ),
             ]
-            name = f"corpora/{prepared.key_of(made_from)}{'-reversed' * direction.reverse}.jsonl"
+            name = f"corpora/{key_of(made_from)}{'-reversed' * direction.reverse}.jsonl"
             make = partial(hosts.on_first, partial(own.file, name, "a corpus", write))
             what = f"the text of data.{split} as this table wants it"
-            path = prepared.kept(name, what, make=make, write=write, read=str)
+            path = locator.prepared.get(name, what, make=make, write=write, read=str)
             columns = {"columns": keys[:2], "references": keys[2:]}
             corpora.append(
                 CorpusConfig.parse(columns | {"path": path, "tag": direction.tag, "weight": corpus.weight})
@@ -81,7 +82,7 @@ def rewritten(
     return data.model_copy(update=changes)
 
 
-def read_test(corpus: CorpusConfig, preparation: Preparation, beside: Path) -> list[list[Pair]]:
+def read_test(corpus: CorpusConfig, preparation: Preparation, locator: Locator) -> list[list[Pair]]:
     """Once with each reference. A tag is put on last, so that it is not cut, joined or lower-cased."""
     plain = corpus.model_copy(update={"tag": None, "reverse_tag": None, "direction": "forward"})
     return [
@@ -90,7 +91,7 @@ def read_test(corpus: CorpusConfig, preparation: Preparation, beside: Path) -> l
             for direction in corpus.directions()
             for pair in preparation.apply(direction.turned(pairs), training=False)
         ]
-        for pairs in read_by_reference(plain, beside)
+        for pairs in read_sets([plain], locator)[0]
     ]
 
 
@@ -98,7 +99,7 @@ def _write(
     corpus: CorpusConfig,
     direction: Direction,
     avoided: DataConfig | None,
-    beside: Path,
+    locator: Locator,
     preparation: Preparation,
     training: bool,
     keys: Sequence[str],
@@ -106,20 +107,20 @@ def _write(
 ) -> None:
     given: Iterable[Iterable[tuple[str, str]]]
     if avoided and avoided.corpora("valid", "test"):
-        given = [_without_overlap(corpus, direction, avoided, beside)]
+        given = [_without_overlap(corpus, direction, avoided, locator)]
     else:
-        given = (direction.turned(read_pairs(located(each, beside))) for each in corpus.by_reference())
+        given = (direction.turned(locator.read(each)) for each in corpus.by_reference())
     for pairs in zip(*(preparation.apply(each, training=training) for each in given), strict=True):
         record = dict(zip(keys, [pairs[0].source, *(pair.target for pair in pairs)], strict=True))
         stream.write(json.dumps(record).encode() + b"\n")
 
 
 def _without_overlap(
-    corpus: CorpusConfig, direction: Direction, data: DataConfig, beside: Path
+    corpus: CorpusConfig, direction: Direction, data: DataConfig, locator: Locator
 ) -> Iterable[Pair]:
     way = {"tag": None, "reverse_tag": None, "direction": "reverse" if direction.reverse else "forward"}
     splits = read_splits(
-        DataConfig(train=corpus.model_copy(update=way), valid=data.valid, test=data.test), beside
+        DataConfig(train=corpus.model_copy(update=way), valid=data.valid, test=data.test), locator
     )
     for reason, count in splits.left_out.items():
         _log.warning(f"Training pairs left out before joining, those {reason}: {count:,}")

@@ -5,11 +5,11 @@ import hashlib
 import json
 from collections.abc import Collection, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from s2sjax.data.config import DataConfig
-from s2sjax.data.splits import read_by_reference, read_splits
+from s2sjax.data.locator import Locator
+from s2sjax.data.splits import read_sets, read_splits
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.metrics.scoring import METRIC_OF, ScoreOptions
@@ -181,7 +181,7 @@ def _check_name(kind: str, name: str, known: Sequence[str]) -> None:
         raise UserError(f"no {kind} is called {name!r}; {hint}")
 
 
-def needs_of(cells: Sequence[Cell], beside: Path) -> list[Need]:
+def needs_of(cells: Sequence[Cell]) -> list[Need]:
     """What the cells read, known before any of it is touched.
 
     Seeds change no corpus, so the first repeat stands for all.
@@ -194,27 +194,27 @@ def needs_of(cells: Sequence[Cell], beside: Path) -> list[Need]:
                 f"row {cell.row} continues a model that is not trained yet, so its data cannot be prepared "
                 "ahead; choose other rows with --row"
             )
-        needs += [_of_training(training, beside) for training in cell.trial(0).trainings[:1]]
+        needs += [_of_training(training) for training in cell.trial(0).trainings[:1]]
         if recipe.test:
-            needs.append(Need([recipe.test], "test", partial(read_by_reference, recipe.test, beside)))
+            needs.append(Need([recipe.test], "test", partial(read_sets, [recipe.test])))
         else:
             data = DataConfig.parse(recipe.data)
             settings = ["held out", recipe.prepare.model_dump(mode="json")]
-            needs.append(Need(data.corpora(), settings, partial(_read, data, recipe.prepare, beside)))
+            needs.append(Need(data.corpora(), settings, partial(_read, data, recipe.prepare)))
     return needs
 
 
-def _of_training(training: Training, beside: Path) -> Need:
+def _of_training(training: Training) -> Need:
     run, preparation, _ = training
-    need = run_need(run, beside)
+    need = run_need(run)
 
-    def make() -> None:
-        tokenize_corpus(run.model_copy(update={"data": rewritten(run.data, preparation, beside)}), beside)
+    def make(locator: Locator) -> None:
+        tokenize_corpus(run.model_copy(update={"data": rewritten(run.data, preparation, locator)}), locator)
 
     if preparation == Preparation():
         return need
     return Need(need.corpora, [need.settings, preparation.model_dump(mode="json")], make)
 
 
-def _read(data: DataConfig, preparation: Preparation, beside: Path) -> None:
-    read_splits(rewritten(data, preparation, beside), beside)
+def _read(data: DataConfig, preparation: Preparation, locator: Locator) -> None:
+    read_splits(rewritten(data, preparation, locator), locator)

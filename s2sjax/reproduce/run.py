@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from s2sjax.data.locator import Locator
+from s2sjax.data.prepared import Prepared
 from s2sjax.errors import UserError, is_transient
 from s2sjax.parallel import hosts
 from s2sjax.reproduce.formats import as_text
@@ -36,7 +38,7 @@ class Outcome(NamedTuple):
     may_pass: bool = False  # whether a failure came of an outage
 
 
-def reproduce(table: Table, path: Path, out: str, request: Request) -> Outcome:
+def reproduce(table: Table, path: Path, out: str, request: Request, prepared: str | None = None) -> Outcome:
     """A cell that fails is left as not run, and the others go on.
 
     With several hosts it ends the table, since a host that met no fault would wait for ever.
@@ -50,7 +52,8 @@ def reproduce(table: Table, path: Path, out: str, request: Request) -> Outcome:
     folder = RunFolder(out).path
     store, files = Store(folder), ResultFiles(table, path, folder)
     inputs = Inputs()
-    gatherer, runner = Gatherer(table, cells, store, inputs), Runner(store, path, request.peer_python, inputs)
+    gatherer = Gatherer(table, cells, store, inputs)
+    runner = Runner(store, Locator(path, Prepared(prepared)), request.peer_python, inputs)
     results, failures, may_pass = gatherer.gather(files.read()), [], False
     if request.dry_run:
         _announce([trial for trial, _, _ in wanted if not gatherer.record(trial)])

@@ -14,6 +14,7 @@ from typing import Any
 
 from s2sjax import machine
 from s2sjax.data.config import DataConfig
+from s2sjax.data.locator import Locator
 from s2sjax.data.splits import Splits, read_splits
 from s2sjax.data.text import as_lines
 from s2sjax.data.tokenizers.base import Tokenizer
@@ -56,8 +57,8 @@ _log = logging.getLogger(__name__)
 class Trainer:
     """Trains the runs that trials need, each of them once."""
 
-    def __init__(self, store: Store, table_path: Path, inputs: Inputs) -> None:
-        self._store, self._beside, self._inputs = store, table_path, inputs
+    def __init__(self, store: Store, locator: Locator, inputs: Inputs) -> None:
+        self._store, self._locator, self._inputs = store, locator, inputs
         self._outcomes: dict[str, dict[str, Any] | UserError] = {}
         self._prepared: dict[tuple[DataConfig, Preparation], DataConfig] = {}
 
@@ -88,7 +89,7 @@ class Trainer:
 
     def data(self, data: DataConfig, prepare: Preparation) -> DataConfig:
         if (data, prepare) not in self._prepared:
-            self._prepared[data, prepare] = rewritten(data, prepare, self._beside, self._store.path)
+            self._prepared[data, prepare] = rewritten(data, prepare, self._locator, self._store.path)
         return self._prepared[data, prepare]
 
     def splits(self, training: Training, name: str) -> Splits:
@@ -96,8 +97,8 @@ class Trainer:
         folder, data = self.folder(training, name), self.data(training.run.data, training.prepare)
         if training.earlier and not folder.holds_work():
             before = self.splits(training.earlier, f"before-{name}").seen.texts()
-            return read_splits(data, self._beside, before=before)
-        return splits_of(folder, training.run.model_copy(update={"data": data}), self._beside)
+            return read_splits(data, self._locator, before=before)
+        return splits_of(folder, training.run.model_copy(update={"data": data}), self._locator)
 
     def _train(self, training: Training, name: str, folder: RunFolder) -> dict[str, Any]:
         hosts.on_first(lambda: _note_start(folder, self._inputs.start(training)))
@@ -107,7 +108,7 @@ class Trainer:
             start, earlier = self._start(folder, training.earlier, f"before-{name}")
             config = config.model_copy(update={"model": config.model.updated(pretrained=start)})
         commits = hosts.on_first(lambda: _commits(folder))
-        results = job.train(config, folder, self._beside)
+        results = job.train(config, folder, self._locator)
         record = {"config": without_folders(training.config), "commits": commits}
         return earlier | {training.key: record | {key: results[key] for key in _RECORDED}}
 
@@ -143,9 +144,9 @@ def _commits(folder: RunFolder) -> list[str]:
 
 
 class Runner:
-    def __init__(self, store: Store, table_path: Path, peer_python: str, inputs: Inputs) -> None:
-        self._store, self._beside, self._peer_python = store, table_path, peer_python
-        self._trainer, self._inputs = Trainer(store, table_path, inputs), inputs
+    def __init__(self, store: Store, locator: Locator, peer_python: str, inputs: Inputs) -> None:
+        self._store, self._locator, self._peer_python = store, locator, peer_python
+        self._trainer, self._inputs = Trainer(store, locator, inputs), inputs
         self._surveyed: set[str] = set()  # test sets, by their hashes
 
     def finish(self, trial: Trial, name: str, metrics: Sequence[str]) -> None:
@@ -203,12 +204,12 @@ class Runner:
 
     def _test_lines(self, trial: Trial, name: str) -> list[Line]:
         if (recipe := trial.recipe).test:
-            sets = read_test(recipe.test, recipe.prepare, self._beside)
+            sets = read_test(recipe.test, recipe.prepare, self._locator)
         elif trial.trainings:
             sets = [self._trainer.splits(trial.trainings[0], name).test]
         else:
             data = self._trainer.data(DataConfig.parse(recipe.data), recipe.prepare)
-            sets = [read_splits(data, self._beside).test]
+            sets = [read_splits(data, self._locator).test]
         lines = [(pairs[0].source, *(pair.target for pair in pairs)) for pairs in zip(*sets, strict=True)]
         return lines[: recipe.test_pairs]
 

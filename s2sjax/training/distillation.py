@@ -19,6 +19,7 @@ from s2sjax import machine
 from s2sjax.data.config import DataConfig
 from s2sjax.data.corpus import Pair
 from s2sjax.data.glossary import languages_asked_for, read_glossary
+from s2sjax.data.locator import Locator
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.splits import Splits
 from s2sjax.data.text import json_line
@@ -70,7 +71,7 @@ def distill(
         teachers: Run folders or pretrained models. Several make an ensemble.
         config: The student's.
         folder: The student's run folder.
-        beside: Where the config lies, as for `job.train`.
+        beside: Where the config lies, and so where its corpora are looked for first.
         checkpoint: The teachers'.
         options: Keys of a `decode` section, laid over the teacher's own.
     """
@@ -83,7 +84,7 @@ def distill(
     if folder.holds_work() and not is_student:
         raise UserError(f"{folder} holds a run that is no student; name a new folder with --out")
     check_config(folder, config)
-    splits = splits_of(folder, config, beside)
+    splits = splits_of(folder, config, Locator(beside))
     _translate(open_models(teachers, checkpoint), teachers, options, config, splits, folder)
     machine.release_freed_memory()
     if not folder.holds_work() and "translation" not in config.decode:
@@ -91,7 +92,7 @@ def distill(
         config = (
             real if (real := with_translation(config, splits.train)).decode.get("translation") else config
         )
-    return job.train(config, folder, beside, splits=_distilled(splits, folder))
+    return job.train(config, folder, splits=_distilled(splits, folder))
 
 
 def _translate(

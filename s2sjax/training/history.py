@@ -1,5 +1,6 @@
 """What a run's model has been trained on, so that a run that continues it holds none of that out."""
 
+import dataclasses
 import io
 import itertools
 import logging
@@ -10,10 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from s2sjax.data.catalog import data_folder
-from s2sjax.data.config import DataConfig, located
+from s2sjax.data.catalog import config_folder, data_folder
+from s2sjax.data.config import DataConfig
 from s2sjax.data.corpus import CorpusConfig
 from s2sjax.data.leaks import NO_HASHES, Hashes, Seen
+from s2sjax.data.locator import Locator
 from s2sjax.data.splits import Splits, read_splits
 from s2sjax.errors import UserError
 from s2sjax.files import read_bytes, split_zip
@@ -49,15 +51,15 @@ def write_seen(folder: RunFolder, seen: Seen) -> None:
     folder.write(_SEEN, content.getvalue())
 
 
-def new_splits(config: RunConfig, beside: Path | None) -> Splits:
+def new_splits(config: RunConfig, locator: Locator) -> Splits:
     """The splits of a run that has not begun, given what the run that it continues has been trained on."""
     before = NO_HASHES
     if isinstance(config.model, PretrainedConfig) and is_run(config.model.pretrained):
-        before = _trained_on([RunFolder(config.model.pretrained)], config.data, beside)
-    return read_splits(config.data, beside, before=before)
+        before = _trained_on([RunFolder(config.model.pretrained)], config.data, locator)
+    return read_splits(config.data, locator, before=before)
 
 
-def _trained_on(chain: Sequence[RunFolder], new: DataConfig, beside: Path | None) -> Hashes:
+def _trained_on(chain: Sequence[RunFolder], new: DataConfig, locator: Locator) -> Hashes:
     """The texts of the last run of the chain and of its ancestors. Each run continues the one after it."""
     run = chain[-1]
     if seen := read_seen(run):
@@ -68,23 +70,28 @@ def _trained_on(chain: Sequence[RunFolder], new: DataConfig, beside: Path | None
         known = {str(each.path.resolve()) for each in chain}
         local = (place for place in places if "://" not in str(place))
         if earlier := next((p for p in local if p.holds_run() and str(p.path.resolve()) not in known), None):
-            before = _trained_on([*chain, earlier], new, beside)
+            before = _trained_on([*chain, earlier], new, locator)
         elif run.read_origin().decode:
             _log.warning(f"{name}, which {run} continues, is gone, so held-out pairs may be among its own")
-    return Seen(before, _read_again(run, DataConfig.parse(stored["data"]), new, beside)).texts()
+    return Seen(before, _read_again(run, DataConfig.parse(stored["data"]), new, locator)).texts()
 
 
-def _read_again(run: RunFolder, old: DataConfig, new: DataConfig, beside: Path | None) -> Hashes:
+def _read_again(run: RunFolder, old: DataConfig, new: DataConfig, locator: Locator) -> Hashes:
     """The training texts of a run with no record, from whichever files give the hash that it stored."""
-    own = [located(corpus, beside) for corpus in new.corpora("train")]
-    near = [] if beside is None else [beside if beside.is_dir() else beside.parent]
-    folders = [*near, Path.cwd(), data_folder(), *Path(str(run)).absolute().parents[:2]]
+    own = [locator.located(corpus) for corpus in new.corpora("train")]
+    folders = [
+        config_folder(locator.beside).absolute(),
+        Path.cwd(),
+        data_folder(),
+        *Path(str(run)).absolute().parents[:2],
+    ]
     found = {corpus: _at_hand(corpus, folders, own) for corpus in old.corpora()}
     sets = {split: tuple(filter(None, map(found.get, old.corpora(split)))) for split in ("valid", "test")}
 
     def read(train: Sequence[CorpusConfig]) -> Splits | None:
         try:
-            return read_splits(old.model_copy(update={"train": tuple(train), **sets}), legacy=True)
+            data = old.model_copy(update={"train": tuple(train), **sets})
+            return read_splits(data, dataclasses.replace(locator, beside=None), legacy=True)
         except UserError:
             return None
 
@@ -136,5 +143,5 @@ def _at_hand(
         paths = (str(folder / each) for each in names for folder in folders if "://" not in name)
         return next((path for path in paths if os.path.isfile(split_zip(path)[0])), None)
 
-    files = {key: find(name) for key in ("source", "target", "path") if (name := getattr(corpus, key))}
+    files = {key: find(name) for key, name in corpus.files.items()}
     return corpus.model_copy(update=files | {"references": ()}) if all(files.values()) else None

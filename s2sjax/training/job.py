@@ -4,7 +4,6 @@ import contextlib
 import logging
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +11,7 @@ import jax
 from s2sjax import machine
 from s2sjax.data.batches import Batches
 from s2sjax.data.leaks import Seen
+from s2sjax.data.locator import Locator
 from s2sjax.data.splits import Splits
 from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
@@ -74,14 +74,13 @@ class Custom(NamedTuple):
 def train(
     config: RunConfig,
     folder: RunFolder,
-    beside: Path | None = None,
+    locator: Locator | None = None,
     custom: Custom | None = None,
     splits: Splits | None = None,
 ) -> dict[str, Any]:
     """Starts or resumes the run, and returns its results. All input is checked before anything is written.
 
-    `beside` is where the config lies, and so where its corpora are looked for first. `splits` stand in for
-    those corpora, as a teacher's translations do.
+    `locator` finds its corpora. `splits` stand in for those, as a teacher's translations do.
     """
     if splits is None and folder.read_json(TEACHER):
         raise UserError(f"{folder} holds a student; carry it on with s2sjax distill, or name a new folder")
@@ -91,7 +90,7 @@ def train(
     devices = build_strategy(config.parallel)
     # The data first, since a config that was sized to it changes when it does.
     hosts.on_first(lambda: check_config(folder, config, "data."))
-    splits = splits or splits_of(folder, config, beside)
+    splits = splits or splits_of(folder, config, locator or Locator())
     hashes = splits.hashes()
     check_hosts(config, hashes)
     stored = hosts.on_first(lambda: folder.read_config() if folder.holds_work() else None)

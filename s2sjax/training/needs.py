@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from s2sjax.data.catalog import DOWNLOADS, locate
 from s2sjax.data.config import SPLITS
 from s2sjax.data.corpus import CorpusConfig
-from s2sjax.data.prepared import Prepared, key_of, using
+from s2sjax.data.locator import Locator
+from s2sjax.data.prepared import Prepared, key_of
 from s2sjax.data.tokenized import tokenized
 from s2sjax.data.tokenizers.config import TOKENIZERS
 from s2sjax.errors import UserError
@@ -37,7 +38,7 @@ _log = logging.getLogger(__name__)
 class Need(NamedTuple):
     corpora: list[CorpusConfig]
     settings: Any  # all else that the result depends on, as JSON
-    make: Callable[[], object]
+    make: Callable[[Locator], object]
 
     def receipt(self, beside: Path) -> str:
         """A file in the prepared folder, which lists the others that were made for this."""
@@ -50,7 +51,7 @@ def file_names(corpus: CorpusConfig) -> list[str]:
     return [name for name in names if name]
 
 
-def identity(corpus: CorpusConfig, beside: Path, *, read_buckets: bool = False) -> Any:
+def identity(corpus: CorpusConfig, beside: Path | None, *, read_buckets: bool = False) -> Any:
     """The same on every machine: a file is known by its contents, wherever it lies."""
 
     def known_by(name: str) -> str:
@@ -66,7 +67,7 @@ def identity(corpus: CorpusConfig, beside: Path, *, read_buckets: bool = False) 
     return [keys, *map(known_by, file_names(corpus))]
 
 
-def run_need(config: RunConfig, beside: Path) -> Need:
+def run_need(config: RunConfig) -> Need:
     model, data = config.model, config.data
     if isinstance(model, PretrainedConfig):
         languages = [config.decode.get(f"{side}_language") for side in ("source", "target")]
@@ -81,7 +82,7 @@ def run_need(config: RunConfig, beside: Path) -> Need:
         [len(data.corpora(split)) for split in SPLITS],
         config.decode.get("prefix"),
     ]
-    return Need(data.corpora(), settings, lambda: tokenize_corpus(config, beside))
+    return Need(data.corpora(), settings, partial(tokenize_corpus, config))
 
 
 def _model_identity(name: str) -> Any:
@@ -93,9 +94,9 @@ def _model_identity(name: str) -> Any:
     return [hashlib.sha256(path.read_bytes()).hexdigest() for path in present] or name
 
 
-def tokenize_corpus(config: RunConfig, beside: Path) -> None:
+def tokenize_corpus(config: RunConfig, locator: Locator) -> None:
     """As training does, but a new model's weights are not drawn, for a cheap machine may not hold them."""
-    pairs, layers = new_splits(config, beside).train, [config.decode]
+    pairs, layers = new_splits(config, locator).train, [config.decode]
     config = settled(config, pairs)
     if isinstance(config.model, PretrainedConfig):
         with tempfile.TemporaryDirectory() as empty:
@@ -112,10 +113,10 @@ def prepare(needs: Sequence[Need], beside: Path, out: str) -> None:
     for place, (receipt, need) in enumerate(distinct.items(), 1):
         names = [corpus.tfds or file_names(corpus)[0] for corpus in need.corpora]
         _log.info(f"[{place}/{len(distinct)}] {', '.join(dict.fromkeys(names))}")
-        with_retries(partial(_fill, out, need, receipt), tries=7)
+        with_retries(partial(_fill, beside, out, need, receipt), tries=7)
 
 
-def _fill(out: str, need: Need, receipt: str) -> None:
-    with using(folder := Prepared(out, filling=True)):
-        need.make()
+def _fill(beside: Path, out: str, need: Need, receipt: str) -> None:
+    folder = Prepared(out, filling=True)
+    need.make(Locator(beside, folder))
     folder.file(receipt, "a receipt", lambda stream: stream.write(json.dumps(sorted(folder.used)).encode()))

@@ -12,11 +12,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from s2sjax import machine, platforms
-from s2sjax.data import prepared
 from s2sjax.data.batches import Batches, Mixture
 from s2sjax.data.corpus import Pair
 from s2sjax.data.layouts import by_length, packed
 from s2sjax.data.pairs import Pairs, Part
+from s2sjax.data.prepared import key_of
 from s2sjax.data.splits import untagged
 from s2sjax.data.subword_dropout import SubwordDropout
 from s2sjax.data.tokenized import tokenized
@@ -58,8 +58,8 @@ def new_tokenizer(config: RunConfig, pairs: Pairs) -> Tokenizer:
     settings = config.tokenizer.model_dump(mode="json") | {
         "normalize": config.tokenizer.normalize is not False
     }
-    key = prepared.key_of([settings, pairs.digest])
-    return prepared.kept(
+    key = key_of([settings, pairs.digest])
+    return pairs.prepared.get(
         f"tokenizers/{key}-{kind.file_name}",
         "the tokenizer of this corpus",
         make=train,

@@ -1,11 +1,11 @@
 """Whether a run folder may be carried on with a given config and data."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from s2sjax.data.config import SPLITS
 from s2sjax.data.leaks import Seen
+from s2sjax.data.locator import Locator
 from s2sjax.data.splits import Splits, read_splits
 from s2sjax.errors import UserError
 from s2sjax.parallel import hosts
@@ -55,12 +55,12 @@ def as_begun(folder: RunFolder, config: RunConfig) -> RunConfig:
     return config
 
 
-def splits_of(folder: RunFolder, config: RunConfig, beside: Path | None) -> Splits:
+def splits_of(folder: RunFolder, config: RunConfig, locator: Locator) -> Splits:
     """Splits the corpora as the run first did, whatever has become of the run that it continues."""
     if not folder.holds_work():
-        return new_splits(config, beside)
+        return new_splits(config, locator)
     seen = read_seen(folder)
-    return read_splits(config.data, beside, before=(seen or Seen()).before, legacy=seen is None)
+    return read_splits(config.data, locator, before=(seen or Seen()).before, legacy=seen is None)
 
 
 def _stored_hashes(folder: RunFolder) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from s2sjax.data.config import DataConfig
+from s2sjax.data.locator import Locator
 from s2sjax.data.splits import Pool, distinct_sources
 from s2sjax.errors import UserError
 
@@ -37,13 +38,15 @@ _SIZES = (
 )
 
 
-def sized_config(given: Mapping[str, Any], *, legacy: bool = False) -> dict[str, Any]:
+def sized_config(
+    given: Mapping[str, Any], locator: Locator | None = None, *, legacy: bool = False
+) -> dict[str, Any]:
     """Fills in around `given`, which names the corpus and whatever else the user has chosen.
 
     `legacy` counts the pairs by the rules that an older run began with, as `read_splits` does.
     """
     data = DataConfig.parse(given["data"])
-    pairs = Pool(data, None, ahead=True, legacy=legacy)
+    pairs = Pool(data, locator or Locator(), ahead=True, legacy=legacy)
     sources = distinct_sources(pairs, at_most=_MOST_HELD_OUT * _SOURCES_PER_HELD_OUT, legacy=legacy)
     if sources < _FEWEST_SOURCES:
         raise UserError(f"training needs {_FEWEST_SOURCES} distinct sources, and the corpus has {sources}")

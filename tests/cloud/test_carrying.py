@@ -139,7 +139,7 @@ def test_a_glossary_travels_inside_a_config_and_beside_a_command(cloud):
 def test_a_carried_table_names_the_same_work_and_finds_its_files(cloud, monkeypatch, tmp_path):
     def seen(path):
         cells = plan(read_table(path, "small"))
-        return [cell.trial(0).key for cell in cells], [need.receipt(path) for need in needs_of(cells, path)]
+        return [cell.trial(0).key for cell in cells], [need.receipt(path) for need in needs_of(cells)]
 
     (ours := tmp_path / "ours/paper").mkdir(parents=True)
     base = tables.tiny_table(ours)

@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 
 from s2sjax.cli.main import app
 from s2sjax.data import tokenized
-from s2sjax.data.prepared import using
+from s2sjax.data.locator import Locator
+from s2sjax.data.prepared import Prepared
 from s2sjax.data.splits import read_splits
 from s2sjax.demo.grammar import make_pairs
 from s2sjax.errors import TransientError, UserError
@@ -30,8 +31,8 @@ def command(monkeypatch):
     return lambda *words: CliRunner().invoke(app, [*map(str, words)], catch_exceptions=False).stdout
 
 
-def tokens(config):
-    pairs = read_splits(config.data).train
+def tokens(config, ready=None):
+    pairs = read_splits(config.data, Locator(prepared=Prepared(ready))).train
     return tokenized.tokenized(pairs, new_tokenizer(config, pairs), copying=False)
 
 
@@ -39,21 +40,20 @@ def test_a_worker_gets_the_same_tokens_and_makes_nothing(tmp_path, command, monk
     config = RunConfig.parse(values := small_config(tmp_path))
     plain, ready = tokens(config), tmp_path / "ready"
     command("prepare", saved(values, tmp_path), "--out", ready)
-    made = json.loads((ready / needs.run_need(config, tmp_path).receipt(tmp_path)).read_text())
+    made = json.loads((ready / needs.run_need(config).receipt(tmp_path)).read_text())
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a worker's"))
     monkeypatch.setattr("s2sjax.data.tokenizers.config.TokenizerConfig.train", None)
     monkeypatch.setattr(tokenized, "encode_pairs", pytest.fail)
-    with using(str(ready)):
-        np.testing.assert_equal(tokens(config), plain)
-        shutil.rmtree(tmp_path / "a worker's")
-        (ready / made[1]).write_bytes((ready / made[1]).read_bytes()[:-1])
-        with pytest.raises(UserError, match="tokens is damaged"):
-            tokens(config)
-        with (tmp_path / "pairs.tsv").open("a") as corpus:
-            corpus.write("one\tmore\n")
-        with pytest.raises(UserError, match="lacks the tokenizer of this corpus"):
-            tokens(config)
-    assert not (ready / needs.run_need(config, tmp_path).receipt(tmp_path)).exists()
+    np.testing.assert_equal(tokens(config, ready), plain)
+    shutil.rmtree(tmp_path / "a worker's")
+    (ready / made[1]).write_bytes((ready / made[1]).read_bytes()[:-1])
+    with pytest.raises(UserError, match="tokens is damaged"):
+        tokens(config, ready)
+    with (tmp_path / "pairs.tsv").open("a") as corpus:
+        corpus.write("one\tmore\n")
+    with pytest.raises(UserError, match="lacks the tokenizer of this corpus"):
+        tokens(config, ready)
+    assert not (ready / needs.run_need(config).receipt(tmp_path)).exists()
 
 
 def test_a_run_is_continued_from_prepared_tokens_wherever_it_is_carried(
@@ -70,7 +70,7 @@ def test_a_run_is_continued_from_prepared_tokens_wherever_it_is_carried(
         }
 
     def is_ready(values):
-        return (ready / needs.run_need(RunConfig.parse(values), tmp_path).receipt(tmp_path)).exists()
+        return (ready / needs.run_need(RunConfig.parse(values)).receipt(tmp_path)).exists()
 
     command("prepare", saved(config(), tmp_path), "--out", ready := tmp_path / "ready")
     copy = shutil.copytree(trained, tmp_path / "carried")
@@ -78,11 +78,10 @@ def test_a_run_is_continued_from_prepared_tokens_wherever_it_is_carried(
     assert not is_ready(config(tokens=())) and not is_ready(config(drop_copies=True))
     monkeypatch.setattr(tokenized, "encode_pairs", pytest.fail)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a worker's"))
-    with using(str(ready)):
-        there = RunConfig.parse(config(copy, temperature=5))
-        pairs = read_splits(there.data).train
-        bundle, _ = first_model(there, pairs, RunFolder(tmp_path / "new"))
-        assert training_batches(there, pairs, bundle, 1).per_epoch == 1
+    there = RunConfig.parse(config(copy, temperature=5))
+    pairs = read_splits(there.data, Locator(prepared=Prepared(ready))).train
+    bundle, _ = first_model(there, pairs, RunFolder(tmp_path / "new"))
+    assert training_batches(there, pairs, bundle, 1).per_epoch == 1
     with (copy / "vocabulary.json").open("a") as changed:
         changed.write("\n")
     assert not is_ready(config(copy))
@@ -106,7 +105,7 @@ def test_an_outage_is_tried_again_after_ever_longer_waits(tmp_path, monkeypatch)
     monkeypatch.setattr("s2sjax.retries.sleep", (waits := []).append)
     for fault in (UserError("bad"), TransientError("down")):
         with pytest.raises(type(fault)):
-            needs.prepare([needs.Need([], "", lambda f=fault: fail(f))], Path(), str(tmp_path))
+            needs.prepare([needs.Need([], "", lambda _, f=fault: fail(f))], Path(), str(tmp_path))
     assert waits == [10, 20, 40, 80, 160, 300] and not any(tmp_path.iterdir())
 
 

@@ -13,8 +13,8 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from s2sjax.data.config import located
 from s2sjax.data.corpus import CorpusConfig, read_pairs
+from s2sjax.data.locator import Locator
 from s2sjax.errors import UserError
 
 PAIRS = [
@@ -196,7 +196,7 @@ def test_two_languages_are_preferred_to_a_column_of_remarks(read):
 
 def test_files_inside_a_zip_can_be_named(tmp_path):
     (tmp_path / "all.zip").write_bytes(as_zip({"a/one": ENGLISH, "a/two": FRENCH, "three": ""}))
-    corpus = located(CorpusConfig(source="all.zip/a/one", target="all.zip/a/two"), tmp_path)
+    corpus = Locator(tmp_path).located(CorpusConfig(source="all.zip/a/one", target="all.zip/a/two"))
     assert list(read_pairs(corpus)) == PAIRS
 
 

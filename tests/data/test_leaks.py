@@ -9,6 +9,7 @@ import pytest
 
 from s2sjax import UserError
 from s2sjax.data.config import DataConfig
+from s2sjax.data.locator import Locator
 from s2sjax.data.splits import read_splits
 from s2sjax.reproduce.corpora import Preparation, rewritten
 from s2sjax.runs.folder import DATA_HASHES, RunFolder
@@ -40,7 +41,7 @@ def begin(folder, data, earlier=None, *, legacy=False):
     """Stores a run as far as its splits go, and returns those."""
     config = RunConfig.parse({"data": data, "model": {"pretrained": str(earlier)} if earlier else {}})
     run = RunFolder(folder)
-    splits = read_splits(config.data, legacy=True) if legacy else splits_of(run, config, None)
+    splits = read_splits(config.data, legacy=True) if legacy else splits_of(run, config, Locator())
     run.write_config(config.stored())
     for name in (DATA_HASHES, "results.json"):
         run.write_json(name, splits.hashes())
@@ -81,7 +82,7 @@ def test_a_further_reference_is_kept_out_of_training_too(corpus, tmp_path):
 
 def test_a_table_that_joins_pairs_leaves_out_the_test_set_first(corpus, tmp_path):
     data = DataConfig.parse({"train": corpus(EN_DE[:20]), "test": corpus(EN_DE[1:5])})
-    splits = read_splits(rewritten(data, Preparation(join=(2,)), tmp_path, tmp_path / "work"))
+    splits = read_splits(rewritten(data, Preparation(join=(2,)), Locator(tmp_path), tmp_path / "work"))
     assert numbers(splits.train) == {0, *range(5, 20)} and len(splits.train) == 8
 
 
@@ -175,5 +176,5 @@ def test_a_stored_run_with_no_record_resumes_on_the_pairs_that_it_began_with(cor
     for name in (DATA_HASHES, "results.json"):
         run.write_json(name, {"train": digest(train), "valid": digest(valid), "test": digest(EN_DE[:5])})
     check_config(run, config := as_begun(run, RunConfig.parse({"data": data | asked})))
-    check_data(run, (splits := splits_of(run, config, None)).hashes())
+    check_data(run, (splits := splits_of(run, config, Locator())).hashes())
     assert list(splits.train) == train

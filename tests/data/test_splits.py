@@ -9,6 +9,7 @@ from s2sjax import UserError
 from s2sjax.data import header, spool
 from s2sjax.data.config import DataConfig
 from s2sjax.data.formats import delimited
+from s2sjax.data.locator import Locator
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.splits import read_splits
 from tests.jobs import write_pairs
@@ -63,7 +64,8 @@ def test_a_pipe_is_read_once_however_often_its_pairs_are_wanted():
     os.write(write_end, b"One.\tUn.\nTwo.\tDeux.\n")
     os.close(write_end)
     config = DataConfig.parse({"train": {"path": f"/dev/fd/{read_end}"}})
-    assert [*read_splits(config).train, *read_splits(config).train] == [
+    locator = Locator()
+    assert [*read_splits(config, locator).train, *read_splits(config, locator).train] == [
         ("One.", "Un."),
         ("Two.", "Deux."),
     ] * 2

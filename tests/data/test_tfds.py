@@ -16,7 +16,8 @@ from tensorflow_datasets.core.utils import gcs_utils
 from s2sjax import UserError
 from s2sjax.data.config import DataConfig
 from s2sjax.data.corpus import CorpusConfig, read_pairs
-from s2sjax.data.prepared import Prepared, using
+from s2sjax.data.locator import Locator
+from s2sjax.data.prepared import Prepared
 from s2sjax.data.splits import read_splits
 
 PAIRS = [(f"Größe {n}\nbitte", f"size {n}") for n in range(30)]
@@ -166,12 +167,12 @@ def test_a_corpus_names_its_folder_and_a_prepared_one_needs_no_tfds(folder):
     (folder / "beside/own").mkdir(parents=True)
     corpus = {"tfds": "toy_translate", "split": "train[2:]", "data_dir": "own"}
     config = DataConfig.parse({"train": corpus})
-    with using(Prepared(str(folder / "ready"), filling=True)):
-        pairs = list(read_splits(config, folder / "beside").train)
+    filling = Locator(folder / "beside", Prepared(str(folder / "ready"), filling=True))
+    pairs = list(read_splits(config, filling).train)
     assert pairs == read("toy_translate", "train[2:]", data_dir=folder / "beside/own") and len(pairs) == 23
     assert not (folder / "toy_translate").exists()
     shutil.rmtree(folder / "beside/own")
-    with using(str(folder / "ready")):
-        assert list(read_splits(config).train) == pairs
-        with pytest.raises(UserError, match="lacks test of toy_translate; run s2sjax prepare"):
-            read("toy_translate", "test")
+    ready = Locator(prepared=Prepared(str(folder / "ready")))
+    assert list(read_splits(config, ready).train) == pairs
+    with pytest.raises(UserError, match="lacks test of toy_translate; run s2sjax prepare"):
+        list(ready.read(CorpusConfig(tfds="toy_translate", split="test")))

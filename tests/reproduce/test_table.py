@@ -9,6 +9,7 @@ from rouge_score.rouge_scorer import RougeScorer
 
 from s2sjax.data.config import DataConfig
 from s2sjax.data.corpus import Pair
+from s2sjax.data.locator import Locator
 from s2sjax.data.splits import read_splits
 from s2sjax.errors import UserError
 from s2sjax.machine import describe
@@ -156,7 +157,7 @@ def test_a_continued_model_is_known_by_the_one_that_it_continues_and_cannot_be_p
     assert last_cell({"decode": {"max_length": 9}}).trial(0).key == cell.trial(0).key
     assert last_cell({"train": {"steps": 9}}).training(0).key != cell.training(0).key
     with pytest.raises(UserError, match="row new continues a model that is not trained yet"):
-        needs_of([cell], tmp_path)
+        needs_of([cell])
 
 
 def test_a_row_inherits_the_model_keys_of_its_own_kind_whether_new_or_continued(tmp_path):
@@ -271,12 +272,12 @@ def test_preparing_keeps_the_tags_weights_and_directions_of_a_list_of_corpora(tm
     both = plain | {"direction": "both", "tag": "<To>", "reverse_tag": "<Fro>"}
     data = DataConfig.parse({"train": [both | {"weight": 2}, plain], "test": both, "drop_overlap": False})
     prepare = Preparation(lowercase=True, source_words=1, target_words=2)
-    splits = read_splits(rewritten(data, prepare, tmp_path, tmp_path / "work"))
+    splits = read_splits(rewritten(data, prepare, Locator(tmp_path), tmp_path / "work"))
     assert list(splits.train) == [("<To> a", "x y"), ("<Fro> x", "a b"), ("a", "x y")]
     assert [part.weight for part in splits.train.parts] == [2, 2, None]
     assert (
         [splits.test]
-        == read_test(data.test, prepare, tmp_path)
+        == read_test(data.test, prepare, Locator(tmp_path))
         == [[("<To> a", "x y z"), ("<Fro> x", "a b c")]]
     )
 

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from s2sjax import UserError
+from s2sjax.data.locator import Locator
 from s2sjax.data.splits import read_splits
 from s2sjax.demo.grammar import make_pairs
 from s2sjax.training.run_config import RunConfig
@@ -51,7 +52,8 @@ def test_a_fine_tune_is_short(tmp_path):
 
 def test_sizing_and_training_announce_a_header_once(tmp_path, caplog):
     corpus = write_pairs(tmp_path / "pairs.tsv", [("en", "fr"), *make_pairs(100)]) | {"header": None}
-    read_splits(RunConfig.parse(sized_config({"data": {"train": corpus}})).data, None)
+    locator = Locator()
+    read_splits(RunConfig.parse(sized_config({"data": {"train": corpus}}, locator)).data, locator)
     assert caplog.text.count("as the header") == 1
 
 

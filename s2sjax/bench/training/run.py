@@ -18,6 +18,7 @@ from s2sjax.bench.process import Process
 from s2sjax.bench.timing import take_turns, throughput
 from s2sjax.bench.training.ours import count_work
 from s2sjax.bench.training.workload import SYSTEMS, Rows, Workload
+from s2sjax.data.locator import Locator
 from s2sjax.data.splits import read_splits
 from s2sjax.errors import UserError
 from s2sjax.models.config import ModelConfig
@@ -68,7 +69,7 @@ def bench_train(bench: TrainBenchConfig, config: RunConfig, beside: Path) -> dic
 
 
 def _workload(config: RunConfig, beside: Path, bench: TrainBenchConfig, shards: int) -> Workload:
-    pairs = read_splits(config.data, beside).train
+    pairs = read_splits(config.data, Locator(beside)).train
     with tempfile.TemporaryDirectory() as empty:
         bundle, _ = first_model(config, pairs, RunFolder(empty))
     batches, specials = training_batches(config, pairs, bundle, shards), bundle.tokenizer.specials

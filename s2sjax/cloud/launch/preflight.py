@@ -23,8 +23,8 @@ from s2sjax.cloud.launch.job import Work, no_safetensors
 from s2sjax.cloud.launch.tpu import Tpu
 from s2sjax.cloud.launch.wheel import PYTHON, Code
 from s2sjax.data.catalog import locate
-from s2sjax.data.config import located
 from s2sjax.data.corpus import CorpusConfig
+from s2sjax.data.locator import Locator
 from s2sjax.data.tfds import is_prepared
 from s2sjax.errors import TransientError, UserError, is_transient
 from s2sjax.files import as_path, check_file, is_remote
@@ -100,7 +100,7 @@ def check_for_slurm(work: Work) -> None:
         with _or_warn(UserError):
             check_file(locate(name, work.beside))
     for corpus in _tfds_corpora(work):
-        if not is_prepared(str(corpus.tfds), located(corpus, work.beside).data_dir):
+        if not is_prepared(str(corpus.tfds), Locator(work.beside).located(corpus).data_dir):
             _log.warning(f"The GPUs will wait while {corpus.tfds} is downloaded; to spare them, {_PREPARE}")
     with _or_warn(UserError):
         _check_models(work, own_packages=True)
