@@ -1,6 +1,8 @@
 """Errors meant for users, and the exit status of each."""
 
+import difflib
 import re
+from collections.abc import Collection
 
 BAD_INPUT = 2
 TRY_AGAIN = 75  # EX_TEMPFAIL
@@ -43,6 +45,12 @@ def is_transient(error: BaseException | None) -> bool:
             return True
         error = error.__cause__ or error.__context__
     return False
+
+
+def suggestion(name: str, known: Collection[str], plural: str) -> str:
+    """Words the hint for an unknown name: the nearest known one, or else all of them."""
+    near = difflib.get_close_matches(name, known, n=1)
+    return f"did you mean {near[0]!r}?" if near else f"the {plural} are {', '.join(known)}"
 
 
 def exit_status(error: BaseException) -> int:

@@ -1,6 +1,5 @@
 """The base of every config class: frozen, hashable, and strict about keys and numbers."""
 
-import difflib
 import functools
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -9,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args, get_origin
 import pydantic
 from pydantic_core import PydanticCustomError
 
-from s2sjax.errors import UserError
+from s2sjax.errors import UserError, suggestion
 
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _THOUSANDS = re.compile(r"[-+]?\d{1,3}(\.\d{3})+")
@@ -144,8 +143,7 @@ class Settings(pydantic.BaseModel):
         known = [*also, *cls.model_fields]
         for key in keys:
             if key not in known:
-                near = difflib.get_close_matches(str(key), known, n=1)
-                hint = f"did you mean {near[0]!r}?" if near else f"the keys are {', '.join(known)}"
+                hint = suggestion(str(key), known, "keys")
                 if str(key).isdecimal():
                     hint = "a comma ends a value between braces, so write 10000 and 0.5"
                 raise ValueError(f"unknown key {key!r}; {transformers_hint(key, known) or hint}")

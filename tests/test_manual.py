@@ -13,7 +13,9 @@ import yaml
 
 from s2sjax.cli.main import app
 from s2sjax.demo.grammar import make_pairs
+from s2sjax.documents.model import TextModel
 from s2sjax.kernels import library
+from s2sjax.reproduce.plan import plan
 from s2sjax.reproduce.table_file import read_table
 from s2sjax.training.run_config import RunConfig
 from tests import jobs
@@ -124,15 +126,34 @@ def test_a_block_of_commands_runs(block, home):
     [block for block in blocks("python") if "s2sjax" in block],
     ids=lambda block: re.search(r'load\("(.*?)"', block)[1],
 )
-def test_a_block_of_python_runs(block, home):
+def test_a_block_of_python_gives_outputs_with_the_terms_prefixes_and_markup_that_it_asks_for(block, home):
+    decoded, generate = [], TextModel.generate
+
+    def recorded(model, sources, **options):
+        outputs = generate(model, sources, **options)
+        prefixes = options.get("target_prefixes", [""] * len(sources))
+        decoded.extend(
+            zip(sources, outputs, prefixes, [options.get("glossary", {})] * len(sources), strict=True)
+        )
+        return outputs
+
     os.rename("RUN", "run")
-    exec(block, {"lines": ["A dog runs."]})
+    with mock.patch.object(TextModel, "generate", recorded):
+        exec(block, {"lines": ["A dog runs."]})
+    assert decoded
+    for source, output, prefix, terms in decoded:
+        assert output.strip() and output.startswith(prefix)
+        assert all(terms[term].lower() in output.lower() for term in terms if term in source.lower())
+        assert all(output.count(markup) == 1 for markup in re.findall(r"<.*?>|\{.*?\}", source))
 
 
 @pytest.mark.parametrize("block", blocks("yaml"), ids=lambda block: block.split(":")[0])
 def test_a_block_of_yaml_is_a_config_or_a_table(block, tmp_path):
     if "rows" in (values := yaml.safe_load(block)):
         (tmp_path / "table.yaml").write_text(block)
-        assert read_table(tmp_path / "table.yaml", "small").rows
+        for scale in ("full", "small"):
+            cells = plan(read_table(tmp_path / "table.yaml", scale))
+            assert len(cells) == len(values["rows"]) * len(values["columns"])
     else:
-        assert RunConfig.parse({"data": {"train": {"path": "pairs.tsv"}}} | values)
+        config = RunConfig.parse({"data": {"train": {"path": "pairs.tsv"}}} | values)
+        assert config.model_fields_set >= values.keys()

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import typer
 
 from s2sjax.bench.config import DecodeBenchConfig, TrainBenchConfig
-from s2sjax.cli.aligned_files import read_aligned
 from s2sjax.cli.options import with_options
 from s2sjax.cli.score_options import Encoding, Json
 from s2sjax.cli.train import Changes
@@ -47,6 +46,8 @@ def decode(
     if plot_bleu and not reference:
         raise UserError("--plot-bleu needs --reference")
     config = DecodeBenchConfig.parse(settings | ({"sweep": True} if plot else {}))
+    from s2sjax.cli.aligned_files import read_aligned
+
     lines = read_aligned([source, reference], encoding)
     _leave_accelerators()
     from s2sjax.bench.decoding.run import bench_decode

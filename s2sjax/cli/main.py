@@ -34,7 +34,7 @@ from s2sjax.errors import TRY_AGAIN, UserError, exit_status, first_line, is_tran
 
 class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Click would suggest the nearest spelling, such as --n-best for transformers' --num-beams."""
+        """Hints at our flag for one of transformers', where Click would suggest --n-best for --num-beams."""
         flags = {flag for option in self.get_params(ctx) for flag in (*option.opts, *option.secondary_opts)}
         own = itertools.takewhile("--".__ne__, args)
         for flag in (word.partition("=")[0] for word in own if word.startswith("--")):
@@ -83,15 +83,15 @@ def _options(
     pass
 
 
-class _Notes(logging.Handler):
-    """Looks `sys.stderr` up each time, since the progress bar puts its own in that place."""
+class _StderrHandler(logging.Handler):
+    """Prints logs to whatever `sys.stderr` is now, since the progress bar replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         print(record.getMessage(), file=sys.stderr)
 
 
 def _report_unraisable(fault: "sys.UnraisableHookArgs") -> None:
-    """After a checkpoint fails, with its own message, the rest of Orbax's work finds its loop gone."""
+    """Hides the errors about a closed event loop that Orbax raises after a checkpoint has failed."""
     if str(fault.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(fault)
 
@@ -101,9 +101,9 @@ def main() -> None:
 
 
 def run_program(program: Callable[[], object]) -> None:
-    notes = logging.getLogger("s2sjax")
-    notes.handlers, notes.propagate = [_Notes()], False
-    notes.setLevel(logging.INFO)
+    logger = logging.getLogger("s2sjax")
+    logger.handlers, logger.propagate = [_StderrHandler()], False
+    logger.setLevel(logging.INFO)
     # Orbax logs each fault that it also raises, and its event loop does so again for every array.
     for name in ("absl", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

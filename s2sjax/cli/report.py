@@ -37,7 +37,7 @@ def report(
     page = build_comparison(folders, sentences or ()) if others else build_page(first, sentences or ())
     path: Any = out or first.path / ("comparison.html" if others else "report.html")
     try:
-        if not out and path.exists() and b"s2sjax" not in read_bytes(str(path)).partition(b"</title>")[0]:
+        if not out and path.exists() and b"s2sjax" not in read_bytes(path).partition(b"</title>")[0]:
             raise UserError(f"{path} is not a report of s2sjax, and would be lost")
         write_whole(path, page)
     except UserError as error:

@@ -1,6 +1,5 @@
 """`s2sjax reproduce`, and the options by which other commands take a table."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -52,13 +51,13 @@ def reproduce(
     with as_one_of_hosts(distributed, place, training=trains(table)):
         from s2sjax.reproduce import run
 
-        request = run.Request(rows or (), columns or (), seeds, peer_python or sys.executable, dry_run)
-        text, failures, may_pass = run.reproduce(table, Path(path), out, request, prepared)
+        options = run.TableOptions(rows or (), columns or (), seeds, peer_python, prepared, dry_run)
+        text, failures, transient = run.reproduce(table, Path(path), out, options)
         if text:
             print(text, flush=True)
         if failures:
             message = failures[0] + f" (and {len(failures) - 1} more, above)" * (len(failures) > 1)
-            raise (TransientError if may_pass else UserError)(message)
+            raise (TransientError if transient else UserError)(message)
 
 
 def chosen_cells(
@@ -68,7 +67,7 @@ def chosen_cells(
     rows: Sequence[str] | None,
     columns: Sequence[str] | None,
 ) -> "list[Cell] | None":
-    """None if the file is a run's config, and no table."""
+    """Returns the selected cells of a table, or None if the file is a run's config."""
     from s2sjax.reproduce.plan import chosen, plan
     from s2sjax.training.config_file import read_config_file
 

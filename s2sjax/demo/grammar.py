@@ -56,7 +56,7 @@ _ETRE = ("suis", "es", "est", "sommes", "êtes", "sont")
 
 
 def make_pairs(count: int, seed: int = 0) -> list[Pair]:
-    """Short sentences come up again and again, as they do in real corpora."""
+    """Draws random sentence pairs. Short ones recur, as they do in real corpora."""
     choices = random.Random(seed)
     return [Pair(*(side[0].upper() + side[1:] + " ." for side in _clause(choices))) for _ in range(count)]
 

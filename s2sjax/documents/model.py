@@ -115,7 +115,7 @@ class TextModel:
         target_prefixes: Iterable[str] | None = None,
         **options: Any,
     ) -> Iterator[Record]:
-        """As `stream`, but with scores and tokens: the records of `--format jsonl`.
+        """As `stream`, but with scores and tokens: the records of `generate --format jsonl`.
 
         Args:
             texts: The sources.

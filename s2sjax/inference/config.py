@@ -2,7 +2,7 @@
 
 import os
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
@@ -104,22 +104,29 @@ class DecodeConfig(SearchConfig):
 
     @classmethod
     def in_effect(cls, layer: Mapping[str, Any], earlier: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        """A caller's options, with what they need to take effect. One that can have none is refused."""
+        """Adds to a caller's options what they need to take effect, and refuses one that can have none."""
         layer = _with_strategy(cls.as_meant(layer))
-        if not (ranking := [key for key in (*cls.keys_for(For.RANKING), "beam_rule") if key in layer]):
+        if not layer.keys() & {*cls.keys_for(For.RANKING), "beam_rule"}:
             return layer
         if cls.layered(*earlier, layer | {"n_best": 1}).strategy == "greedy":
             layer.setdefault("strategy", "beam")
-        config = cls.layered(*earlier, layer)
-        if config.strategy in ("greedy", "sample"):
-            raise UserError(f"{ranking[0]} applies to beam search, but the strategy is {config.strategy}")
-        if config.beam_size == 1 and config.glossary is None and "beam_rule" not in ranking:
-            raise UserError(f"{ranking[0]} ranks a beam's outputs, but beam_size is 1")
-        if layer.get("alpha") and config.length_penalty == "none":
-            raise UserError("alpha is the exponent of a length penalty, but length_penalty is none")
-        if "transformers_stop" in layer and config.beam_rule != "transformers":
-            raise UserError(f"transformers_stop needs beam_rule transformers, not {config.beam_rule}")
+        for key, reason in cls.layered(*earlier, layer).without_effect(layer).items():
+            raise UserError(f"{key} {reason}")
         return layer
+
+    def without_effect(self, given: Collection[str]) -> dict[str, str]:
+        """Finds which of the given keys rank outputs in a way that this search ignores, and says why."""
+        ranking = [key for key in (*self.keys_for(For.RANKING), "beam_rule") if key in given]
+        if self.strategy in ("greedy", "sample"):
+            return dict.fromkeys(ranking, f"applies to beam search, but the strategy is {self.strategy}")
+        if self.beam_size == 1 and self.glossary is None and "beam_rule" not in given:
+            return dict.fromkeys(ranking, "ranks a beam's outputs, but beam_size is 1")
+        reasons = {}
+        if self.alpha and self.length_penalty == "none":
+            reasons["alpha"] = "is the exponent of a length penalty, but length_penalty is none"
+        if self.beam_rule != "transformers":
+            reasons["transformers_stop"] = f"needs beam_rule transformers, not {self.beam_rule}"
+        return {key: reasons[key] for key in ranking if key in reasons}
 
     @classmethod
     def layered(cls, *layers: Mapping[str, Any]) -> Self:

@@ -21,6 +21,7 @@ from s2sjax.layers.norm import Norm
 from s2sjax.models.encoder_decoder import EncoderDecoder
 from s2sjax.models.ensemble import Ensemble
 from s2sjax.models.recurrent.encoder import RecurrentEncoder
+from s2sjax.models.weights import nodes_of
 
 _log = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ def with_kernels(model: Seq2Seq, precision: str, *, keep: bool = False) -> Kerne
 
     twin = _replace_all(_with_dense_layers(model, packed_layers), MultiHeadAttention, KernelAttention)
     twin = _replace_all(twin, Norm, KernelNorm)
-    for encoder in _find_all(twin, RecurrentEncoder):
+    for encoder in nodes_of(twin, RecurrentEncoder).values():
         for _, node in nnx.iter_graph(encoder):
             if isinstance(node, PackedLinear):
                 node.maskable = False  # its rows go by time, and not by sentence
@@ -91,7 +92,7 @@ def _with_dense_layers(model: Any, build: Callable[[Sequence[Matrix]], Sequence[
     """Copies a model with its dense layers replaced by `build`. A tied output layer gets its own."""
     model = _replace_all(model, EncoderDecoder, _with_own_output)
     kinds = (Linear, nnx.Linear, _Output)
-    if not (layers := _find_all(model, kinds)):
+    if not (layers := nodes_of(model, kinds).values()):
         _log.warning("This model has no nnx.Linear to round to int8, so it decodes as it is")
     built = iter(build([_matrix(layer) for layer in layers]))
     return _replace_all(model, kinds, lambda layer: next(built))
@@ -115,14 +116,6 @@ def _matrix(layer: Any) -> Matrix:
 
     weight = values(layer.kernel).T if isinstance(layer, nnx.Linear) else values(layer.weight)
     return Matrix(weight, None if layer.bias is None else values(layer.bias), isinstance(layer, _Output))
-
-
-def _find_all(tree: Any, kind: Any) -> list[Any]:
-    return [
-        node
-        for node in jax.tree.leaves(tree, is_leaf=lambda n: isinstance(n, kind))
-        if isinstance(node, kind)
-    ]
 
 
 def _replace_all(tree: Any, kind: Any, change: Callable[[Any], Any]) -> Any:

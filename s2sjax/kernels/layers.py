@@ -31,7 +31,7 @@ def _floats(*shape: int) -> jax.ShapeDtypeStruct:
 
 
 def _live(mask: Live | None, shape: tuple[int, ...]) -> Live:
-    """A mask does not apply to rows of another shape, such as one for each sentence."""
+    """Returns the mask of live rows, or all true for rows of another shape than the mask's."""
     return mask if mask is not None and mask.shape == shape else jnp.ones(shape, bool)
 
 
@@ -103,8 +103,9 @@ class KernelAttention(MultiHeadAttention):
         return mixed.swapaxes(1, 2), super().attend(queries, memory, visible, bias, noise)[1]
 
     def empty_cache(self, batch: int, slots: int, dtype: jnp.dtype) -> KeysValues:
-        """Never filled, so slots that no beam reaches take no memory. The argument tells layers apart."""
+        """Allocates a cache without filling it, so that slots which no beam reaches take no memory."""
         shapes = jax.eval_shape(lambda: MultiHeadAttention.empty_cache(self, batch, slots, dtype))
+        # The unused argument keeps XLA from merging the layers' calls into one.
         return KeysValues(*_call("allocate", tuple(shapes), jax.tree.leaves(self.key)[-1]))
 
     def write(self, cache: KeysValues, new: KeysValues, slot: Int[Array, ""]) -> KeysValues:
@@ -191,7 +192,7 @@ class KernelModel(nnx.Module):
 
 
 class Identity(nnx.Module):
-    """Stands where `head` stood."""
+    """Takes the output layer's place inside the model, when that layer becomes `KernelModel.head`."""
 
     def __call__(self, x: Array) -> Array:
         return x

@@ -30,7 +30,7 @@ _busy_cores = 0
 
 
 def load() -> ctypes.CDLL | None:
-    """None if they cannot be built, which one line then says."""
+    """Builds and loads the kernels once. If that fails, it warns and returns None."""
     with _lock:
         return _load()
 
@@ -76,7 +76,7 @@ def _build(command: list[str]) -> None:
 
 @contextlib.contextmanager
 def occupying(cores: int) -> Iterator[None]:
-    """Around a search. The kernels share their work with whatever cores no search occupies."""
+    """Marks cores as busy with a search. The kernels share their work with the other cores."""
     _occupy(cores)
     try:
         yield

@@ -24,7 +24,7 @@ class Matrix(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """Padded with zeros. The last three are those of `Rounded`, and only int8 uses them."""
+    """A dense layer as the kernels read it, padded with zeros. Only int8 uses the last three fields."""
 
     weight: Any  # [panels, words, 16, numbers in a word]
     bias: Any
@@ -34,7 +34,7 @@ class Packed(NamedTuple):
 
 
 def pack(matrices: Sequence[Matrix], precision: str, *, keep: bool) -> list[Packed]:
-    """All into one block of memory. With `keep`, that block stays on disk for the next process."""
+    """Packs the matrices into one block of memory. With `keep`, it is cached on disk."""
     layouts = [_layout(matrix, _TYPES[precision]) for matrix in matrices]
     key = disk_cache.key_of("weights", precision, *map(_fingerprint, matrices)) if keep else None
     kept = disk_cache.read(key) if key else None

@@ -16,7 +16,7 @@ def _multiply(
 
 @jax.custom_jvp
 def _rows(table: Float[Array, "vocab width"], ids: Int[Array, "..."]) -> Float[Array, "... width"]:
-    """Its gradient is summed in float32. In bfloat16, a frequent token's sum would soon stop growing."""
+    """Looks rows up, and sums their gradient in float32. In bfloat16 a frequent token's would stall."""
     return table[ids]
 
 

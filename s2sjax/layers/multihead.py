@@ -46,7 +46,7 @@ class Segments:
 
 
 class MultiHeadAttention(nnx.Module):
-    """Keys and values are projected apart from the queries, so that decoding can keep them.
+    """Multi-head attention that projects keys and values apart, so that decoding can cache them.
 
     With fewer `key_value_heads` than `heads`, a group of query heads shares each (Ainslie et al. 2023).
     `qk_norm` puts each head's query and key through RMSNorm (after Dehghani et al. 2023).
@@ -84,7 +84,7 @@ class MultiHeadAttention(nnx.Module):
     def project(
         self, x: Float[Array, "batch length memory_width"], step: Int[Array, ""] | None = None
     ) -> KeysValues:
-        """`step` is the position of all of x. By default x runs along a row."""
+        """Projects x to keys and values. `step` is the position of all of x, which else runs along a row."""
         keys = self._prepared(self.key(x), self.key_norm, step)
         return KeysValues(keys, _split_heads(self.value(x), self.value_size))
 
@@ -97,7 +97,7 @@ class MultiHeadAttention(nnx.Module):
         noise: Noise = NO_NOISE,
         step: Int[Array, ""] | None = None,
     ) -> tuple[Float[Array, "batch query width"], Float[Array, "batch heads query length"]]:
-        """Returns the output and the weights."""
+        """Attends from x to the memory, and returns the output and the attention weights."""
         queries = self._prepared(self.query(x), self.query_norm, step) * self.scale
         mask = visible.mask() if isinstance(visible, Segments) else visible
         mixed, weights = self.attend(queries, memory, mask, bias, noise)
@@ -146,7 +146,7 @@ class MultiHeadAttention(nnx.Module):
     def _fused(
         self, queries: Array, memory: KeysValues, visible: Segments, bias: Array | None
     ) -> Array | None:
-        """Unasked, only long rows with no bias are fused, and only by a kernel."""
+        """Attends without storing the weights, or returns None. By default only long, unbiased rows do."""
         long = min(queries.shape[2], memory.keys.shape[2]) >= _LONG_ROW
         wanted = long and bias is None if self.fused is None else self.fused
         if not wanted or self.dropout or self.key_size != self.value_size:
@@ -159,7 +159,7 @@ class MultiHeadAttention(nnx.Module):
         return self.output(x.swapaxes(1, 2).reshape(len(x), x.shape[2], -1))
 
     def _prepared(self, projected: Array, norm: Norm | None, step: Int[Array, ""] | None) -> Array:
-        """Queries or keys. Only distances count in a rotation, so a packed row needs no care."""
+        """Splits queries or keys into heads, and normalises and rotates them. Rotation allows packing."""
         x = _split_heads(projected, self.key_size)
         x = x if norm is None else norm(x)
         return rotated(x, jnp.arange(x.shape[2]) if step is None else step[None]) if self.rotary else x
@@ -170,8 +170,8 @@ def _split_heads(x: Float[Array, "batch length all"], size: int) -> Float[Array,
 
 
 def _product(a: Float[Array, "... query n"], b: Float[Array, "... n m"], dtype: DTypeLike) -> Array:
-    """a b. A step's few queries would leave a matrix unit's tile almost empty, so they are summed out, and
-    a compiler can then fuse the step's whole attention into one kernel."""
+    """Multiplies a by b. A decoding step's few queries would leave a matrix unit's tile almost empty, so
+    they use a product and a sum, which a compiler can fuse with the rest of the step's attention."""
     if a.shape[-2] > _FEW_QUERIES:
         return jnp.einsum("bhqn,bhnm->bhqm", a, b, preferred_element_type=dtype)
     return (a[..., None].astype(jnp.float32) * b[..., None, :, :]).sum(-2).astype(dtype)
@@ -180,7 +180,7 @@ def _product(a: Float[Array, "... query n"], b: Float[Array, "... n m"], dtype: 
 def _attention_weights(
     queries: Array, keys: Array, visible: Array, bias: Array | None
 ) -> Float[Array, "batch heads query length"]:
-    """Heads that share their keys are multiplied as one head with more queries."""
+    """Computes softmax(Q K^T + bias). Heads that share keys act as one head with more queries."""
     grouped = queries.reshape(*keys.shape[:2], -1, keys.shape[-1])
     scores = _product(grouped, keys.mT, jnp.float32)
     scores = scores.reshape(*queries.shape[:3], -1)
@@ -198,7 +198,7 @@ def _in_blocks(
     visible: Segments,
     bias: Float[Array, "heads query length"] | None,
 ) -> Float[Array, "batch heads query size"]:
-    """A block of queries at a time, whose weights the backward pass makes again (Rabe and Staats 2021)."""
+    """Attends a block of queries at a time, and recomputes the weights backwards (Rabe and Staats 2021)."""
     query, places = queries.shape[2], jnp.arange(memory.keys.shape[2])
 
     @jax.checkpoint

@@ -42,7 +42,7 @@ def _mixed(inputs: int) -> int:
 
 
 def round_weights(weight: np.ndarray, *, centre: bool) -> Rounded:
-    """In NumPy, since XLA would compile this for every shape, and in parts, to spare memory."""
+    """Quantises a matrix to int8: in NumPy, to compile nothing, and in parts, to spare memory."""
     (outputs, inputs), extra = weight.shape, -weight.shape[1] % PADDING
     parts = [slice(at, at + _ROWS_AT_ONCE) for at in range(0, outputs, _ROWS_AT_ONCE)]
     mean = weight.mean(0) if centre else np.zeros(inputs, np.float32)

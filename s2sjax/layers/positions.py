@@ -11,13 +11,13 @@ from s2sjax.layers.linear import Embedding
 
 
 def sinusoids(length: int, width: int) -> Float[Array, "length width"]:
-    """Vaswani et al. 2017, section 3.5, with all the sines first and then all the cosines."""
+    """The position encodings of Vaswani et al. 2017, section 3.5, with all the sines first."""
     angles = np.arange(length)[:, None] / 10000 ** (np.arange(0, width, 2) / width)
     return jnp.asarray(np.concatenate([np.sin(angles), np.cos(angles)], axis=1)[:, :width], jnp.float32)
 
 
 def fairseq_sinusoids(length: int, width: int) -> Float[Array, "length width"]:
-    """M2M100's and NLLB's. The slowest wave turns by exactly 1 / 10000, and positions count from 2."""
+    """M2M100's and NLLB's position encodings, which count from 2 and end at a frequency of 1 / 10000."""
     angles = np.arange(2, length + 2)[:, None] / 10000 ** np.linspace(0, 1, width // 2)
     odd = np.zeros((length, width % 2))
     return jnp.asarray(np.concatenate([np.sin(angles), np.cos(angles), odd], axis=1), jnp.float32)

@@ -109,7 +109,7 @@ class Location(Score):
 def _additive_energies(
     queries: Queries, keys: Keys, v: Float[Array, " width"], extra: Extra | None
 ) -> Energies:
-    """Computing the tanh again in the backward pass is quicker than storing it at every step."""
+    """Computes v . tanh(q + k). Recomputing the tanh backwards is quicker than storing it at every step."""
     joined = queries[:, :, None] + keys[:, None]
     return (jnp.tanh(joined if extra is None else joined + extra) * v).sum(-1)
 

@@ -7,7 +7,7 @@ from sacrebleu.metrics import CHRF
 
 
 def most_agreed(candidates: Sequence[str]) -> int:
-    """The index of the candidate with the highest mean chrF against all of them; the first, on a tie."""
+    """Returns the index of the first candidate with the highest mean chrF against all of them."""
     counts = Counter(candidates)
     # Samples repeat. Each different pair is scored once, and each reference's n-grams are counted once.
     utility = dict.fromkeys(counts, 0.0)

@@ -7,7 +7,7 @@ Scores = Mapping[str, Mapping[str, Any]]
 
 
 def format_scores(scores: Scores) -> str:
-    """A line for each score, then a table by source length if the scores have one."""
+    """Formats a line for each score, and then a table by source length if the scores have one."""
     rows = [[key, f"{entry['score']:.2f}", *_comparison(entry)] for key, entry in scores.items()]
     signatures = [entry["signature"] for entry in scores.values()]
     lines = [f"{line}  {signature}" for line, signature in zip(aligned(rows), signatures, strict=True)]
@@ -31,7 +31,7 @@ def _length_rows(by_length: Scores) -> list[list[str]]:
     return rows
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """The first column to the left and the figures to the right."""
+def aligned(rows: Sequence[Sequence[str]], separator: str = "  ") -> list[str]:
+    """Pads the rows into lines, with the first column flush left and the others flush right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+    return [separator.join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]

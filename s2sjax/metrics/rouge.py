@@ -9,7 +9,7 @@ import regex
 
 from s2sjax.metrics.measurement import Metric, ScoreOptions
 from s2sjax.metrics.ngrams import UNSPACED
-from s2sjax.metrics.scripts import Fitted
+from s2sjax.metrics.scripts import FittedOptions
 
 _OTHER_LETTER = rf"[[\p{{L}}\p{{Nd}}]--[\p{{Latin}}\p{{Common}}{UNSPACED}]]"
 _TOKEN = regex.compile(rf"[a-z0-9]+|[[{UNSPACED}]--\p{{P}}]|(?:{_OTHER_LETTER}\p{{M}}*)+", regex.VERSION1)
@@ -31,7 +31,7 @@ def sentences(text: str) -> list[str]:
 
 
 class _AnyScriptTokenizer:
-    """rouge-score's own tokens for Latin text, and words or characters for the scripts that it deletes."""
+    """Splits Latin text as rouge-score does, and keeps the words of the scripts that it would delete."""
 
     def __init__(self, stem: Callable[[str], str], *, accented: bool) -> None:
         self._token = _ACCENTED_TOKEN if accented else _TOKEN
@@ -42,7 +42,7 @@ class _AnyScriptTokenizer:
 
 
 class Rouge(Metric):
-    """The mean over lines, each scored against its best reference. ROUGE-Lsum goes sentence by sentence."""
+    """Mean ROUGE over lines, each against its best reference. ROUGE-Lsum goes sentence by sentence."""
 
     keys = ("rouge1", "rouge2", "rougeL", "rougeLsum")
     most_words = 5000
@@ -53,7 +53,7 @@ class Rouge(Metric):
         from rouge_score.rouge_scorer import RougeScorer
 
         super().__init__(options)
-        self._accented = isinstance(options, Fitted) and options.accented
+        self._accented = isinstance(options, FittedOptions) and options.accented
         stem = PorterStemmer().stem if options.stem else str
         tokenizer = _AnyScriptTokenizer(stem, accented=self._accented)
         self._scorer = RougeScorer(self.keys, tokenizer=tokenizer)

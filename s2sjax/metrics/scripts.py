@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
+import numpy as np
 import regex
 
-from s2sjax.metrics.measurement import Metric, ScoreOptions, Sums
+from s2sjax.metrics.measurement import Metric, ScoreOptions
 from s2sjax.metrics.ngrams import UNSPACED
 
 # `han` is Chinese, and `unspaced` any other script with no spaces. `segmented` has characters of those, but
@@ -26,26 +27,22 @@ def script_of(text: str) -> Script:
     return "unspaced" if _NOT_HAN.search(text) else "han"
 
 
-class Fitted(ScoreOptions):
+class FittedOptions(ScoreOptions):
     """Options that are fitted to a corpus's references, so that any part of it is scored as the whole is."""
 
     other_tokenizers: tuple[tuple[Script, str], ...] = ()  # for the scripts that `tokenize` does not suit
     accented: bool = False  # whether ROUGE must keep accented letters inside their words
 
 
-class ByScript(Metric):
-    """Adds up one metric's counts over lines that need different tokenizers."""
+class ByScript:
+    """Counts each line with the form of one metric that has the tokenizer for the line's script."""
 
-    def __init__(self, main: Metric, options: Fitted) -> None:
-        super().__init__(options)
+    def __init__(self, main: Metric, options: FittedOptions) -> None:
         self._main = main
         self._others = {script: main.with_tokenizer(name) for script, name in options.other_tokenizers}
 
-    def count(self, hypothesis: str, references: Sequence[str]) -> Sequence[Sequence[float]]:
-        return self._others.get(script_of(references[0]), self._main).count(hypothesis, references)
-
-    def score(self, sums: Sums) -> float:
-        return self._main.score(sums)
+    def count(self, hypothesis: str, references: Sequence[str]) -> np.ndarray:
+        return np.array(self._others.get(script_of(references[0]), self._main).count(hypothesis, references))
 
     def signature(self, key: str, nrefs: int | str) -> str:
         """Joins the values in which the lines differ, as in `tok:13a+zh`."""
@@ -55,6 +52,3 @@ class ByScript(Metric):
             name, colon, value = field.partition(":")
             fields.setdefault(name + colon, []).append(value)
         return "|".join(name + "+".join(values) for name, values in fields.items())
-
-    def details(self, sums: Sums) -> dict[str, Any]:
-        return self._main.details(sums)

@@ -1,4 +1,4 @@
-"""A look at texts before they are scored: which tokenizer suits them, and what would mislead."""
+"""Inspects references before scoring, to choose the tokenizer and to warn of what would mislead."""
 
 import logging
 import unicodedata
@@ -10,7 +10,7 @@ import regex
 
 from s2sjax.metrics.measurement import References, ScoreOptions
 from s2sjax.metrics.ngrams import SEGMENTERS, bleu_tokenizer, tokenizer
-from s2sjax.metrics.scripts import Fitted, Script, script_of
+from s2sjax.metrics.scripts import FittedOptions, Script, script_of
 
 _BY_LANGUAGE = {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}  # sacreBLEU's own choices
 _STRAY = 1 / 20  # the share of lines, such as names, that a set may have in another script than its own
@@ -23,17 +23,22 @@ _log = logging.getLogger(__name__)
 
 
 def present(references: Sequence[str]) -> list[str]:
-    """A line's references. A blank one is missing: as the closest in length, it would excuse any brevity."""
+    """Drops a line's blank references, which as the closest in length would excuse any brevity."""
     return [text for text in references if text.strip()] or [""]
 
 
+def first_references(references: References) -> list[str]:
+    """Returns each line's first reference that is not blank."""
+    return [present(texts)[0] for texts in zip(*references, strict=True)]
+
+
 def composed(text: str) -> str:
-    """With each accent as part of its letter (NFC), as our tokenizers write it."""
+    """Normalises a text to NFC, with each accent as part of its letter, as our tokenizers write it."""
     return unicodedata.normalize("NFC", text)
 
 
 class Survey:
-    """Of the references alone, so that every system is scored in the same way."""
+    """Fits scoring options to a set of references. It sees no output, so all systems are scored alike."""
 
     def __init__(self, references: References, options: ScoreOptions) -> None:
         self._references, self._given = references, options
@@ -53,7 +58,7 @@ class Survey:
         bleu_tokenizer(self.options)  # it may need an extra
 
     def suits_bleu(self) -> bool:
-        """False if hardly any reference has an n-gram of the highest order, so that BLEU stays at 0."""
+        """Tells whether a tenth of the lines have an n-gram of the highest order. If not, BLEU stays at 0."""
         main, wanted = bleu_tokenizer(self.options), self._lines["text"] / 10
         others = {script: tokenizer(name) for script, name in self.options.other_tokenizers}
         for texts in zip(*self._references, strict=True):
@@ -98,27 +103,27 @@ class Survey:
             self._accented_words += sum(bool(_ACCENT.search(word)) for word in words)
             self._east_asian = self._east_asian or bool(_EAST_ASIAN.search(text))
 
-    def _fitted(self) -> Fitted:
+    def _fitted(self) -> FittedOptions:
         given = self._given
         name = given.tokenize or self._for_language() or self._for_script()
         fitted: dict[str, object] = {"tokenize": name}
         if given.by_script:
             fitted["other_tokenizers"] = () if given.tokenize else tuple(self._other_tokenizers(name))
             fitted["accented"] = self._is_accented()
-        return Fitted.parse(given.model_dump(include=set(ScoreOptions.model_fields)) | fitted)
+        return FittedOptions.parse(given.model_dump(include=set(ScoreOptions.model_fields)) | fitted)
 
     def _language(self) -> str | None:
         tag = self._given.target_language
         return langcodes.get(tag).prefer_macrolanguage().language if tag else None
 
     def _for_language(self) -> str | None:
-        """None for a set in another script, as some of a multilingual run's are."""
+        """Names the target language's tokenizer, unless this set is in another script."""
         if self._given.by_script and not self._east_asian:
             return None
         return _BY_LANGUAGE.get(self._language() or "")
 
     def _for_script(self) -> str:
-        """Japanese gets MeCab only when it is named, so that no score depends on what is installed."""
+        """Names the commonest script's tokenizer. It is never MeCab, which may not be installed."""
         if self._unspaced <= self._lines["text"] / 2:
             return "13a"
         return "zh" if self._lines["han"] > self._unspaced / 2 else "char"
@@ -141,7 +146,7 @@ class Survey:
                 yield "unspaced", "char"
 
     def _is_accented(self) -> bool:
-        """English keeps rouge-score's own words in spite of a stray accent, as published figures do."""
+        """Tells whether ROUGE keeps accents. English drops its stray ones, as published figures do."""
         if language := self._language():
             return language != "en" and self._accented_words > 0
         return self._accented_words > _ACCENTED * self._words

@@ -1,4 +1,4 @@
-"""From a config to a model."""
+"""Builds a model from its config."""
 
 import functools
 
@@ -24,7 +24,7 @@ _WIRINGS = {
 
 
 def build_model(config: ModelConfig, vocab_size: int, unknown: int, seed: int = 0) -> EncoderDecoder:
-    """A model with fresh weights."""
+    """Builds a model with fresh weights."""
     rngs = nnx.Rngs(params=seed)
     encoder = _build_encoder(config, rngs)
     decoder = _build_decoder(config, encoder.output_width, rngs)
@@ -33,7 +33,7 @@ def build_model(config: ModelConfig, vocab_size: int, unknown: int, seed: int = 
 
 
 def abstract_model(config: ModelConfig, vocab_size: int, unknown: int) -> EncoderDecoder:
-    """A model with shapes in place of weights."""
+    """Builds a model with shapes in place of weights."""
     return jax.tree.map(lambda shape: shape, _traced(config, vocab_size, unknown))
 
 
@@ -43,7 +43,7 @@ def _traced(config: ModelConfig, vocab_size: int, unknown: int) -> EncoderDecode
 
 
 def _drawn_uniformly(model: EncoderDecoder, bound: float, rngs: nnx.Rngs) -> EncoderDecoder:
-    """Only the matrices. Biases, norms and coverage start where they have no effect."""
+    """Draws the matrices anew. Biases, norms and coverage stay where they have no effect."""
     weights = named_weights(model)
     drawn = {
         name: jax.random.uniform(rngs.params(), weight.shape, minval=-bound, maxval=bound)

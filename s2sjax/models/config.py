@@ -91,7 +91,7 @@ class ModelConfig(Settings):
         return self.decoder.length_limit if isinstance(self.decoder, TransformerConfig) else None
 
     def with_dropout(self, rate: float | None) -> Self:
-        """At this rate wherever the model has dropout at all. None keeps the model's own."""
+        """Returns a copy with this rate wherever the model has dropout. None keeps the model's own."""
         if rate is None:
             return self
         stacks = {

@@ -1,4 +1,4 @@
-"""What every model owes the trainer and the searches, as checks that name what is wrong."""
+"""Checks that a model follows `Seq2Seq`, and names what is wrong if it does not."""
 
 import itertools
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from s2sjax.errors import UserError
 from s2sjax.forks import check_not_forked
 from s2sjax.interface import Prediction, Seq2Seq, Tokens, shown
 from s2sjax.models.modes import for_decoding, for_training
-from s2sjax.models.weights import named, named_weights
+from s2sjax.models.weights import named, named_weights, nodes_of
 from s2sjax.noise import Noise
 from s2sjax.settings import Settings
 
@@ -34,7 +34,7 @@ class CustomModel(Settings):
 
 
 def custom_model(build: Builder, vocab_size: int, seed: int) -> tuple[Seq2Seq, CustomModel]:
-    """The caller's model with its first weights, checked and set up to decode."""
+    """Builds the caller's model, checks its shapes, and sets it up to decode."""
     if not callable(build) or (hasattr(build, "teacher_force") and not isinstance(build, type)):
         raise UserError(
             "model= takes a function or a class that builds the model: build(vocab_size, rngs=rngs)"
@@ -77,7 +77,7 @@ def check_model(model: Seq2Seq, *, packed: bool = False, tolerance: float = 1e-3
 
 
 def check_shapes(model: Seq2Seq) -> Prediction:
-    """The part of the suite that compiles nothing. Returns the shapes of a teacher-forced prediction."""
+    """Runs the checks that compile nothing, and returns the shapes of a teacher-forced prediction."""
     _check_parts(model)
     title, source, target = _title(model), _sentences(model, _SOURCE), _sentences(model, _TARGET)
     beams = np.zeros((_BATCH, _BEAMS), np.int32)
@@ -126,8 +126,8 @@ def _check_parts(model: Any) -> None:
         if not hasattr(leaf, "shape"):
             raise UserError(f"{title}.{name} is a leaf of the pytree but no array; make it a static field")
     seen: dict[int, str] = {}
-    for name, node in named(model, nnx.Param).items():
-        if isinstance(node, nnx.Param) and (first := seen.setdefault(id(node), name)) != name:
+    for name, node in nodes_of(model, nnx.Param).items():
+        if (first := seen.setdefault(id(node), name)) != name:
             raise UserError(
                 f"{title} holds one weight as {first} and as {name}, which would drift apart; hold it once"
             )
@@ -150,14 +150,12 @@ def _check_prediction(model: Seq2Seq, method: str, prediction: Any, queries: int
 
 
 def _check_training(model: Seq2Seq, source: Tokens, target: Tokens) -> None:
-    """A step carries only the weights to the next, so nothing else may change."""
+    """Checks that a training pass mutates nothing, since a step carries only the weights to the next."""
     noise = Noise(jnp.zeros(_BATCH, jnp.uint32))
     model = for_training(model, named_weights(model), noise, dtype=jnp.float32)
     before = named(model)
     _call(model, "teacher_force", _call(model, "encode", source, noise), target, noise)
-    keys = tuple(
-        f"{name}." for name, node in named(model, nnx.RngState).items() if isinstance(node, nnx.RngState)
-    )
+    keys = tuple(f"{name}." for name in nodes_of(model, nnx.RngState))
     for name, leaf in named(model).items():
         if leaf is not before.get(name) and not name.startswith(keys):
             raise UserError(
@@ -221,7 +219,7 @@ def _compare(model: Seq2Seq, found: np.ndarray, expected: np.ndarray, tolerance:
 
 
 def _sentences(model: Seq2Seq, length: int) -> Any:
-    """Each row is one token shorter than the one before."""
+    """Makes a batch of random sentences, each one token shorter than the one before."""
     mask = np.arange(length) < length - np.arange(_BATCH)[:, None]
     ids = np.random.default_rng(length).integers(model.vocab_size, size=mask.shape)
     return Tokens((ids * mask).astype(np.int32), mask.astype(np.int32))  # type: ignore[arg-type]

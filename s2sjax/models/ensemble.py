@@ -39,7 +39,7 @@ class Ensemble(nnx.Module):
 
 
 def _mean(predictions: Sequence[Prediction]) -> Prediction:
-    """A member that cannot copy gives the source's own words, and copying, no probability."""
+    """Averages the probabilities. A member that cannot copy gives the source's own words none."""
     vocab = max(p.logits.shape[-1] for p in predictions)
     log_probs = [
         jnp.pad(

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from s2sjax.errors import UserError
 from s2sjax.layers.linear import Linear
 from s2sjax.models.transformer.stack import Stack
-from s2sjax.models.weights import VOCABULARY_WEIGHTS, Model, Weights, named, named_weights
+from s2sjax.models.weights import VOCABULARY_WEIGHTS, Model, Weights, named_weights, nodes_of
 
 _FACTORS = (".lora_a.weight", ".lora_b.weight")
 
@@ -32,10 +32,10 @@ class LowRankLinear(Linear):
 
 
 def with_lora(model: Model, rank: int, seed: int, *, train_vocabulary: bool) -> Model:
-    """A copy with factors beside each matrix of its Transformer layers, and its other weights frozen."""
+    """Returns a copy with factors beside each matrix of its Transformer layers, and all else frozen."""
     adapted: Any = jax.tree.map(lambda leaf: leaf, model)
-    rngs, stacks = nnx.Rngs(params=seed), named(adapted, Stack).values()
-    layers = [layer for stack in stacks if isinstance(stack, Stack) for layer in stack.layers]  # type: ignore[attr-defined]
+    rngs = nnx.Rngs(params=seed)
+    layers = [layer for stack in nodes_of(adapted, Stack).values() for layer in stack.layers]
     if not layers:
         raise UserError("model.lora adapts a Transformer's layers, and this model has none")
     for parent in [node for layer in layers for _, node in nnx.iter_graph(layer)]:
@@ -53,7 +53,7 @@ def with_lora(model: Model, rank: int, seed: int, *, train_vocabulary: bool) -> 
 
 
 def merged(weights: Weights) -> Weights:
-    """Those of the plain model that computes the same, with W + B A in place of W."""
+    """Folds the factors into the weights of the plain model, with W + B A in place of W."""
     plain = {name: weight for name, weight in weights.items() if not name.endswith(_FACTORS)}
     for layer in (name.removesuffix(_FACTORS[0]) for name in weights if name.endswith(_FACTORS[0])):
         a, b = (weights[layer + factor] for factor in _FACTORS)

@@ -1,6 +1,5 @@
 """Copies of a model that are set up to train, or to decode. Flax's own layers are set up as ours are."""
 
-import functools
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ from jax.typing import DTypeLike
 
 from s2sjax.layers.multihead import MultiHeadAttention
 from s2sjax.models.transformer.stack import Stack
-from s2sjax.models.weights import Model, Weights, named, with_weights
+from s2sjax.models.weights import Model, Weights, nodes_of, with_weights
 from s2sjax.noise import Noise
 from s2sjax.parallel.axes import gathered
 
@@ -28,12 +27,12 @@ def for_training(
     scan: bool = False,
     fused_attention: bool | None = False,
 ) -> Model:
-    """With `weights` in `dtype`, dropout on, and Flax's streams of keys drawn anew from `noise`."""
+    """Returns a copy with `weights` in `dtype`, dropout on, and Flax's RNG streams seeded by `noise`."""
     # Flax would sum a narrowed table's gradient in the narrow type, where a frequent token's stops growing.
-    wide = {f"{name}.embedding" for name in _nodes(model, nnx.Embed)}
+    wide = {f"{name}.embedding" for name in nodes_of(model, nnx.Embed)}
     # Cast first, so that a mesh moves half the bytes.
     cast = {name: weight if name in wide else weight.astype(dtype) for name, weight in weights.items()}
-    scanned = tuple(f"{name}.layers." for name in _nodes(model, Stack) if scan)  # they gather their own
+    scanned = tuple(f"{name}.layers." for name in nodes_of(model, Stack) if scan)  # they gather their own
     cast |= {name: gathered(name, weight) for name, weight in cast.items() if not name.startswith(scanned)}
     model = with_weights(model, cast)
     for place, (_, node) in enumerate(nnx.iter_graph(model)):
@@ -43,48 +42,49 @@ def for_training(
             node.fused = fused_attention
         elif isinstance(node, _FLAX_PRODUCTS):
             node.dtype = dtype if node.dtype is None else node.dtype
-            if type(node) in _FLAX_PRODUCTS and jnp.dtype(node.dtype) == jnp.bfloat16:
-                _widen_bias(node)
         elif isinstance(node, nnx.RngStream):
             node.key[...] = jax.random.split(noise.fork(place).key(), node.key.shape)
+    model = jax.tree.map(_with_float32_bias, model, is_leaf=lambda node: type(node) in _FLAX_PRODUCTS)
     return _with_dropout(model, on=True)
 
 
 def for_decoding(model: Model) -> Model:
-    """With dropout off. It shares the model's arrays."""
+    """Returns a copy with dropout off. It shares the model's arrays."""
     return _with_dropout(jax.tree.map(lambda leaf: leaf, model), on=False)
 
 
 def has_layer_stacks(model: Any) -> bool:
     """Whether `remat`, `scan` and `fused_attention` have anything to act on."""
-    return bool(_nodes(model, Stack))
+    return bool(nodes_of(model, Stack))
 
 
-def _widen_bias(layer: Any) -> None:
-    """Has Flax add the bias in float32, as our `Linear` does, so that its gradient is summed in float32."""
-    if layer.promote_dtype is promote_dtype:
-        layer.promote_dtype = _promote_all_but_bias
-        object.__setattr__(layer, "__class__", _with_narrow_output(layer.__class__))
+class _Float32Bias:
+    """A mixin by which a Flax layer adds its bias, and so sums its gradient, in float32 as `Linear` does."""
+
+    dtype: DTypeLike
+
+    def __init__(self, layer: nnx.Module) -> None:
+        for name, value in vars(layer).items():
+            if not name.startswith("_") and name != "promote_dtype":
+                setattr(self, name, value)
+
+    def promote_dtype(self, arrays: tuple[Any, ...], *, dtype: DTypeLike) -> tuple[Any, ...]:
+        inputs, kernel, bias = promote_dtype(arrays, dtype=dtype)
+        return inputs, kernel, None if bias is None else bias.astype(jnp.float32)
+
+    def __call__(self, *arguments: Any, **keys: Any) -> jax.Array:
+        return super().__call__(*arguments, **keys).astype(self.dtype)  # type: ignore[misc]
 
 
-def _promote_all_but_bias(arrays: tuple[Any, ...], *, dtype: DTypeLike) -> tuple[Any, ...]:
-    inputs, kernel, bias = promote_dtype(arrays, dtype=dtype)
-    return inputs, kernel, None if bias is None else bias.astype(jnp.float32)
+_FLOAT32_BIAS = {kind: type(kind.__name__, (_Float32Bias, kind), {}) for kind in _FLAX_PRODUCTS}
 
 
-@functools.cache
-def _with_narrow_output(kind: Any) -> type:
-    def call(self: Any, *arguments: Any, **keys: Any) -> jax.Array:
-        return kind.__call__(self, *arguments, **keys).astype(self.dtype)
-
-    return type(kind.__name__, (kind,), {"__call__": call})
+def _with_float32_bias(node: Any) -> Any:
+    is_stock = type(node) in _FLAX_PRODUCTS and node.promote_dtype is promote_dtype
+    return _FLOAT32_BIAS[type(node)](node) if is_stock and jnp.dtype(node.dtype) == jnp.bfloat16 else node
 
 
 def _with_dropout(model: Model, *, on: bool) -> Model:
-    for module in _nodes(model, nnx.Module).values():
+    for module in nodes_of(model, nnx.Module).values():
         module.train() if on else module.eval()
     return model
-
-
-def _nodes(model: Any, kind: type) -> dict[str, Any]:
-    return {name: node for name, node in named(model, kind).items() if isinstance(node, kind)}

@@ -34,7 +34,7 @@ class Pointer(nnx.Module):
         x: Float[Array, "batch query width"],
         source: Copyable,
     ) -> Prediction:
-        """Log-probabilities over the extended vocabulary: V, and an id for each source position."""
+        """Returns log-probabilities over the vocabulary and one more id for each source position."""
         assert decoded.attention is not None
         # A local-p window's weights add up to less than 1.
         weights = decoded.attention / jnp.maximum(decoded.attention.sum(-1, keepdims=True), 1e-6)

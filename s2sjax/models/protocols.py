@@ -1,4 +1,4 @@
-"""What an encoder and a decoder owe each other, so that any two can be paired."""
+"""The protocols of an encoder and a decoder, through which any two can be paired."""
 
 from typing import NamedTuple, Protocol
 
@@ -26,7 +26,7 @@ class Encoder(Protocol):
 
 
 class Decoder(Protocol):
-    """As `Seq2Seq`, but from embeddings to features."""
+    """The decoding methods of `Seq2Seq`, from embeddings to features."""
 
     output_width: int
 

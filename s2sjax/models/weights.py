@@ -21,13 +21,18 @@ VOCABULARY_WEIGHTS = frozenset({"embedding.table", "source_embedding.table", "ou
 
 
 def named(tree: Any, kind: Any = ()) -> dict[str, Any]:
-    """A tree's leaves, and its nodes of type `kind`, by their dotted paths."""
+    """Returns a tree's leaves, and its nodes of type `kind`, by their dotted paths."""
     nodes = jax.tree.leaves_with_path(tree, is_leaf=lambda node: isinstance(node, kind))
     return {jax.tree_util.keystr(path, simple=True, separator="."): node for path, node in nodes}
 
 
+def nodes_of(tree: Any, kind: Any) -> dict[str, Any]:
+    """Returns a tree's outermost nodes of type `kind`, by their dotted paths."""
+    return {name: node for name, node in named(tree, kind).items() if isinstance(node, kind)}
+
+
 def named_weights(model: Any) -> Weights:
-    """Its `nnx.Param`s, or if it has none, all its arrays of floats. All else is a constant."""
+    """Returns a model's `nnx.Param`s, or if it has none, all its arrays of floats."""
     nodes = named(model, nnx.Variable)
     if params := {name: node for name, node in nodes.items() if isinstance(node, nnx.Param)}:
         return {name: jax.tree.leaves(param)[0] for name, param in params.items()}
@@ -39,7 +44,7 @@ def named_weights(model: Any) -> Weights:
 
 
 def with_weights(model: Model, weights: Mapping[str, Any]) -> Model:
-    """A copy of `model`, which may hold shapes alone, with these weights."""
+    """Returns a copy of `model`, which may hold shapes alone, with these weights."""
     wanted = named_weights(model)
     for name in sorted(wanted.keys() | weights.keys()):
         ours, theirs = (each[name].shape if name in each else "absent" for each in (wanted, weights))
@@ -56,16 +61,16 @@ def with_weights(model: Model, weights: Mapping[str, Any]) -> Model:
 
 
 def without_weights(model: Model) -> Model:
-    """A copy with shapes in place of weights."""
+    """Returns a copy with shapes in place of weights."""
     return with_weights(model, jax.eval_shape(lambda weights: weights, named_weights(model)))
 
 
 def hidden_matrices(model: Any) -> set[str]:
-    """Those between layers, which leaves out embeddings and the output layer.
+    """Names the matrices between layers, which leaves out embeddings and the output layer.
 
     Outside our own layers, a matrix is taken for one of those two if it has an axis of the vocabulary's size.
     """
-    own = {f"{name}.weight" for name, node in named(model, Linear).items() if isinstance(node, Linear)}
+    own = {f"{name}.weight" for name in nodes_of(model, Linear)}
     return (own - {"output.weight"}) | {
         name
         for name, weight in named_weights(model).items()
@@ -75,10 +80,10 @@ def hidden_matrices(model: Any) -> set[str]:
 
 
 def frozen_weights(model: Any) -> frozenset[str]:
-    """Those that training leaves as they are."""
+    """Names the weights that training leaves as they are."""
     return getattr(model, "frozen_weights", frozenset())
 
 
 def coverage_weights(model: Any) -> set[str]:
-    """Those by which earlier attention steers the next (See et al. 2017). At zero they have no effect."""
+    """Names the coverage weights (See et al. 2017), which have no effect while they are zero."""
     return {name for name in named_weights(model) if name.endswith(".coverage_weight")}

@@ -1,4 +1,4 @@
-"""The page's line charts. They hold figures only: corpus text needs the browser's fonts and shaping."""
+"""Draws a report's line charts. They hold no corpus text, which needs the browser's fonts."""
 
 import base64
 import io
@@ -10,22 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from s2sjax.report.lengths import Band
+from s2sjax.report.wording import display_name
 
 COLOURS = ("#1f5fa8", "#d1600f", "#2a8a5b", "#9a4fa3", "#6b7280", "#c42a4a", "#17a2b8", "#a88a0c")
 
 _DASHES = ("-", "--", "-.", ":")  # or one run would hide another that has the same figures
 _MOST_MARKERS = 30
 _LONGEST_NAME = 16  # characters, in a legend of four columns
-_NAMES = {
-    "bleu": "BLEU",
-    "chrf": "chrF",
-    "chrf++": "chrF++",
-    "ter": "TER",
-    "rouge1": "ROUGE-1",
-    "rouge2": "ROUGE-2",
-    "rougeL": "ROUGE-L",
-    "rougeLsum": "ROUGE-Lsum",
-}
 _LOSSES = {"loss": "training", "valid_loss": "validation"}
 _MINOR = {
     "learning_rate": "Learning rate",
@@ -47,14 +38,8 @@ class Chart(NamedTuple):
     of_runs: bool = False  # a line for each run, perhaps empty, which the page names by its colour
 
 
-def display_name(key: str) -> str:
-    """A metric may be followed by the name of the one set that it was measured on."""
-    metric, space, part = key.removeprefix("valid_").partition(" ")
-    return _NAMES.get(metric, metric) + space + part
-
-
 def learning_curves(records: Records, best_step: int | None) -> list[Chart]:
-    """A chart for each group of figures that the run has logged."""
+    """Makes a chart for each group of figures that the run has logged."""
     keys = dict.fromkeys(key for record in records for key in record)
     scores = [key for key in keys if key.startswith("valid_") and key != "valid_loss"]
     groups = {
@@ -73,7 +58,7 @@ def learning_curves(records: Records, best_step: int | None) -> list[Chart]:
 
 
 def shared_curves(runs: Mapping[str, Records]) -> list[Chart]:
-    """A chart for each figure that any of the runs has logged."""
+    """Makes a chart for each figure that any of the runs has logged."""
     keys = dict.fromkeys(key for records in runs.values() for record in records for key in record)
     titles = {"loss": "Training loss per token"}
     titles |= {key: f"Validation {display_name(key)}" for key in keys if key.startswith("valid_")}
@@ -89,7 +74,7 @@ def _curve(records: Records, key: str) -> Line:
 
 
 def shared_lengths(runs: Mapping[str, Sequence[Band]]) -> Chart:
-    """By the first metric. The runs that have bands have the same ones."""
+    """Charts the first metric by source length, for runs that have the same bands or none."""
     first = next(filter(None, runs.values()))
     key = next(iter(first[0].scores))
     lines = {name: _by_band(bands, key) for name, bands in runs.items()}
@@ -107,16 +92,16 @@ def length_chart(bands: Sequence[Band]) -> Chart:
     return Chart("Score by source length", lines, "source words", [band.label for band in bands])
 
 
-def _without_twins(lines: Mapping[str, Line]) -> dict[str, Line]:
-    """A line would hide its twin, as ROUGE-Lsum does ROUGE-L on single sentences."""
+def _merged(lines: Mapping[str, Line]) -> dict[str, Line]:
+    """Merges identical lines, such as ROUGE-L and ROUGE-Lsum on single sentences, under both names."""
     return {" = ".join(name for name in lines if lines[name] == line): line for line in lines.values()}
 
 
 def as_image(chart: Chart, width: float, height: float) -> str:
-    """An SVG of that many inches, as a `data:` address."""
+    """Draws a chart of that many inches as an SVG, in a `data:` address."""
     figure = Figure(figsize=(width, height), layout="constrained")
     axes = figure.subplots()
-    lines = chart.lines if chart.of_runs else _without_twins(chart.lines)
+    lines = chart.lines if chart.of_runs else _merged(chart.lines)
     styles = zip(itertools.cycle(COLOURS), itertools.cycle(_DASHES if chart.of_runs else "-"))
     for (name, points), (colour, dashes) in zip(lines.items(), styles, strict=False):
         marker = "o" if len(points) <= _MOST_MARKERS else ""

@@ -1,4 +1,4 @@
-"""One page about several runs: their scores and curves together, and where their outputs differ most."""
+"""Builds a page that compares runs: their scores and curves, and where their outputs differ most."""
 
 import json
 import os
@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 from sacrebleu.metrics import CHRF
 
 from s2sjax.errors import UserError
-from s2sjax.metrics.scoring import score
+from s2sjax.metrics.scoring import LOWER_IS_BETTER, score
 from s2sjax.metrics.survey import composed, present
 from s2sjax.report import charts
-from s2sjax.report.history import HeldOut, History, describe_run, read_history
+from s2sjax.report.history import HeldOut, History, read_history
 from s2sjax.report.lengths import score_by_length
 from s2sjax.report.page import decoded, open_probe, render
+from s2sjax.report.wording import describe_run
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.run_config import ScoreConfig
 
@@ -30,7 +31,7 @@ class Answer(NamedTuple):
 
 
 def build_comparison(folders: Sequence[RunFolder], sentences: Sequence[str] = ()) -> bytes:
-    """Each run's output for each of `sentences` is shown before the held-out ones."""
+    """Renders the page. Each run's output for `sentences` is shown before the held-out ones."""
     named = _named(folders)
     histories = {name: read_history(folder) for name, folder in named.items()}
     tested = all(each.held_out and each.held_out.split == "test" for each in histories.values())
@@ -67,7 +68,7 @@ def build_comparison(folders: Sequence[RunFolder], sentences: Sequence[str] = ()
 
 
 def _named(folders: Sequence[RunFolder]) -> dict[str, RunFolder]:
-    """Each by as much of its path's end as tells them all apart."""
+    """Names each run by the shortest end of its path that tells them all apart."""
     if len(folders) > len(charts.COLOURS):
         raise UserError(f"a page compares at most {len(charts.COLOURS)} runs, not {len(folders)}")
     paths = [PurePath(os.fspath(folder.path.resolve())).parts for folder in folders]
@@ -81,7 +82,7 @@ def _named(folders: Sequence[RunFolder]) -> dict[str, RunFolder]:
 
 
 def _scores(histories: Mapping[str, History], sets: Mapping[str, HeldOut]) -> dict[str, Any]:
-    """The runs that have the first one's sources and references are its rivals, and are scored as it is."""
+    """Scores each run. Those with the first one's sources and references are compared with it."""
     if not sets:
         return {"scores": {}, "lengths": None}
     configs = {name: ScoreConfig.parse(histories[name].config["score"]) for name in sets}
@@ -89,23 +90,19 @@ def _scores(histories: Mapping[str, History], sets: Mapping[str, HeldOut]) -> di
     scores, bands = {}, {}
     for name, each in sets.items():
         outputs = each.outputs or ()
-        rival = _texts(each) == _texts(first)
-        baseline = first.outputs if rival and each is not first else None
-        options = config if rival else configs[name]
+        same_set = _texts(each) == _texts(first)
+        baseline = first.outputs if same_set and each is not first else None
+        options = config if same_set else configs[name]
         scores[name] = score(outputs, each.references, config.metrics, options, baseline=baseline)
-        if rival:
+        if same_set:
             bands[name] = score_by_length(each.untagged, each.references, outputs, config)
     best = {
-        key: (min if key in ("ter", "repetition") else max)(scores[name][key]["score"] for name in bands)
+        key: (min if key in LOWER_IS_BETTER else max)(scores[name][key]["score"] for name in bands)
         for key in next(iter(scores.values()))
     }
-    lengths = charts.shared_lengths({name: bands.get(name, ()) for name in histories})
-    return {
-        "scores": scores,
-        "rivals": list(bands),
-        "best": best,
-        "lengths": lengths if len(bands) > 1 else None,
-    }
+    by_run = {name: bands.get(name, ()) for name in histories}
+    lengths = charts.shared_lengths(by_run) if len(bands) > 1 else None
+    return {"scores": scores, "comparable": list(bands), "best": best, "lengths": lengths}
 
 
 def _texts(held_out: HeldOut) -> list[list[str]]:
@@ -113,7 +110,7 @@ def _texts(held_out: HeldOut) -> list[list[str]]:
 
 
 def shared_answers(sets: Mapping[str, HeldOut]) -> dict[str, dict[str, Answer]]:
-    """By source and by run, for the sources that all have. Each output is scored by its run's references."""
+    """Collects the outputs by source and by run, for the sources that all the runs have."""
     rows = [{source: row for row, source in enumerate(each.sources)} for each in sets.values()]
     if len(rows) < 2:
         return {}
@@ -132,7 +129,7 @@ def shared_answers(sets: Mapping[str, HeldOut]) -> dict[str, dict[str, Answer]]:
 
 
 def most_different(answers: Mapping[str, Mapping[str, Answer]], count: int) -> list[str]:
-    """Of the sources whose outputs differ, those with the widest gap from the best chrF to the worst."""
+    """Picks the sources whose outputs have the widest gap from the best chrF to the worst."""
 
     def gap(source: str) -> float:
         scores = [answer.chrf for answer in answers[source].values()]
@@ -143,7 +140,7 @@ def most_different(answers: Mapping[str, Mapping[str, Answer]], count: int) -> l
 
 
 def differing_keys(sections: Mapping[str, Any], path: str = "") -> dict[str, list[str]]:
-    """Each run's value of each key on which they do not all agree."""
+    """Lists each run's value of each config key on which they do not all agree."""
     values = list(sections.values())
     if all(value == values[0] for value in values):
         return {}

@@ -1,4 +1,4 @@
-"""Scores by source length, in bands fitted to the corpus, be it of phrases or of articles."""
+"""Scores outputs by source length, in bands that are fitted to the corpus."""
 
 import bisect
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from s2sjax.metrics.ngrams import count_words
 from s2sjax.metrics.scoring import score
-from s2sjax.metrics.survey import Survey, present
+from s2sjax.metrics.survey import Survey, first_references
 from s2sjax.training.run_config import ScoreConfig
 
 _PERCENTILES = (20, 40, 60, 80, 95)  # the longest get a band of their own, since models fail there first
@@ -23,7 +23,7 @@ class Band(NamedTuple):
 def score_by_length(
     sources: Sequence[str], references: Sequence[Sequence[str]], outputs: Sequence[str], config: ScoreConfig
 ) -> list[Band]:
-    """Shortest first."""
+    """Scores each band of source lengths, from the shortest to the longest."""
     lengths = [count_words(source) for source in sources]
     starts = _band_starts(sorted(lengths))
     members: list[list[int]] = [[] for _ in starts]
@@ -33,19 +33,16 @@ def score_by_length(
     bands, options = [], Survey(references, config).options
     for start, rows in zip(starts, members, strict=True):
         ours, *theirs = ([texts[row] for row in rows] for texts in (outputs, *references))
-        firsts = [present(texts)[0] for texts in zip(*theirs, strict=True)]
-        written, wanted = (sum(map(count_words, texts)) for texts in (ours, firsts))
+        written, wanted = (sum(map(count_words, texts)) for texts in (ours, first_references(theirs)))
         end = max(lengths[row] for row in rows)
-        scores = {
-            name: entry["score"] for name, entry in score(ours, theirs, config.metrics, options).items()
-        }
+        scores = {key: entry["score"] for key, entry in score(ours, theirs, config.metrics, options).items()}
         label = f"{start}–{end}" if start < end else str(start)
         bands.append(Band(label, len(rows), written / wanted if wanted else None, scores))
     return bands
 
 
 def _band_starts(ordered: Sequence[int]) -> list[int]:
-    """No length is in two bands, and no band is too small to score."""
+    """Cuts sorted lengths at percentiles, so that none is in two bands and no band is too small."""
     cuts = [0]
     for percentile in _PERCENTILES:
         cut = bisect.bisect_left(ordered, ordered[len(ordered) * percentile // 100])
@@ -55,7 +52,7 @@ def _band_starts(ordered: Sequence[int]) -> list[int]:
 
 
 def spread_by_length(sources: Sequence[str], count: int) -> list[int]:
-    """The rows of distinct sources at even quantiles of length: chosen with no look at their outputs."""
+    """Picks the rows of distinct sources at even quantiles of length, whatever their outputs."""
     first_rows = {source: row for row, source in reversed(list(enumerate(sources))) if source.strip()}
     rows = sorted(first_rows.values(), key=lambda row: (count_words(sources[row]), row))
     count = min(count, len(rows))

@@ -1,4 +1,4 @@
-"""Gathers what there is to say about a run, and fills the page with it."""
+"""Builds the page about one run."""
 
 import logging
 import unicodedata
@@ -11,18 +11,13 @@ from s2sjax.data.yaml_values import dump_yaml
 from s2sjax.errors import UserError
 from s2sjax.inference.loading import open_run
 from s2sjax.metrics.scoring import score
-from s2sjax.report import charts, tree
-from s2sjax.report.history import (
-    HeldOut,
-    History,
-    describe_ranking,
-    describe_run,
-    describe_search,
-    read_history,
-)
+from s2sjax.report import charts
+from s2sjax.report.history import HeldOut, History, read_history
 from s2sjax.report.lengths import score_by_length, spread_by_length
 from s2sjax.report.probe import Probe
 from s2sjax.report.trace import RUNNERS_UP
+from s2sjax.report.tree import BOX_HEIGHT, BOX_WIDTH
+from s2sjax.report.wording import describe_ranking, describe_run, describe_search, display_name
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.run_config import ScoreConfig
 
@@ -32,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 
 def build_page(folder: RunFolder, sentences: Sequence[str] = ()) -> bytes:
-    """`sentences` are shown before the held-out samples, and each gets a tree."""
+    """Renders the page. `sentences` are shown before the held-out samples, and each gets a tree."""
     history = read_history(folder)
     wanted = sentences or history.held_out
     probe, fault = open_probe(folder, required=bool(sentences)) if wanted else (None, None)
@@ -51,7 +46,7 @@ def build_page(folder: RunFolder, sentences: Sequence[str] = ()) -> bytes:
 
 
 def open_probe(folder: RunFolder, *, required: bool) -> tuple[Probe | None, str | None]:
-    """Or else why the model cannot be opened. A run before its first checkpoint still has curves."""
+    """Opens the run's model, or else says why it cannot. A run with no checkpoint still has curves."""
     try:
         return Probe(open_run(folder)), None
     except UserError as error:
@@ -62,7 +57,7 @@ def open_probe(folder: RunFolder, *, required: bool) -> tuple[Probe | None, str 
 
 
 def decoded(held_out: HeldOut, probe: Probe | None) -> HeldOut:
-    """With the outputs of the best checkpoint so far, if the run has left none."""
+    """Fills in the outputs from the best checkpoint so far, if the run has left none."""
     if held_out.outputs or not probe:
         return held_out
     _log.info(f"Decoding the {len(held_out.sources):,} sources of the {held_out.split} set")
@@ -70,7 +65,7 @@ def decoded(held_out: HeldOut, probe: Probe | None) -> HeldOut:
 
 
 def _scores(history: History, probe: Probe | None) -> dict[str, Any]:
-    """`scores` is by split. `scores_of_sets` has the same for each set of a split that has several."""
+    """Collects the scores by split, by each set of a split that has several, and by source length."""
     splits: list[str] = [split for split in ("valid", "test") if split in history.results]
     scores = {split: history.results[split] for split in splits}
     sets = {split: history.results.get(f"{split}_sets", {}) for split in splits}
@@ -101,17 +96,12 @@ def _examples(held_out: HeldOut | None, sentences: Sequence[str], probe: Probe |
 
 
 def _direction(text: str) -> str:
-    """That of the first letter, as a browser decides it."""
+    """Returns a text's writing direction, which is its first letter's, as a browser decides it."""
     kinds = (kind for kind in map(unicodedata.bidirectional, text) if kind in ("L", "R", "AL"))
     return "ltr" if next(kinds, "L") == "L" else "rtl"
 
 
 def render(template: str, **values: Any) -> bytes:
-    page = _templates().get_template(template).render(values)
-    return page.encode(errors="backslashreplace")  # a folder's name need not be UTF-8
-
-
-def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("s2sjax.report"),
         autoescape=True,
@@ -119,18 +109,15 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {
-        "box_width": tree.BOX_WIDTH,
-        "box_height": tree.BOX_HEIGHT,
-        "runners_up": RUNNERS_UP,
-    }
+    templates.globals |= {"box_width": BOX_WIDTH, "box_height": BOX_HEIGHT, "runners_up": RUNNERS_UP}
     templates.filters |= {
         "direction": _direction,
         "fixed": lambda figure, places=2: f"{figure:.{places}f}".replace("-", "−"),
         "image": charts.as_image,
         "length_chart": charts.length_chart,
-        "metric": charts.display_name,
+        "metric": display_name,
         "ranking": describe_ranking,
         "search": describe_search,
     }
-    return templates
+    page = templates.get_template(template).render(values)
+    return page.encode(errors="backslashreplace")  # a folder's name need not be UTF-8

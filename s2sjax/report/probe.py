@@ -16,7 +16,7 @@ from s2sjax.report.tree import Tree, labels, lay_out
 from s2sjax.search.problem import Request
 
 
-class Written(NamedTuple):
+class OutputToken(NamedTuple):
     """One token of an output."""
 
     label: str
@@ -30,13 +30,14 @@ class Sample(NamedTuple):
     reference: str | None
     output: str
     read: list[str]  # the source's tokens
-    written: list[Written]  # empty if no output meets the constraints
+    written: list[OutputToken]  # empty if no output meets the constraints
     complete: bool
 
 
 class Probe:
+    """Decodes as `generate --raw` does, and traces a beam search whatever the run's own strategy."""
+
     def __init__(self, bundle: Bundle) -> None:
-        """Decodes as `generate --raw` does. The tree is always of a beam."""
         options = {"n_best": 1, "truncate": True, "raw": True, "glossary": None}
         self.task, self.beam_task = Task.of(bundle, options), Task.of(bundle, options, {"strategy": "beam"})
         if self.beam_task.search.strategy == "greedy":  # which is what a beam of 1 is under our own rule
@@ -52,7 +53,7 @@ class Probe:
         samples = []
         for result, reference in zip(self.decode(sources, inspect=True), references, strict=True):
             written = [
-                Written(
+                OutputToken(
                     label,
                     float(np.exp(seen.log_probs[place])),
                     None if seen.copy is None else float(seen.copy[place]),

@@ -1,4 +1,4 @@
-"""Beam search on one sentence, watched step by step.
+"""Traces a beam search on one sentence, step by step.
 
 It runs the search's own `advance`, and reads what was kept and what finished from the search's own
 state. Only the runners-up, which a search never stores, are worked out beside it.
@@ -40,7 +40,7 @@ class Trace(NamedTuple):
 
 
 def trace_beam(model: Seq2Seq, request: Request, rules: Rules, specials: Specials) -> Trace:
-    """Takes what `search` takes, with one sentence in the request."""
+    """Records each step of a beam search. It takes what `search` takes, with one sentence."""
     memory, progress = _begin(model, request, rules, specials)
     steps: list[list[Node]] = []
     while not np.asarray(progress.done)[0]:
@@ -76,7 +76,7 @@ def _begin(
 def _advance(
     model: Seq2Seq, memory: Memory, request: Request, rules: Rules, specials: Specials, now: beam.BeamProgress
 ) -> tuple[beam.BeamProgress, Beams, Beams]:
-    """The search one step on, the likeliest extensions that it had to choose from, and those it kept."""
+    """Takes a step, and returns its result, the likeliest extensions on offer, and those that it kept."""
     problem, count = Problem(model, memory, request, rules, specials), rules.beams + RUNNERS_UP
     with jax.default_matmul_precision("highest"):
         best, growing, _ = predict(

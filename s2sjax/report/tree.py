@@ -1,4 +1,4 @@
-"""A beam's tree as it is drawn: a row for each step with the likeliest on the left, and readable tokens."""
+"""Lays a beam's tree out for drawing: a row for each step, with the likeliest on the left."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -60,7 +60,7 @@ def _edge(parent_left: int, left: int, top: int) -> str:
 
 
 def last_label(tokenizer: Tokenizer, ids: Sequence[int], own_words: Sequence[str]) -> str:
-    """The last token's piece, with `▁` where a subword starts a word.
+    """Returns a readable label for the last token, with `▁` where a subword starts a word.
 
     A vocabulary of bytes, as BART's, spells its pieces in a code of its own and may cut a character
     in parts. There the character goes to the token that completes it, and the others show `…`.

@@ -1,4 +1,4 @@
-"""Which metric a column shows, so that no figure is printed under another metric's name."""
+"""Infers a column's metric from its key and title, so that no figure stands under another's name."""
 
 import re
 
@@ -47,7 +47,7 @@ def column_metric(key: str, title: str, given: str | None) -> str:
 
 
 def bleu_order(title: str) -> int | None:
-    """The N of a title that says BLEU-N."""
+    """Returns the N of a title that says BLEU-N."""
     found = re.search(r"(?i)\bbleu-?(\d)\b", title)
     return int(found[1]) if found else None
 

@@ -1,4 +1,4 @@
-"""What a paper does to its text before any model sees it."""
+"""Applies a paper's preprocessing to its corpora: lower-casing, joining pairs and truncating."""
 
 import itertools
 import json
@@ -44,7 +44,7 @@ class Preparation(Settings):
 def rewritten(
     data: DataConfig, preparation: Preparation, locator: Locator, work: Path | None = None
 ) -> DataConfig:
-    """The same corpora after `preparation`: in the prepared folder if one is in use, or else in `work`."""
+    """Writes the preprocessed corpora, in the prepared folder or else in `work`, and returns their config."""
     if preparation == Preparation():
         return data
     changes: dict[str, CorpusConfig | tuple[CorpusConfig, ...]] = {}
@@ -83,7 +83,7 @@ def rewritten(
 
 
 def read_test(corpus: CorpusConfig, preparation: Preparation, locator: Locator) -> list[list[Pair]]:
-    """Once with each reference. A tag is put on last, so that it is not cut, joined or lower-cased."""
+    """Reads a test set's pairs once for each reference. Tags go on last, so preprocessing spares them."""
     plain = corpus.model_copy(update={"tag": None, "reverse_tag": None, "direction": "forward"})
     return [
         [

@@ -1,4 +1,4 @@
-"""A table as text, Markdown, LaTeX and CSV. In each, whatever the YAML file says stays text."""
+"""Formats a table as text, Markdown, LaTeX or CSV, and escapes whatever its YAML file says."""
 
 import csv
 import io
@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections.abc import Callable, Sequence
 
+from s2sjax.metrics.display import aligned
 from s2sjax.reproduce import layout
 from s2sjax.reproduce.latex_text import as_latex_text, transliterated
 from s2sjax.reproduce.layout import Grid
@@ -14,14 +15,14 @@ from s2sjax.reproduce.table_file import Table
 
 _HEADING_WIDTH = 14  # characters on a line, or a few columns would be wider than a page
 _FORMULA_MARKS = ("=", "+", "-", "@")
-_TRACED = ("Parameters", "Config", "Commit", "Training data", "Weights", "Test data", "Signature", "Search")
+_ORIGIN = ("Parameters", "Config", "Commit", "Training data", "Weights", "Test data", "Signature", "Search")
 
 
 def as_text(table: Table, results: Results) -> str:
     parts = []
     for grid in (layout.summary(table, results, "starred"), *layout.comparisons(table, results)):
-        rows = _aligned(_marked(grid, _plain, "*{}"))
-        parts.append("\n".join([_plain(grid.title), *("  ".join(row).rstrip() for row in rows)]))
+        lines = aligned(_marked(grid, _plain, "*{}"))
+        parts.append("\n".join([_plain(grid.title), *map(str.rstrip, lines)]))
     return "\n\n".join([*parts, "\n".join(map(_plain, layout.notes(table, results)))]).rstrip()
 
 
@@ -34,9 +35,9 @@ def as_markdown(table: Table, results: Results, pictures: Sequence[str]) -> str:
     parts += [f"![A plot of the figures]({name})" for name in pictures]
     if notes := layout.notes(table, results):
         parts += ["## Notes", "\n".join(f"- {_markdown(note)}" for note in notes)]
-    if traces := list(layout.traces(table, results)):
+    if grids := list(layout.provenance_grids(table, results)):
         parts += ["## Provenance", "The JSON file beside this one has each config and each hash in full."]
-        parts += [part for grid in traces for part in (_markdown(grid.title), _markdown_table(grid))]
+        parts += [part for grid in grids for part in (_markdown(grid.title), _markdown_table(grid))]
     return "\n\n".join(parts) + "\n"
 
 
@@ -55,23 +56,24 @@ def as_latex(table: Table, results: Results) -> str:
 
 
 def as_csv(table: Table, results: Results) -> str:
-    """A line for each cell."""
+    """Formats the table with a line for each cell."""
     figures = ("published", "checked", "ours", "low", "high", "difference", "seeds", "over_baseline", "p")
-    traced = [key.lower().replace(" ", "_") for key in _TRACED]
+    origin = [key.lower().replace(" ", "_") for key in _ORIGIN]
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(["scale", "row", "column", "system", "measure", "status", *figures, *traced])
+    writer.writerow(["scale", "row", "column", "system", "measure", "status", *figures, *origin])
     for name, row in table.rows.items():
         for key, column in table.columns.items():
             theirs, ours = layout.published(row, key), results.figure(name, key)
             line = [table.scale, name, key, row.title, column.title, "run" if ours else "not run", theirs]
             line.append(None if theirs is None else "no" if key in row.unchecked else "yes")
             if ours:
+                facts = layout.provenance(ours, results)
                 difference = None if theirs is None else round(ours.score - theirs, 4)
                 line += [ours.score, *(ours.interval or (None, None)), difference, len(ours.seeds)]
-                line += [ours.over_baseline, ours.p_value, *map(layout.trace(ours, results).get, _TRACED)]
-            line += [None] * (6 + len(figures) + len(traced) - len(line))
-            writer.writerow([_inert(value) if isinstance(value, str) else value for value in line])
+                line += [ours.over_baseline, ours.p_value, *map(facts.get, _ORIGIN)]
+            line += [None] * (6 + len(figures) + len(origin) - len(line))
+            writer.writerow([_csv_text(value) if isinstance(value, str) else value for value in line])
     return stream.getvalue()
 
 
@@ -80,11 +82,6 @@ def _marked(grid: Grid, escape: Callable[[str], str], emphasis: str) -> list[lis
     for down, across in grid.best:
         rows[down][across] = emphasis.format(rows[down][across])
     return rows
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[list[str]]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [[row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows]
 
 
 def _markdown_table(grid: Grid) -> str:
@@ -96,8 +93,8 @@ def _latex_table(grid: Grid, label: str) -> list[str]:
     lines = [r"\begin{table}", r"\centering\small", rf"\caption{{{_latex(grid.title)}}}"]
     lines += [rf"\label{{{label}}}", rf"\begin{{tabular}}{{l{'r' * (len(grid.rows[0]) - 1)}}}", r"\toprule"]
     lines.append(" & ".join(map(_latex_heading, grid.rows[0])) + r" \\")
-    for down, row in enumerate(_aligned(_marked(grid, _latex, r"\textbf{{{}}}")[1:]), 1):
-        lines += [*[r"\midrule"] * (down in grid.rules), " & ".join(row) + r" \\"]
+    for down, row in enumerate(aligned(_marked(grid, _latex, r"\textbf{{{}}}")[1:], " & "), 1):
+        lines += [*[r"\midrule"] * (down in grid.rules), row + r" \\"]
     return [*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
 
 
@@ -107,7 +104,7 @@ def _latex_heading(text: str) -> str:
 
 
 def _plain(text: str) -> str:
-    """On one line, and with nothing that a terminal would act on."""
+    """Puts a text on one line, without the control characters that a terminal would act on."""
     return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())
 
 
@@ -120,6 +117,6 @@ def _latex(text: str) -> str:
     return as_latex_text(_plain(text))
 
 
-def _inert(text: str) -> str:
-    """A spreadsheet takes what follows an apostrophe as text, and not as a formula."""
+def _csv_text(text: str) -> str:
+    """Puts an apostrophe before a text that a spreadsheet would run as a formula."""
     return "'" * _plain(text).startswith(_FORMULA_MARKS) + _plain(text)

@@ -1,4 +1,4 @@
-"""The files outside a table that decide a trial's outputs: a model's folder and a glossary."""
+"""Hashes the files outside a table that decide a trial's outputs: a model's folder and a glossary."""
 
 import hashlib
 from collections.abc import Iterable
@@ -14,29 +14,29 @@ from s2sjax.runs.folder import RunFolder
 Hashes = dict[str, str]
 
 
-class Inputs:
-    """Hashes them by content, so that they may be copied. It never asks the Hub."""
+class InputHashes:
+    """Caches hashes of files' contents, so the files may be moved or copied. It never asks the Hub."""
 
     def __init__(self) -> None:
         self._models: dict[str, Hashes] = {}
 
     def forget(self) -> None:
-        """Hashes each model again when it is next asked for, since hours may have passed."""
+        """Empties the cache, since a model may have been replaced during hours of work."""
         self._models.clear()
 
     def model(self, name: str) -> Hashes:
-        """The hashes of a folder's `weights` and its other `model_files`. A Hub id has none."""
+        """Hashes a folder's `weights` and its other `model_files`. A Hub id has neither."""
         if name not in self._models:
             self._models[name] = _model_hashes(RunFolder(name))
         return self._models[name]
 
     def start(self, training: Training) -> str | None:
-        """The hash of the folder whose model a training fine-tunes, or one that it continues does."""
+        """Hashes the folder that a training's first stage fine-tunes, if there is one."""
         name = getattr(training.stages[0].run.model, "pretrained", None)
         return fingerprint(hashes) if name and (hashes := self.model(name)) else None
 
     def of(self, trial: Trial) -> Hashes:
-        """The hashes that go into the trial's record, of those files that are still there."""
+        """Returns the hashes for the trial's record, of those files that are still there."""
         if trial.recipe.system == "lead":
             return {}
         if trial.trainings:
@@ -47,14 +47,14 @@ class Inputs:
         return hashes | ({"glossary": glossary} if glossary else {})
 
     def contradict(self, trial: Trial, record: dict[str, Any]) -> bool:
-        """Whether the record is known to be of other files than today's."""
+        """Tells whether the record is known to come from other files than today's."""
         try:
             return any(record.get(key, value) != value for key, value in self.of(trial).items())
         except UserError:  # a damaged folder, which its own row will report
             return True
 
     def match(self, trial: Trial, record: dict[str, Any]) -> bool:
-        """Whether the record is known to be of today's files."""
+        """Tells whether the record is known to come from today's files."""
         return self.of(trial).items() <= record.items()
 
 
@@ -76,14 +76,14 @@ def _model_hashes(run: RunFolder) -> Hashes:
 
 
 def _glossary_hash(glossary: Any) -> str | None:
-    """None for terms that a config lists itself, and for a file that is gone."""
+    """Hashes a glossary's file. Terms that a config lists itself have none."""
     if not (isinstance(glossary, str) and RunFolder(glossary).path.is_file()):
         return None
     return hashlib.sha256(read_bytes(glossary)).hexdigest()
 
 
 def _hash(paths: Iterable[Path]) -> str:
-    """For a single file, it is the file's own SHA-256, which the Hub shows."""
+    """Hashes the files' contents together. A single file gets its own SHA-256, which the Hub shows."""
     digest = hashlib.sha256()
     for path in sorted(paths):
         with path.open("rb") as stream:

@@ -1,4 +1,4 @@
-"""Any text as LaTeX that pdflatex compiles with no package."""
+"""Turns any text into LaTeX that pdflatex compiles with no package."""
 
 import re
 import unicodedata
@@ -34,7 +34,7 @@ def as_latex_text(text: str) -> str:
 
 
 def transliterated(text: str) -> str:
-    """The characters that `as_latex_text` cannot show as they are."""
+    """Returns the characters that `as_latex_text` cannot show as they are."""
     characters = dict.fromkeys(unicodedata.normalize("NFC", text))
     return "".join(each for each in characters if not (each.isascii() or _BUILT_IN.match(each)))
 

@@ -1,4 +1,4 @@
-"""What a table says, as plain text in rows and paragraphs. Each format only marks it up."""
+"""Lays a table's results out as plain rows and paragraphs, which each format then marks up."""
 
 import re
 import statistics
@@ -8,13 +8,13 @@ from typing import NamedTuple
 from anyascii import anyascii
 
 from s2sjax.machine import in_words
+from s2sjax.metrics.scoring import LOWER_IS_BETTER
 from s2sjax.reproduce.results import Figure, Results, method
 from s2sjax.reproduce.table_file import Row, Table
 
 SMALL_SCALE = "Small scale: not the paper's data or size, and not comparable with its figures."
 UNCHECKED = "unchecked"
 _APART = "†"
-_LOWER_IS_BETTER = ("ter", "perplexity", "repetition")
 
 
 class Grid(NamedTuple):
@@ -42,7 +42,7 @@ def label(table: Table) -> str:
 
 
 def summary(table: Table, results: Results, emphasis: str) -> Grid:
-    """Systems by metrics, as a paper prints them: the published figures, and under those ours.
+    """Lays out systems by metrics, as a paper prints them, with the published figures above ours.
 
     Its title is the caption, which says that the best figures are `emphasis`, such as "in bold".
     """
@@ -55,7 +55,7 @@ def summary(table: Table, results: Results, emphasis: str) -> Grid:
     first, best = 1 + len(theirs), set()
     for across, (column, each) in enumerate(table.columns.items(), 1):
         rivals = _comparable(table, results, column)
-        top = (min if each.metric in _LOWER_IS_BETTER else max)(rivals.values(), default=None)
+        top = (min if each.metric in LOWER_IS_BETTER else max)(rivals.values(), default=None)
         for down, (name, line) in enumerate(ours.items(), first):
             figure = results.figure(name, column)
             line.append(_ours(figure) + _APART * (name not in rivals) if figure else "not run")
@@ -78,7 +78,7 @@ def summary(table: Table, results: Results, emphasis: str) -> Grid:
 
 
 def _comparable(table: Table, results: Results, column: str) -> dict[str, float]:
-    """The scores, as they are printed, that were measured as the baseline's was, or else as the first."""
+    """Returns the rounded scores that were measured as the baseline's was, or else as the first row's."""
     names = dict.fromkeys([table.baseline or "", *table.rows])
     figures = {name: figure for name in names if (figure := results.figure(name, column))}
     ways = [
@@ -92,7 +92,7 @@ def _comparable(table: Table, results: Results, column: str) -> dict[str, float]
 
 
 def comparisons(table: Table, results: Results) -> Iterator[Grid]:
-    """For each column, the intervals, the differences from the paper and the tests, if it has any."""
+    """Yields for each column a grid of its intervals, differences from the paper and p-values, if any."""
     order = ["System", "Published", "Ours", "95% interval", "Difference", "Over baseline", "p"]
     for column, each in table.columns.items():
         figures = {name: figure for name in table.rows if (figure := results.figure(name, column))}
@@ -121,7 +121,7 @@ def _ours(figure: Figure) -> str:
 
 
 def _published(table: Table, row: Row, column: str) -> str:
-    """With as many decimals as the paper prints. YAML drops the last of 61.80."""
+    """Formats a published figure with the column's most decimals, since YAML drops the last of 61.80."""
     if (figure := published(row, column)) is None:
         return ""
     decimals = max(len(str(published(each, column) or 0.0).partition(".")[2]) for each in table.rows.values())
@@ -129,7 +129,7 @@ def _published(table: Table, row: Row, column: str) -> str:
 
 
 def _grid(title: str, lines: Sequence[Mapping[str, str]], order: Sequence[str] = ()) -> Grid:
-    """Without the headings that no line has anything under."""
+    """Builds a grid from rows that are keyed by heading, and leaves out the empty columns."""
     headings = dict.fromkeys([*order, *(key for line in lines for key in line)])
     used = [key for key in headings if any(line.get(key) for line in lines)]
     return Grid(title, [used, *([line.get(key, "") for key in used] for line in lines)])
@@ -172,7 +172,7 @@ def _search(figure: Figure, results: Results) -> str:
 
 
 def _methods(table: Table, figures: Sequence[Figure]) -> Iterator[str]:
-    """What the intervals and the p-values allow for."""
+    """Says which sources of variance the intervals and the p-values cover."""
     intervals = {figure.interval_over_seeds for figure in figures if figure.interval}
     tests = {figure.p_over_seeds for figure in figures if figure.p_value is not None}
     if intervals:
@@ -188,8 +188,8 @@ def _methods(table: Table, figures: Sequence[Figure]) -> Iterator[str]:
         yield f"With one seed, {covered} covers the test set alone, and not the luck of training or sampling."
 
 
-def trace(figure: Figure, results: Results) -> dict[str, str]:
-    """Where a figure came from. The results' JSON has each config in full."""
+def provenance(figure: Figure, results: Results) -> dict[str, str]:
+    """Summarises where a figure came from. The results' JSON has each config in full."""
     trials = [results.trials[key] for key in figure.trials]
     runs = [results.runs[key] for trial in trials for key in trial["config"].get("runs", ())]
     seconds = [*(run["train_seconds"] for run in runs), *(trial.get("seconds", 0) for trial in trials)]
@@ -209,13 +209,13 @@ def trace(figure: Figure, results: Results) -> dict[str, str]:
     }
 
 
-def traces(table: Table, results: Results) -> Iterator[Grid]:
-    """One for each column that has figures. What all its rows share is said once, in the title."""
+def provenance_grids(table: Table, results: Results) -> Iterator[Grid]:
+    """Yields a grid of provenance for each column with figures. What all its rows share goes in the title."""
     for name, column in table.columns.items():
         measured = [(row, figure) for key, row in table.rows.items() if (figure := results.figure(key, name))]
         if not measured:
             continue
-        lines = [trace(figure, results) | {"Search": ""} for _, figure in measured]  # the notes have it
+        lines = [provenance(figure, results) | {"Search": ""} for _, figure in measured]  # the notes have it
         shared = {key: value for key, value in lines[0].items() if all(line[key] == value for line in lines)}
         shared.pop("Config", None)
         rest = [

@@ -1,6 +1,5 @@
-"""From a table to the work that it needs. Work is named by a hash of its config, so none is done twice."""
+"""Turns a table into trainings and trials. Each is named by a hash of its config, so none runs twice."""
 
-import difflib
 import hashlib
 import json
 from collections.abc import Collection, Sequence
@@ -10,20 +9,19 @@ from typing import Any, NamedTuple
 from s2sjax.data.config import DataConfig
 from s2sjax.data.locator import Locator
 from s2sjax.data.splits import read_sets, read_splits
-from s2sjax.errors import UserError
+from s2sjax.errors import UserError, suggestion
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.metrics.scoring import METRIC_OF, ScoreOptions
 from s2sjax.reproduce.column_metric import bleu_order
 from s2sjax.reproduce.corpora import Preparation, rewritten
-from s2sjax.reproduce.ranking import effective
 from s2sjax.reproduce.recipe import Recipe
-from s2sjax.reproduce.table_file import Column, Table, recipe_of
+from s2sjax.reproduce.table_file import ANY_MODEL, Column, Table, recipe_of
 from s2sjax.training.needs import Need, run_need, tokenize_corpus
 from s2sjax.training.run_config import RunConfig
 
 _METRICS = (*METRIC_OF, "perplexity", "speed")
 _NOT_RAW = ("translation", "split_sentences", "keep_markup")
-_OF_NO_EFFECT: Any = {"parallel": True, "train": {"log_every"}}
+_OF_NO_EFFECT: Any = {"parallel": True, "train": {"log_every"}}  # on a run's weights
 
 
 def fingerprint(values: Any) -> str:
@@ -31,26 +29,28 @@ def fingerprint(values: Any) -> str:
 
 
 def scoring_config(options: ScoreOptions) -> dict[str, Any]:
-    """Without defaults. Work folders were named when 13a was one, and it still is for text with spaces."""
+    """Dumps the options without their defaults, for a hash. In stored hashes, 13a counts as a default."""
     values = options.model_dump(mode="json", exclude_defaults=True)
     return {key: value for key, value in values.items() if (key, value) != ("tokenize", "13a")}
 
 
 class Training(NamedTuple):
+    """One model to train."""
+
     run: RunConfig
     prepare: Preparation
     earlier: "Training | None" = None  # the one that it continues
 
     @property
     def stages(self) -> "tuple[Training, ...]":
-        """In the order in which they must run, with itself last."""
+        """The trainings that it continues, in order, and then itself."""
         return (*self.earlier.stages, self) if self.earlier else (self,)
 
     @property
     def config(self) -> dict[str, Any]:
-        """Defaults are left out, so that a release with a new key still finds its finished work."""
+        """What its key hashes. Defaults are left out, so that a release with a new key finds old work."""
         values = self.run.model_dump(mode="json", exclude_defaults=True, exclude=_OF_NO_EFFECT)
-        values["data"].pop("drop_overlap", None)  # keys were first made when its default was false
+        values["data"].pop("drop_overlap", None)  # in stored hashes, its default is false
         if overlap := self.run.data.drop_overlap:
             values["data"]["drop_overlap"] = overlap
         if self.earlier:
@@ -74,8 +74,10 @@ class Trial(NamedTuple):
 
     @property
     def options(self) -> dict[str, Any]:
-        """For the generator. A table shows the model's own outputs, unless its recipe asks for more."""
-        return {"raw": not any(self.decode.get(key) for key in _NOT_RAW)} | effective(self.decode)
+        """The decoding options. A table shows the model's raw outputs, unless its recipe asks for more."""
+        ignored = DecodeConfig.layered(ANY_MODEL, self.decode).without_effect(self.decode)
+        options = {key: value for key, value in self.decode.items() if key not in ignored}
+        return {"raw": not any(options.get(key) for key in _NOT_RAW)} | options
 
     @property
     def stages(self) -> list[Training]:
@@ -85,17 +87,8 @@ class Trial(NamedTuple):
     @property
     def config(self) -> dict[str, Any]:
         recipe = self.recipe
-        apart = {
-            "data",
-            "tokenizer",
-            "model",
-            "train",
-            "parallel",
-            "decode",
-            "score",
-            "ensemble",
-            "continues",
-        }
+        # A run's sections reach the hash through its key, and scoring changes no output.
+        apart = {*RunConfig.model_fields, "ensemble", "continues"}
         values = recipe.model_dump(mode="json", exclude_defaults=True, exclude=apart) | {
             "runs": [training.key for training in self.stages],
             "model": None if self.trainings or recipe.system == "lead" else recipe.model["pretrained"],
@@ -111,6 +104,8 @@ class Trial(NamedTuple):
 
 
 class Cell(NamedTuple):
+    """One row of a table under one column."""
+
     row: str
     column: str
     metric: str
@@ -118,12 +113,16 @@ class Cell(NamedTuple):
     validation: ScoreOptions  # the table's own, by which its runs choose their best checkpoints
     earlier: "Cell | None" = None  # the one in its column whose model it continues
 
+    @property
+    def is_random(self) -> bool:
+        return self.trial(0).key != self.trial(1).key
+
     def training(self, seed_offset: int) -> Training:
         earlier = self.earlier.training(seed_offset) if self.earlier else None
         return Training(self.recipe.run_config(seed_offset, self.validation), self.recipe.prepare, earlier)
 
     def trial(self, repeat: int) -> Trial:
-        """Each repeat trains and samples with new seeds. Where nothing is random, all are one trial."""
+        """Returns the trial with one repeat's seeds. Where nothing is random, all repeats are the same."""
         recipe, forced = self.recipe, self.metric == "perplexity"
         offsets = range(repeat * recipe.ensemble, (repeat + 1) * recipe.ensemble) if recipe.trains else ()
         decode = {} if recipe.system == "lead" else recipe.reading_options if forced else recipe.decode
@@ -133,7 +132,7 @@ class Cell(NamedTuple):
 
 
 def plan(table: Table) -> list[Cell]:
-    """Every cell that can be run, row by row. A fault in any of them is raised before work starts."""
+    """Lists and checks every cell that can be run, row by row, so that faults come before any work."""
     cells: list[Cell] = []
     for row in (name for name, row in table.rows.items() if not row.quoted):
         for name, column in table.columns.items():
@@ -156,16 +155,18 @@ def _continued(row: str, column: str, before: Sequence[Cell]) -> Cell:
 
 
 def chosen(cells: Sequence[Cell], rows: Collection[str], columns: Collection[str]) -> list[Cell]:
-    """Naming no row means all rows, and likewise for columns."""
+    """Selects the cells in the named rows and columns. Naming none of either means all."""
     for kind, names in (("row", rows), ("column", columns)):
         for name in names:
-            _check_name(f"{kind} to run", name, list(dict.fromkeys(getattr(cell, kind) for cell in cells)))
+            if name not in (known := dict.fromkeys(getattr(cell, kind) for cell in cells)):
+                raise UserError(f"no {kind} to run is called {name!r}; {suggestion(name, known, kind + 's')}")
     in_rows = [cell for cell in cells if not rows or cell.row in rows]
     return [cell for cell in in_rows if not columns or cell.column in columns]
 
 
 def _check_metric(column: Column, recipe: Recipe) -> None:
-    _check_name("metric", metric := column.metric, _METRICS)
+    if (metric := column.metric) not in _METRICS:
+        raise UserError(f"no metric is called {metric!r}; {suggestion(metric, _METRICS, 'metrics')}")
     if (order := bleu_order(column.title)) not in (None, recipe.score.max_order):
         raise UserError(f"the title says BLEU-{order}, and score.max_order is {recipe.score.max_order}")
     if metric == "speed" and not recipe.timed_passes:
@@ -174,18 +175,8 @@ def _check_metric(column: Column, recipe: Recipe) -> None:
         raise UserError("the metric perplexity needs system: s2sjax")
 
 
-def _check_name(kind: str, name: str, known: Sequence[str]) -> None:
-    if name not in known:
-        near = difflib.get_close_matches(name, known, n=1)
-        hint = f"did you mean {near[0]!r}?" if near else f"there are {', '.join(known)}"
-        raise UserError(f"no {kind} is called {name!r}; {hint}")
-
-
 def needs_of(cells: Sequence[Cell]) -> list[Need]:
-    """What the cells read, known before any of it is touched.
-
-    Seeds change no corpus, so the first repeat stands for all.
-    """
+    """Lists the data that the cells will read. Seeds change no corpus, so one repeat stands for all."""
     needs = []
     for cell in cells:
         recipe = cell.recipe

@@ -1,4 +1,4 @@
-"""A table's figures as pictures."""
+"""Plots a table's figures."""
 
 import io
 import itertools
@@ -28,7 +28,7 @@ _MARKERS = "osD^vPX"
 
 
 def draw(table: Table, results: Results) -> Iterator[tuple[str, bytes]]:
-    """Each PNG with its name, which is empty for the overview. A plot with nothing to show is left out."""
+    """Yields each plot's name and PNG, unless it has nothing to show. The overview's name is empty."""
     with matplotlib.rc_context(_STYLE):
         if results.figures:
             yield "", _png(_overview(table, results), table)
@@ -43,7 +43,7 @@ def draw(table: Table, results: Results) -> Iterator[tuple[str, bytes]]:
 
 
 def _overview(table: Table, results: Results) -> Figure:
-    """Each row's figure and interval, beside the published one."""
+    """Plots each row's figure and interval beside the published one."""
     columns = [name for name in table.columns if any(name in row for row in results.figures.values())]
     size = (max(7.5, 3 + 2.3 * len(columns)), 1.7 + 0.27 * len(table.rows))
     figure, marks = Figure(figsize=size, layout="constrained"), dict[str, Any]()
@@ -81,7 +81,7 @@ def _against_length(panel: Axes, table: Table, results: Results, plot: Plot) -> 
 
 
 def _against_column(panel: Axes, table: Table, results: Results, plot: Plot) -> None:
-    """The rows of a series are joined, and its two ends are named."""
+    """Plots one column against another, with a line through each series and labels on its two ends."""
     series: dict[str, list[tuple[float, float, str]]] = {}
     for name, row in table.rows.items():
         if (x := results.figure(name, plot.x)) and (y := results.figure(name, plot.y)):

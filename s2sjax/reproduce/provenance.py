@@ -1,4 +1,4 @@
-"""What a figure was made from, in a form that can be published."""
+"""Records what a figure was made from, in a form that can be published."""
 
 import functools
 import hashlib
@@ -17,7 +17,7 @@ _PATH_KEYS = ("source", "target", "path", "references", "pretrained", "model", "
 
 @functools.cache
 def commit() -> str:
-    """Of the code that is running, with `+changes` if that differs from it."""
+    """Returns the running code's commit, with `+changes` if the package has uncommitted edits."""
     if launched := os.environ.get(COMMIT):
         return launched
     try:
@@ -37,7 +37,7 @@ def pairs_hash(pairs: Iterable[tuple[str, ...]]) -> str:
 
 
 def without_folders(config: Any, key: str = "") -> Any:
-    """Where a file lies on this machine is of no use to a reader, and may be private."""
+    """Strips the folders from a config's absolute paths, which may be private and help no reader."""
     if isinstance(config, dict):
         return {name: without_folders(value, name) for name, value in config.items()}
     if isinstance(config, list):

@@ -1,4 +1,4 @@
-"""How one cell is made: a run's config, and what is done with the run afterwards."""
+"""A cell's recipe: a run's config, and what is done with the run afterwards."""
 
 from typing import Any, Literal, Self
 
@@ -59,7 +59,7 @@ class Recipe(Settings):
 
     @property
     def test(self) -> CorpusConfig | None:
-        """None if the test set is held out of the training corpus."""
+        """The test corpus, or None if the test set is held out of the training corpus."""
         return CorpusConfig.parse(self.data["test"]) if self.data.get("test") else None
 
     @property
@@ -67,7 +67,7 @@ class Recipe(Settings):
         return {key: self.decode[key] for key in _READING_OPTIONS if key in self.decode}
 
     def run_config(self, seed_offset: int, validation: ScoreOptions) -> RunConfig:
-        """Without the test set, unless training must avoid it, so that columns can share the run too."""
+        """Builds the run's config. It has the test set only if it must avoid it, so columns can share it."""
         avoids_test = self.data.get("drop_overlap", True)
         data = {key: self.data[key] for key in self.data if key != "test" or avoids_test}
         sections = {key: getattr(self, key) for key in ("tokenizer", "model", "train", "parallel")}
@@ -82,7 +82,7 @@ class Recipe(Settings):
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
-        """Finds now what would otherwise come to light after hours of training."""
+        """Refuses a recipe that would otherwise fail after hours of training."""
         DecodeConfig.layered(self.decode)
         if self.continues and ("pretrained" in self.model or not self.trains):
             raise UserError("continues needs data.train, and takes the place of model.pretrained")

@@ -1,22 +1,20 @@
-"""A table's figures, gathered from whatever trials are finished."""
+"""Scores the finished trials, and gathers a table's figures from them."""
 
 import itertools
 import math
 import statistics
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
 
 import numpy as np
-from jaxtyping import Float
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from s2sjax.metrics import scoring
 from s2sjax.metrics.ngrams import count_words
-from s2sjax.metrics.scoring import COMPOSED, METRIC_OF, ScoreOptions
-from s2sjax.metrics.significance import Seeds, Tally, interval, p_value, resampled
+from s2sjax.metrics.scoring import COMPOSED, METRIC_OF, Measurement, ScoreOptions, seeds_of
+from s2sjax.metrics.significance import SentenceStats, interval, p_value
 from s2sjax.metrics.survey import composed
-from s2sjax.reproduce.inputs import Inputs
-from s2sjax.reproduce.plan import Cell, Trial, fingerprint, scoring_config
+from s2sjax.reproduce.plan import Cell, fingerprint, scoring_config
 from s2sjax.reproduce.provenance import without_folders
 from s2sjax.reproduce.store import Store
 from s2sjax.reproduce.table_file import Scale, Table
@@ -25,23 +23,25 @@ from s2sjax.settings import Settings
 _FEWEST_IN_BAND = 5  # sentences; the score of fewer is noise
 _UNBOUNDED = ("ter", "perplexity")
 
+Rounded = Annotated[float, AfterValidator(lambda value: round(value, 4))]
+
 
 class Band(Settings):
-    words: float  # the mean length of its sources
+    words: Rounded  # the mean length of its sources
     sentences: int
-    score: float
+    score: Rounded
 
 
 class Figure(Settings):
     """What was measured for one cell."""
 
     recipe: str  # a hash of all that decides the figure, but the data
-    score: float  # the mean over seeds
-    seeds: tuple[float, ...]
-    interval: tuple[float, float] | None = None
-    over_baseline: float | None = None
-    p_value: float | None = None
-    # Whether the interval and the p-value allow for the luck of training. Both allow for the test set's.
+    score: Rounded  # the mean over seeds
+    seeds: tuple[Rounded, ...]
+    interval: tuple[Rounded, Rounded] | None = None
+    over_baseline: Rounded | None = None
+    p_value: Rounded | None = None
+    # Whether the interval and the p-value cover the variance of training. Both cover the test set's.
     interval_over_seeds: bool = False
     p_over_seeds: bool = False
     signature: str
@@ -62,39 +62,28 @@ class Results(Settings):
         return self.figures.get(row, {}).get(column)
 
 
-class Measure(NamedTuple):
-    score: float
-    signature: str
-    tally: Tally | None = None  # absent where resampling the sentences means nothing
-    resamples: Float[np.ndarray, " resamples"] | None = None
-
-
-def _measure(store: Store, key: str, metric: str, options: ScoreOptions) -> dict[str, Measure]:
-    """`metric`, and those that come with it, as ROUGE-2 does with ROUGE-1."""
+def _measure(store: Store, key: str, metric: str, options: ScoreOptions) -> dict[str, Measurement]:
+    """Measures a trial's outputs by `metric`, and by those that come with it, as ROUGE-2 with ROUGE-1."""
     outputs = store.lines(key, "output")
     if metric == "speed":
         passes = (store.record(key) or {})["timed_seconds"]
         signature = f"sentences a second|compiled|median of {len(passes)}"
-        return {metric: Measure(len(outputs) / statistics.median(passes), signature)}
+        return {metric: Measurement(len(outputs) / statistics.median(passes), signature)}
     if metric == "perplexity":
         losses = np.array([line.split() for line in outputs], float)  # each with its count of tokens
-        tally = Tally(losses, lambda sums: math.exp(min(sums[0] / sums[1], 700)))
-        return {metric: Measure(tally.score(), "per:model token|end:counted", tally, resampled(tally))}
-    references = store.references(key)
-    return {
-        name: Measure(each.score, each.signature, each.tally, resampled(each.tally) if each.tally else None)
-        for name, each in scoring.measure(METRIC_OF[metric], outputs, references, options, tally=True).items()
-    }
+        stats = SentenceStats(losses, lambda sums: math.exp(min(sums[0] / sums[1], 700)))
+        return {metric: Measurement(stats.score(), "per:model token|end:counted", stats)}
+    return scoring.measure(METRIC_OF[metric], outputs, store.references(key), options, keep_stats=True)
 
 
 class Gatherer:
-    def __init__(self, table: Table, cells: Sequence[Cell], store: Store, inputs: Inputs) -> None:
-        self._table, self._store, self._inputs = table, store, inputs
+    def __init__(self, table: Table, cells: Sequence[Cell], store: Store) -> None:
+        self._table, self._store = table, store
         self._cells = {(cell.row, cell.column): cell for cell in cells}
-        self._measured: dict[Any, dict[str, Measure]] = {}
+        self._measured: dict[Any, dict[str, Measurement]] = {}
 
     def gather(self, earlier: Results | None) -> Results:
-        """A figure in `earlier` outlives its work folder, while its recipe and its model stay the same."""
+        """Builds the results. A figure in `earlier` outlives its outputs while its recipe and model last."""
         figures: dict[str, dict[str, Figure]] = {}
         trials: dict[str, dict[str, Any]] = {}
         runs: dict[str, dict[str, Any]] = {}
@@ -116,22 +105,17 @@ class Gatherer:
         title, paper, scale = self._table.title, self._table.paper, self._table.scale
         return Results(table=title, paper=paper, scale=scale, figures=figures, trials=trials, runs=runs)
 
-    def record(self, trial: Trial) -> dict[str, Any] | None:
-        """None unless the trial is finished, with no sign that its model or glossary has changed since."""
-        record = self._store.record(trial.key)
-        return record if record and not self._inputs.contradict(trial, record) else None
-
     def _stands(self, cell: Cell, figure: Figure, earlier: Results) -> bool:
         trial, records = cell.trial(0), (earlier.trials[key] for key in figure.trials)
         same_recipe = figure.recipe == _recipe_hash(cell)
-        return same_recipe and not any(self._inputs.contradict(trial, record) for record in records)
+        return same_recipe and not any(self._store.hashes.contradict(trial, record) for record in records)
 
     def _finished(self, cell: Cell) -> list[str]:
-        """Its trials, seed by seed, as far as they are finished and have the first one's data and model."""
+        """Lists a cell's trials by seed, as far as they are finished and share their data and model."""
         made_from: dict[str, Any] = {}
         for repeat in itertools.count():
             trial = cell.trial(repeat)
-            if trial.key in made_from or not (record := self.record(trial)):
+            if trial.key in made_from or not (record := self._store.finished(trial)):
                 break
             own = [record["test"], record.get("weights"), [run["data"] for run in record["runs"].values()]]
             if any(own != other for other in made_from.values()):
@@ -139,7 +123,7 @@ class Gatherer:
             made_from[trial.key] = own
         return list(made_from)
 
-    def _measures(self, cell: Cell, keys: Sequence[str]) -> list[Measure]:
+    def _measures(self, cell: Cell, keys: Sequence[str]) -> list[Measurement]:
         measures = []
         for key in keys:
             # A trial is made again when its test set changes.
@@ -152,20 +136,21 @@ class Gatherer:
     def _figure(self, cell: Cell, keys: Sequence[str]) -> Figure:
         measures, sources = self._measures(cell, keys), self._store.lines(keys[0], "source")
         values: dict[str, Any] = {"score": _mean(measures), "seeds": [each.score for each in measures]}
-        if measures[0].resamples is not None:
-            low, high = interval(_seeds(cell, measures))
+        if measures[0].stats:
+            low, high = interval(seeds_of(measures))
             values["interval"] = max(low, 0), high if cell.metric in _UNBOUNDED else min(high, 100)
             values["interval_over_seeds"] = len(keys) > 1
-            plots = [
-                plot for plot in self._table.plots.values() if (plot.x, plot.y) == ("length", cell.column)
-            ]
-            values["by_length"] = {plot.band: _bands(measures, sources, plot.band) for plot in plots}
+            values["by_length"] = {
+                plot.band: list(_bands(measures, sources, plot.band))
+                for plot in self._table.plots.values()
+                if (plot.x, plot.y) == ("length", cell.column)
+            }
             values |= self._against_baseline(cell, keys[0], measures)
         facts = {"recipe": _recipe_hash(cell), "signature": measures[0].signature, "sentences": len(sources)}
-        return Figure.parse(_rounded(values) | facts | {"trials": keys})
+        return Figure.parse(values | facts | {"trials": keys})
 
-    def _against_baseline(self, cell: Cell, key: str, ours: Sequence[Measure]) -> dict[str, Any]:
-        """Nothing, unless its measures are of the same references by the same metric."""
+    def _against_baseline(self, cell: Cell, key: str, ours: Sequence[Measurement]) -> dict[str, Any]:
+        """Compares a cell with the baseline row's, if both have the same references and metric."""
         other = self._cells.get((self._table.baseline or "", cell.column))
         if other is None or other is cell or not (keys := self._finished(other)):
             return {}
@@ -174,17 +159,16 @@ class Gatherer:
         if method(theirs[0].signature) != method(ours[0].signature) or references[0] != references[1]:
             return {}
         runs = [[training.key for training in each.trial(0).trainings] for each in (cell, other)]
+        seeds = seeds_of(ours, random=cell.is_random), seeds_of(theirs, random=other.is_random)
         return {
             "over_baseline": _mean(ours) - _mean(theirs),
-            "p_value": p_value(
-                _seeds(cell, ours), _seeds(other, theirs), same_models=runs[0] == runs[1] != []
-            ),
+            "p_value": p_value(*seeds, same_models=runs[0] == runs[1] != []),
             "p_over_seeds": max(len(ours), len(theirs)) > 1,
         }
 
 
 def method(signature: str) -> str:
-    """What two figures' signatures must share. It does not matter whose text needed composing."""
+    """Returns the part of a signature that comparable figures share: all but the note about NFC."""
     return signature.removesuffix(COMPOSED)
 
 
@@ -192,30 +176,14 @@ def _recipe_hash(cell: Cell) -> str:
     return fingerprint([cell.trial(0).key, cell.metric, scoring_config(cell.recipe.score)])
 
 
-def _mean(measures: Sequence[Measure]) -> float:
+def _mean(measures: Sequence[Measurement]) -> float:
     return statistics.fmean(each.score for each in measures)
 
 
-def _seeds(cell: Cell, measures: Sequence[Measure]) -> Seeds:
-    resamples = [each.resamples for each in measures if each.resamples is not None]
-    return Seeds.of([each.score for each in measures], resamples, cell.trial(0).key != cell.trial(1).key)
-
-
-def _bands(measures: Sequence[Measure], sources: Sequence[str], width: int) -> list[dict[str, Any]]:
+def _bands(measures: Sequence[Measurement], sources: Sequence[str], width: int) -> Iterator[Band]:
     lengths = np.array([count_words(source) for source in sources])
-    bands = (np.flatnonzero(lengths // width == band) for band in np.unique(lengths // width))
-    return [
-        {
-            "words": float(lengths[rows].mean()),
-            "sentences": len(rows),
-            "score": statistics.fmean(each.tally.score(rows) for each in measures if each.tally),
-        }
-        for rows in bands
-        if len(rows) >= _FEWEST_IN_BAND
-    ]
-
-
-def _rounded(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _rounded(each) for key, each in value.items()}
-    return [_rounded(each) for each in value] if isinstance(value, list | tuple) else round(value, 4)
+    for band in np.unique(lengths // width):
+        rows = np.flatnonzero(lengths // width == band)
+        if len(rows) >= _FEWEST_IN_BAND:
+            score = statistics.fmean(each.stats.score(rows) for each in measures if each.stats)
+            yield Band(words=lengths[rows].mean(), sentences=len(rows), score=score)

@@ -11,7 +11,6 @@ from s2sjax.data.prepared import Prepared
 from s2sjax.errors import UserError, is_transient
 from s2sjax.parallel import hosts
 from s2sjax.reproduce.formats import as_text
-from s2sjax.reproduce.inputs import Inputs
 from s2sjax.reproduce.plan import Cell, Trial, chosen, plan
 from s2sjax.reproduce.provenance import commit
 from s2sjax.reproduce.result_files import ResultFiles
@@ -24,39 +23,39 @@ from s2sjax.runs.folder import RunFolder
 _log = logging.getLogger(__name__)
 
 
-class Request(NamedTuple):
+class TableOptions(NamedTuple):
     rows: Sequence[str] = ()  # all, if none is named
     columns: Sequence[str] = ()
     seeds: int = 1
-    peer_python: str = sys.executable
+    peer_python: str | None = None  # by default, this one
+    prepared: str | None = None
     dry_run: bool = False
 
 
 class Outcome(NamedTuple):
-    text: str  # empty on all hosts but the first
+    text: str  # the table; empty on all hosts but the first
     failures: list[str]
-    may_pass: bool = False  # whether a failure came of an outage
+    transient: bool = False  # whether a failure came of an outage
 
 
-def reproduce(table: Table, path: Path, out: str, request: Request, prepared: str | None = None) -> Outcome:
-    """A cell that fails is left as not run, and the others go on.
+def reproduce(table: Table, path: Path, out: str, options: TableOptions) -> Outcome:
+    """Runs a table's cells. A cell that fails is left as not run, and the others go on.
 
-    With several hosts it ends the table, since a host that met no fault would wait for ever.
+    With several hosts a failure ends the table, since a host that met no fault would wait for ever.
     """
     commit()  # now, since the checkout may move on during a long run
     try:
         cells = plan(table)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    wanted = _trials(chosen(cells, request.rows, request.columns), request.seeds)
+    wanted = _trials(chosen(cells, options.rows, options.columns), options.seeds)
     folder = RunFolder(out).path
     store, files = Store(folder), ResultFiles(table, path, folder)
-    inputs = Inputs()
-    gatherer = Gatherer(table, cells, store, inputs)
-    runner = Runner(store, Locator(path, Prepared(prepared)), request.peer_python, inputs)
-    results, failures, may_pass = gatherer.gather(files.read()), [], False
-    if request.dry_run:
-        _announce([trial for trial, _, _ in wanted if not gatherer.record(trial)])
+    gatherer = Gatherer(table, cells, store)
+    runner = Runner(store, Locator(path, Prepared(options.prepared)), options.peer_python or sys.executable)
+    results, failures, transient = gatherer.gather(files.read()), [], False
+    if options.dry_run:
+        _announce([trial for trial, _, _ in wanted if not store.finished(trial)])
         return Outcome(as_text(table, results), [])
 
     hosts.wait_for_all()  # or one might read the folder as the first writes to it
@@ -72,11 +71,11 @@ def reproduce(table: Table, path: Path, out: str, request: Request, prepared: st
             if hosts.count() > 1:
                 raise UserError(f"{label}: {error}") from error
             failures.append(f"{label}: {error}")
-            may_pass |= is_transient(error)
+            transient |= is_transient(error)
             _log.warning(f"Not run: {error}")
         if hosts.is_first() and (latest := gatherer.gather(results)) != results:
             files.write(results := latest)
-    return Outcome(as_text(table, results) if hosts.is_first() else "", failures, may_pass)
+    return Outcome(as_text(table, results) if hosts.is_first() else "", failures, transient)
 
 
 def _trials(cells: Sequence[Cell], seeds: int) -> list[tuple[Trial, Cell, int]]:

@@ -31,12 +31,11 @@ from s2sjax.metrics.survey import Survey, present
 from s2sjax.models.weights import named_weights
 from s2sjax.parallel import hosts
 from s2sjax.pretrained.hub import find_folder
+from s2sjax.report.wording import describe_decoding
 from s2sjax.reproduce import peer
 from s2sjax.reproduce.corpora import Preparation, read_test, rewritten
-from s2sjax.reproduce.inputs import Inputs
 from s2sjax.reproduce.plan import Training, Trial, fingerprint
 from s2sjax.reproduce.provenance import commit, pairs_hash, without_folders
-from s2sjax.reproduce.search_words import search_in_words
 from s2sjax.reproduce.store import RECORD, Store, resumed
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training import job
@@ -54,19 +53,19 @@ Line = tuple[str, ...]  # a source and its references
 _log = logging.getLogger(__name__)
 
 
-class Trainer:
+class TrainedRuns:
     """Trains the runs that trials need, each of them once."""
 
-    def __init__(self, store: Store, locator: Locator, inputs: Inputs) -> None:
-        self._store, self._locator, self._inputs = store, locator, inputs
+    def __init__(self, store: Store, locator: Locator) -> None:
+        self._store, self._locator = store, locator
         self._outcomes: dict[str, dict[str, Any] | UserError] = {}
         self._prepared: dict[tuple[DataConfig, Preparation], DataConfig] = {}
 
     def folder(self, training: Training, name: str) -> RunFolder:
-        """If the model that it fine-tunes has been replaced, the run gets a new folder beside the old."""
+        """Returns the run's folder. If the model that it fine-tunes has been replaced, that is a new one."""
 
         def choose() -> str:
-            start = self._inputs.start(training)
+            start = self._store.hashes.start(training)
             earlier = self._store.run(training.key, name).read_json(_START) if start else None
             return training.key if earlier in (None, start) else fingerprint([training.key, start])
 
@@ -93,7 +92,7 @@ class Trainer:
         return self._prepared[data, prepare]
 
     def splits(self, training: Training, name: str) -> Splits:
-        """The run's pairs, even before it or the run that it continues has been trained."""
+        """Reads the run's pairs, even before it or the run that it continues has been trained."""
         folder, data = self.folder(training, name), self.data(training.run.data, training.prepare)
         if training.earlier and not folder.holds_work():
             before = self.splits(training.earlier, f"before-{name}").seen.texts()
@@ -101,7 +100,7 @@ class Trainer:
         return splits_of(folder, training.run.model_copy(update={"data": data}), self._locator)
 
     def _train(self, training: Training, name: str, folder: RunFolder) -> dict[str, Any]:
-        hosts.on_first(lambda: _note_start(folder, self._inputs.start(training)))
+        hosts.on_first(lambda: _note_start(folder, self._store.hashes.start(training)))
         config = training.run.model_copy(update={"data": self.data(training.run.data, training.prepare)})
         earlier: dict[str, Any] = {}
         if training.earlier:
@@ -113,10 +112,10 @@ class Trainer:
         return earlier | {training.key: record | {key: results[key] for key in _RECORDED}}
 
     def _start(self, folder: RunFolder, earlier: Training, name: str) -> tuple[str, dict[str, Any]]:
-        """The folder of the model to continue, and its records. A run under way has both already."""
+        """Returns the folder of the model to continue, and its records. A run under way has stored both."""
         if not hosts.on_first(folder.holds_work):
             records = self.finish(earlier, name)
-            hosts.on_first(partial(_keep, folder, records))
+            hosts.on_first(partial(_note_earlier, folder, records))
             return str(self.folder(earlier, name).path), records
         start = hosts.on_first(lambda: folder.read_config()["model"]["pretrained"])
         return start, hosts.on_first(lambda: folder.read_json(_EARLIER))
@@ -128,13 +127,13 @@ def _note_start(folder: RunFolder, start: str | None) -> None:
             folder.write_json(_START, start)
 
 
-def _keep(folder: RunFolder, records: dict[str, Any]) -> None:
+def _note_earlier(folder: RunFolder, records: dict[str, Any]) -> None:
     with folder.locked():
         folder.write_json(_EARLIER, records)
 
 
 def _commits(folder: RunFolder) -> list[str]:
-    """Those that have worked on the run, with this one if it is unfinished."""
+    """Returns the commits that have worked on the run, and adds this one if the run is unfinished."""
     commits = folder.read_json(_COMMITS) or []
     if not folder.read_json("results.json"):
         _log.info(f"Training in {folder}")
@@ -144,13 +143,13 @@ def _commits(folder: RunFolder) -> list[str]:
 
 
 class Runner:
-    def __init__(self, store: Store, locator: Locator, peer_python: str, inputs: Inputs) -> None:
+    def __init__(self, store: Store, locator: Locator, peer_python: str) -> None:
         self._store, self._locator, self._peer_python = store, locator, peer_python
-        self._trainer, self._inputs = Trainer(store, locator, inputs), inputs
+        self._runs = TrainedRuns(store, locator)
         self._surveyed: set[str] = set()  # test sets, by their hashes
 
     def finish(self, trial: Trial, name: str, metrics: Sequence[str]) -> None:
-        """A finished trial is left alone, unless its test set, its model or its glossary has changed."""
+        """Runs a trial, unless it is finished and its test set, model and glossary are unchanged."""
         pairs, folder = self._test_lines(trial, name), self._store.trial(trial.key, name)
         test = pairs_hash(pairs)
         survey = Survey(list(zip(*pairs, strict=True))[1:], trial.recipe.score)
@@ -158,46 +157,47 @@ class Runner:
             survey.warn([METRIC_OF[metric] for metric in metrics if metric in METRIC_OF], "data.test: ")
             self._surveyed.add(test)
         record = hosts.on_first(lambda: folder.read_json(RECORD))
-        if record and record["test"] == test and self._still_stands(trial, name, record):
+        if record and record["test"] == test and self._is_current(trial, name, record):
             _log.info("Already finished")
             return
-        self._inputs.forget()
+        self._store.hashes.forget()
         runs: dict[str, Any] = {}
         for training in trial.trainings:
-            runs |= self._trainer.finish(training, name)
+            runs |= self._runs.finish(training, name)
         models, facts = self._models(trial, name)
         with folder.locked() if hosts.is_first() else contextlib.nullcontext():
             if record and hosts.is_first():
                 (folder.path / RECORD).unlink(missing_ok=True)
-            notes = _notes(folder, fingerprint([test, facts, runs]))
+            progress = _progress_file(folder, fingerprint([test, facts, runs]))
             record = {"config": without_folders(trial.config), "commit": commit(), "test": test}
             record |= {"references": len(pairs[0]) - 1} if len(pairs[0]) > 2 else {}
-            record |= {"machine": machine.describe()} | facts | self._run(trial, models, pairs, folder, notes)
+            record |= {"machine": machine.describe()} | facts
+            record |= self._run(trial, models, pairs, folder, progress)
             hosts.on_first(lambda: folder.write_json(RECORD, record | {"runs": runs}))
-            if notes:
-                notes.unlink(missing_ok=True)
+            if progress:
+                progress.unlink(missing_ok=True)
         _free_memory()
 
-    def _still_stands(self, trial: Trial, name: str, record: dict[str, Any]) -> bool:
-        """Whether the record's outputs came from the files and the runs that are there now."""
-        if not hosts.on_first(lambda: self._inputs.match(trial, record)):
+    def _is_current(self, trial: Trial, name: str, record: dict[str, Any]) -> bool:
+        """Tells whether the record's outputs came from the files and the runs that are there now."""
+        if not hosts.on_first(lambda: self._store.hashes.match(trial, record)):
             return False
         for training in trial.stages:
-            if self._trainer.folder(training, name).holds_run():  # it may have been removed for room
-                run = self._trainer.finish(training, name)[training.key]
+            if self._runs.folder(training, name).holds_run():  # it may have been removed for room
+                run = self._runs.finish(training, name)[training.key]
                 if run["data"] != record["runs"][training.key]["data"]:  # and trained again on other pairs
                     return False
         return True
 
     def _models(self, trial: Trial, name: str) -> tuple[list[Path], dict[str, Any]]:
-        """The folders to load, and whatever else than its config decides the trial's outputs."""
-        models = [self._trainer.folder(training, name).path for training in trial.trainings]
-        facts: dict[str, Any] = dict(hosts.on_first(lambda: self._inputs.of(trial)))
+        """Returns the folders to load, and the hashes and versions that also decide the trial's outputs."""
+        models = [self._runs.folder(training, name).path for training in trial.trainings]
+        facts: dict[str, Any] = dict(hosts.on_first(lambda: self._store.hashes.of(trial)))
         if not models and trial.recipe.system != "lead":
             given = trial.recipe.model["pretrained"]
             models = [RunFolder(given).path if RunFolder(given).holds_run() else find_folder(given)]
             if "weights" not in facts:  # it is from the Hub
-                facts |= hosts.on_first(lambda: self._inputs.model(str(models[0])))
+                facts |= hosts.on_first(lambda: self._store.hashes.model(str(models[0])))
         if trial.recipe.system == "transformers":
             facts["peer"] = hosts.on_first(lambda: peer.versions(self._peer_python))
         return models, facts
@@ -206,9 +206,9 @@ class Runner:
         if (recipe := trial.recipe).test:
             sets = read_test(recipe.test, recipe.prepare, self._locator)
         elif trial.trainings:
-            sets = [self._trainer.splits(trial.trainings[0], name).test]
+            sets = [self._runs.splits(trial.trainings[0], name).test]
         else:
-            data = self._trainer.data(DataConfig.parse(recipe.data), recipe.prepare)
+            data = self._runs.data(DataConfig.parse(recipe.data), recipe.prepare)
             sets = [read_splits(data, self._locator).test]
         lines = [(pairs[0].source, *(pair.target for pair in pairs)) for pairs in zip(*sets, strict=True)]
         return lines[: recipe.test_pairs]
@@ -219,7 +219,7 @@ class Runner:
         models: Sequence[Path],
         pairs: Sequence[Line],
         folder: RunFolder,
-        notes: Path | None,
+        progress: Path | None,
     ) -> dict[str, Any]:
         recipe, sources = trial.recipe, [source for source, *_ in pairs]
         if recipe.system == "lead":
@@ -230,9 +230,9 @@ class Runner:
                 return {}
             search = peer.search_config(models[0], trial.options)
             stream = partial(peer.stream, self._peer_python, models[0], decode=trial.options)
-            outputs, seconds = resumed(notes, sources, stream)
+            outputs, seconds = resumed(progress, sources, stream)
             _save(folder, pairs, outputs)
-            return {"search": search_in_words(search), "seconds": round(seconds, 1)}
+            return {"search": describe_decoding(search), "seconds": round(seconds, 1)}
 
         bundle = open_models([str(model) for model in models], recipe.checkpoint)
         if recipe.known_words_only:
@@ -241,21 +241,21 @@ class Runner:
         model = TextModel(Generator(bundle), trial.options, across_hosts=True)
         search = Task.of(bundle, trial.options).config
         # A sample depends on its line's number, and timing needs every shape compiled, so these start afresh.
-        if notes and (search.strategy == "sample" or recipe.timed_passes):
-            notes.unlink(missing_ok=True)
-        said = {} if trial.forced else {"search": search_in_words(search)}
-        return facts | said | _decode(model, trial, pairs, folder, notes)
+        if progress and (search.strategy == "sample" or recipe.timed_passes):
+            progress.unlink(missing_ok=True)
+        said = {} if trial.forced else {"search": describe_decoding(search)}
+        return facts | said | _decode(model, trial, pairs, folder, progress)
 
 
-def _notes(folder: RunFolder, key: str) -> Path | None:
-    """The file in which a search notes its outputs. Those of searches on other inputs are removed."""
+def _progress_file(folder: RunFolder, key: str) -> Path | None:
+    """Names the file that a search appends its outputs to, and removes those made from other inputs."""
     # Nothing on a bucket can be appended to, and hosts that share a pass end it together.
     if hosts.count() > 1 or is_remote(folder.path):
         return None
-    notes = folder.path / f"{key}.partial"
-    for other in set(folder.path.glob("*.partial")) - {notes}:
+    progress = folder.path / f"{key}.partial"
+    for other in set(folder.path.glob("*.partial")) - {progress}:
         other.unlink()
-    return notes
+    return progress
 
 
 def _free_memory() -> None:
@@ -266,14 +266,14 @@ def _free_memory() -> None:
 
 
 def _decode(
-    model: TextModel, trial: Trial, pairs: Sequence[Line], folder: RunFolder, notes: Path | None
+    model: TextModel, trial: Trial, pairs: Sequence[Line], folder: RunFolder, progress: Path | None
 ) -> dict[str, Any]:
     sources = [source for source, *_ in pairs]
     if trial.forced:
         scored = model.score(sources, [present(references)[0] for _, *references in pairs])
         _save(folder, pairs, [f"{-each['log_prob']} {len(each['tokens'])}" for each in scored])
         return {}
-    outputs, seconds = resumed(notes, sources, lambda rest: ("".join(o[:1]) for o in model.stream(rest)))
+    outputs, seconds = resumed(progress, sources, lambda rest: ("".join(o[:1]) for o in model.stream(rest)))
     # BLEU's tokenizers would make three wrong words of the one.
     _save(folder, pairs, [output.replace("<unk>", "UNK") for output in outputs])
     passes = [_seconds(model, sources) for _ in range(trial.recipe.timed_passes)]

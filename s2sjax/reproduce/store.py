@@ -1,5 +1,6 @@
 """The work folder: a run for each training, and a folder of outputs for each trial."""
 
+import io
 import json
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -7,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from s2sjax.files import explain_read_faults, explain_write_faults, make_folder, read_bytes, write_whole
+from s2sjax.reproduce.inputs import InputHashes
+from s2sjax.reproduce.plan import Trial
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.validation import reference_name
 
@@ -15,7 +18,7 @@ RECORD = "record.json"  # written last, so a trial that has one is finished
 
 class Store:
     def __init__(self, out: Path) -> None:
-        self.path = out / "work"
+        self.path, self.hashes = out / "work", InputHashes()
         self._found: dict[tuple[str, str], Path] = {}  # since a bucket is slow to list
 
     def create(self) -> None:
@@ -35,15 +38,20 @@ class Store:
     def record(self, key: str) -> dict[str, Any] | None:
         return self.trial(key).read_json(RECORD)
 
+    def finished(self, trial: Trial) -> dict[str, Any] | None:
+        """Returns a finished trial's record, unless its model or glossary is known to have changed since."""
+        record = self.record(trial.key)
+        return record if record and not self.hashes.contradict(trial, record) else None
+
     def lines(self, key: str, name: str) -> list[str]:
-        return read_bytes(str(self.trial(key).path / f"{name}.txt")).decode().split("\n")[:-1]
+        return read_bytes(self.trial(key).path / f"{name}.txt").decode().split("\n")[:-1]
 
     def references(self, key: str) -> list[list[str]]:
         count = (self.record(key) or {}).get("references", 1)
         return [self.lines(key, reference_name(number + 1)) for number in range(count)]
 
     def _folder(self, kind: str, key: str, name: str) -> RunFolder:
-        """It keeps the name of the first row that needed it."""
+        """Finds a folder by its key. It keeps the name of the first row that needed it."""
         if (kind, key) not in self._found:
             with explain_read_faults(folder := self.path / kind):
                 entries = sorted(folder.iterdir(), reverse=True) if folder.exists() else ()
@@ -54,17 +62,15 @@ class Store:
 def resumed(
     path: Path | None, sources: Sequence[str], stream: Callable[[Sequence[str]], Iterable[str]]
 ) -> tuple[list[str], float]:
-    """All outputs and the seconds that they took. Each is noted at `path`, so a stop loses few of them."""
-    if path is None:
-        started = time.perf_counter()
-        return list(stream(sources)), time.perf_counter() - started
-    # What follows the last line feed was cut off as it was being written.
-    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    done = [json.loads(line) for line in lines]
-    write_whole(path, b"".join(line + b"\n" for line in lines))
-    started = time.perf_counter() - (done[-1][1] if done else 0)
-    with path.open("a") as notes:
+    """Decodes the sources that `path` has no output for, appends those, and returns all with their time."""
+    with path.open("a+b") if path else io.BytesIO() as progress:
+        progress.seek(0)
+        lines = [line for line in progress if line.endswith(b"\n")]  # a stop may have cut the last one off
+        progress.truncate(sum(map(len, lines)))
+        done = [json.loads(line) for line in lines]
+        started = time.perf_counter() - (done[-1][1] if done else 0)
         for output in stream(sources[len(done) :]) if len(done) < len(sources) else ():
             done.append([output, time.perf_counter() - started])
-            print(json.dumps(done[-1]), file=notes, flush=True)
+            progress.write(json.dumps(done[-1]).encode() + b"\n")
+            progress.flush()
     return [output for output, _ in done], done[-1][1]

@@ -1,4 +1,4 @@
-"""What a table's YAML file holds at one scale. A cell's recipe is the table's, its column's and its row's."""
+"""Reads a table's YAML file at one scale. A cell's recipe is the table's, its column's and its row's."""
 
 import functools
 import itertools
@@ -13,11 +13,12 @@ from s2sjax.data.catalog import carried
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.reproduce.column_metric import column_metric
-from s2sjax.reproduce.ranking import own_options
 from s2sjax.settings import Settings
 from s2sjax.training.config_file import read_config_file
 
 _PAPERS_OWN = ("published", "unchecked", "parameters")
+# Stands in for a model's own decoding options until it is loaded. Every ranking option can apply under it.
+ANY_MODEL = {"beam_rule": "transformers"}
 
 Scale = Literal["full", "small"]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.+-]*$", max_length=60)]  # it goes into file names
@@ -103,7 +104,7 @@ class Table(Settings):
 
 
 def read_table(path: Path, scale: Scale, within: tuple[Path, ...] = ()) -> Table:
-    """`like: FILE` starts from the recipe of another table. `within` holds those that led here."""
+    """Reads a table, over the recipe of the one that `like:` names. `within` holds those that led here."""
     values = read_config_file(str(path))
     small, like = values.pop("small", None), values.pop("like", None)
     try:
@@ -125,12 +126,12 @@ def read_table(path: Path, scale: Scale, within: tuple[Path, ...] = ()) -> Table
 
 
 def like_name(depth: int) -> str:
-    """By which a launch's workers find the table that is `like:` at that depth."""
+    """Returns the name under which a launch carries the `like:` table of that depth to its workers."""
     return f"like:{depth}"
 
 
 def forebears(path: Path) -> list[Path]:
-    """The tables that a sound one starts from, the nearest first."""
+    """Lists the tables that a valid table inherits from, the nearest first."""
     if (like := read_config_file(str(path)).get("like")) is None:
         return []
     other = path.parent / str(like)
@@ -146,7 +147,7 @@ def recipe_of(table: Table, row: str, column: str) -> dict[str, Any]:
 
 
 def _for_one_model(layers: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """What was said of a new model does not apply to a continued one, nor the other way round."""
+    """Drops the `model` and `tokenizer` of a new model from a continued one, and the other way round."""
     _, *rows = itertools.accumulate(layers, lambda row, layer: layer.get("continues", row), initial="")
     for layer, row in zip(layers, rows, strict=True):
         applies = bool(row) == bool(rows[-1])
@@ -160,7 +161,7 @@ def trains(table: Table) -> bool:
 
 
 def overlaid(base: Any, top: Any, key: str = "") -> Any:
-    """Key by key, except that a corpus is replaced whole."""
+    """Lays `top` over `base` key by key, except that a corpus is replaced whole."""
     corpus = key in ("data.train", "data.valid", "data.test")
     if corpus or not (isinstance(base, Mapping) and isinstance(top, Mapping)):
         return top
@@ -171,14 +172,14 @@ def overlaid(base: Any, top: Any, key: str = "") -> Any:
 
 
 def _decode_options(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
-    """Without those of a strategy that `top` has left."""
-    config = DecodeConfig.layered(base, own_options(base, top))
+    """Lays `top` over `base` as `generate` lays a caller's options over a model's."""
+    config = DecodeConfig.layered(base, DecodeConfig.in_effect(top, [ANY_MODEL, base]))
     kept = config.model_fields_set & {"strategy", *base, *top}
     return config.model_dump(mode="json", include=kept if config.strategy == "beam" else kept - {"beam_size"})
 
 
 def _scaled_down(table: Table, small: Any) -> Table:
-    """Nothing that the paper published is left in it, so no output can set the two side by side."""
+    """Applies the `small` section, and removes all published figures, so no output can show both."""
     if not isinstance(small, Mapping):
         raise UserError("there is no section small:, so this table has no small scale")
     values = table.model_dump(exclude={"caption", "notes", "departures"})
@@ -194,7 +195,7 @@ def _scaled_down(table: Table, small: Any) -> Table:
 
 
 def _replaced(base: Any, top: Any, whole: bool = False) -> Any:
-    """A section of a recipe is replaced whole, and null takes out a row, a column or any other key."""
+    """Lays `top` over `base`. A section of a recipe is replaced whole, and null removes a key."""
     if not (isinstance(base, Mapping) and isinstance(top, Mapping)):
         return top
     inner = top if whole else {key: _replaced(base.get(key), top[key], key == "recipe") for key in top}

@@ -232,8 +232,8 @@ def test_distinct_ngrams_are_counted_exactly_when_they_no_longer_fit_one_set(mon
 
 def test_a_line_with_counts_past_a_byte_is_resampled_whole():
     ours, references = [*OURS, "very long " * 200], [*FIRST, "very long " * 300]
-    result = measure("bleu", ours, [references], ScoreOptions(), tally=True)["bleu"]
-    assert result.tally.score() == sacrebleu.corpus_bleu(ours, [references]).score
+    result = measure("bleu", ours, [references], ScoreOptions(), keep_stats=True)["bleu"]
+    assert result.stats.score() == sacrebleu.corpus_bleu(ours, [references]).score
 
 
 def test_textbook_bleu_follows_its_formula():

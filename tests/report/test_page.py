@@ -82,7 +82,8 @@ def page(trained, sentences):
 @pytest.fixture(scope="module")
 def generated(trained, page):
     sources = [sample.find(".//dd").text for sample in having(page, "sample")]
-    return [record["hypotheses"][0] for record in s2sjax.load(trained).records(sources, attention=True)]
+    records = s2sjax.load(trained, raw=True).records(sources, attention=True)
+    return [record["hypotheses"][0] for record in records]
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from unittest import mock
 import yaml
 
 from s2sjax.demo.grammar import make_pairs
-from s2sjax.reproduce.run import Request, reproduce
+from s2sjax.reproduce.run import TableOptions, reproduce
 from s2sjax.reproduce.table_file import read_table
 from tests.jobs import STACK, write_pairs
 
@@ -48,10 +48,10 @@ def saved(table, folder, name="toy.yaml"):
     return folder / name
 
 
-def run(path, out, scale="full", *, pictures=False, **request):
+def run(path, out, scale="full", *, pictures=False, **options):
     with contextlib.ExitStack() as stack:
         # Freeing memory takes a third of a second a cell, and every later test would compile anew.
         stack.enter_context(mock.patch("s2sjax.reproduce.runner._free_memory"))
         if not pictures:
             stack.enter_context(mock.patch("s2sjax.reproduce.plots.draw", return_value=()))
-        return reproduce(read_table(path, scale), path, str(out), Request(**request))
+        return reproduce(read_table(path, scale), path, str(out), TableOptions(**options))

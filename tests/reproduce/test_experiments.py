@@ -14,8 +14,7 @@ from s2sjax.inference.config import DecodeConfig
 from s2sjax.interface import Tokens
 from s2sjax.models.build import abstract_model
 from s2sjax.models.weights import named_weights, with_weights
-from s2sjax.reproduce.formats import as_csv, as_latex
-from s2sjax.reproduce.inputs import Inputs
+from s2sjax.reproduce.formats import as_csv, as_latex, as_markdown
 from s2sjax.reproduce.plan import plan
 from s2sjax.reproduce.result_files import ResultFiles
 from s2sjax.reproduce.results import Gatherer
@@ -197,9 +196,11 @@ def test_committed_results_still_open_and_are_those_of_the_present_recipe(stored
     path = stored.with_name(stored.stem.removesuffix("-small") + ".yaml")
     table = table_of(str(path.relative_to(FOLDER)), "full" if path.stem == stored.stem else "small")
     results = ResultFiles(table, path, stored.parent).read()
-    assert (
-        results.figures and Gatherer(table, plan(table), Store(tmp_path), Inputs()).gather(results) == results
-    )
+    assert results.figures and Gatherer(table, plan(table), Store(tmp_path)).gather(results) == results
+    assert results.model_dump_json(indent=1, exclude_defaults=True) + "\n" == stored.read_text("utf-8")
+    pictures = [f"{stored.stem}.png", *(f"{stored.stem}-{name}.png" for name in table.plots)]
+    markdown = as_markdown(table, results, [name for name in pictures if stored.with_name(name).exists()])
+    assert markdown.encode() == stored.with_suffix(".md").read_bytes()
     assert as_csv(table, results).encode() == stored.with_suffix(".csv").read_bytes()
     assert as_latex(table, results).encode() == stored.with_suffix(".tex").read_bytes()
 

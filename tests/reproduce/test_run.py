@@ -20,7 +20,7 @@ from s2sjax.demo.grammar import make_pairs
 from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
 from s2sjax.reproduce import peer
-from s2sjax.reproduce.inputs import Inputs
+from s2sjax.reproduce.inputs import InputHashes
 from s2sjax.reproduce.provenance import commit
 from s2sjax.reproduce.store import resumed
 from s2sjax.runs.folder import RunFolder
@@ -361,9 +361,9 @@ def test_a_hugging_face_folder_is_known_by_every_file_that_decides_its_outputs(n
     (tmp_path / "pytorch_model.bin.index.json").write_text(json.dumps(index))
     for each in {"config.json", "shard-1.bin", "shard-2.bin", name}:
         (tmp_path / each).write_text("{}")
-    before = Inputs().model(str(tmp_path))
+    before = InputHashes().model(str(tmp_path))
     (tmp_path / name).write_text("[]")
-    assert (Inputs().model(str(tmp_path)) == before) == (name == "README.md")
+    assert (InputHashes().model(str(tmp_path)) == before) == (name == "README.md")
 
 
 def test_a_transformers_row_has_its_outputs_at_the_rows_settings(tmp_path, monkeypatch):

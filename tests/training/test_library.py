@@ -85,7 +85,7 @@ def test_stock_layers_are_narrowed_sharded_and_given_muon():
     assert jax.eval_shape(narrow.query, narrow.embed(IDS)).dtype == jnp.bfloat16
 
 
-@pytest.mark.parametrize("layer", [nnx.Linear, functools.partial(nnx.Conv, kernel_size=1)])
+@pytest.mark.parametrize("layer", [nnx.Linear, nnx.LinearGeneral, functools.partial(nnx.Conv, kernel_size=1)])
 def test_in_bfloat16_a_stock_layers_bias_gradient_is_summed_in_float32(layer):
     model, x = layer(2, 3, rngs=nnx.Rngs(0)), np.ones((1, 3001, 2), np.float32)
 

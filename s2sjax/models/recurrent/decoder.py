@@ -53,7 +53,7 @@ def summarise(encoded: Encoded, how: str) -> Float[Array, "batch memory_width"]:
 
 
 class RecurrentDecoder(nnx.Module):
-    """A subclass says how one step is wired, in `advance`, and how it is read out, in `read_out`."""
+    """The base of recurrent decoders. A subclass wires a step in `advance` and its output in `read_out`."""
 
     def __init__(
         self,

@@ -30,13 +30,13 @@ Part = TypeVar("Part")
 
 
 class Stack(nnx.Module):
-    """Ways to run like layers. They change memory and time, and results only by rounding."""
+    """A stack of identical layers. `remat` and `scan` change its results only by rounding."""
 
     remat = False  # keep only each layer's input, and compute the rest again in the backward pass
     scan = False  # compile one layer and loop over it
 
     def through(self, apply: Callable[[Carry, Any], Carry], carry: Carry, layers: Sequence[Any]) -> Carry:
-        """Each of `layers` is a pytree with all that `apply` needs for that layer."""
+        """Applies the layers in turn. Each is a pytree with all that `apply` needs for it."""
 
         def apply_one(carry: Carry, layer: Any) -> Carry:
             return apply(carry, self.in_use(layer))
@@ -54,14 +54,14 @@ class Stack(nnx.Module):
         return carry
 
     def in_use(self, part: Part) -> Part:
-        """Scanned layers come still divided over the mesh, and each is gathered only for its own turn."""
+        """Gathers a scanned layer's weights, which stay sharded over the mesh until its turn."""
         if not self.scan:
             return part
         return with_weights(part, {name: gathered(name, w) for name, w in named_weights(part).items()})
 
 
 def _all_but_gathered_weights(primitive: Any, *_: Any, **__: Any) -> bool:
-    """What to keep for the backward pass, which gathers each layer again."""
+    """A checkpoint policy that keeps all but gathered weights, which the backward pass gathers again."""
     return primitive.name != "sharding_constraint"
 
 
@@ -71,7 +71,7 @@ class EncoderLayer(nnx.Module):
         self.self_residual = Residual(config, width, dropout)
         self.feedforward = FeedForward(config, width, dropout, rngs=rngs)
 
-    @jax.jit  # so that a stack of like layers is traced once
+    @jax.jit  # so that a stack of identical layers is traced once
     def __call__(
         self,
         x: Stream,
@@ -123,7 +123,7 @@ class TransformerState(NamedTuple):
 
 
 class DecoderLayer(nnx.Module):
-    """`jit` here has a stack of like layers traced once, which shortens every start."""
+    """One layer of the decoder. Its methods are jitted, so that a stack of them is traced once."""
 
     def __init__(
         self, config: TransformerConfig, width: int, memory_width: int, dropout: float, *, rngs: nnx.Rngs
@@ -169,7 +169,7 @@ class DecoderLayer(nnx.Module):
 
 
 class TransformerDecoder(Stack):
-    """The attention that it exposes, and that a pointer copies by, is its last layer's."""
+    """The decoder's stack. The attention that it exposes, and a pointer copies by, is its last layer's."""
 
     def __init__(
         self,

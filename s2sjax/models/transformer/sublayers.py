@@ -102,7 +102,7 @@ class Positions(nnx.Module):
         self.norm = build_norm(config, width) if config.embedding_norm else None
 
     def add(self, x: Stream, positions: Int[Array, "..."], length: int) -> Stream:
-        """`length` is an upper bound on the positions."""
+        """Adds the position embeddings, if there are any. `length` is an upper bound on the positions."""
         if self.learned is not None:
             x += self.learned(positions)
         elif self.kind in _SINUSOIDS:
