@@ -48,9 +48,9 @@ def generate(
     options: dict[str, Any],
 ) -> None:
     """Write one line of output for each line of input."""
-    from s2sjax.data.losses import Losses
     from s2sjax.data.output import check_apart
     from s2sjax.data.text import TextFile, json_line, read_lines
+    from s2sjax.data.text_changes import TextChanges
     from s2sjax.files import replacing
 
     if alignments:
@@ -72,7 +72,7 @@ def generate(
     check_apart(output, inputs)
     on_disk = source != "-" and os.path.isfile(source)
     sources = TextFile(source, encoding) if on_disk else read_lines(source, encoding)
-    targets, losses = read_lines(target, encoding) if target else None, Losses()
+    targets, changes = read_lines(target, encoding) if target else None, TextChanges()
     prefixes = read_lines(target_prefixes, encoding) if target_prefixes else None
     with contextlib.nullcontext(sys.stdout.buffer) if output == "-" else replacing(output) as stream:
         model = load_model(models, checkpoint, options, encoding)
@@ -85,25 +85,25 @@ def generate(
         else:
             # Tabs can stay, unless they part the outputs.
             lines = (
-                "\t".join(losses.as_line(text, keep_tabs=len(texts) == 1) for text in texts)
+                "\t".join(changes.as_line(text, keep_tabs=len(texts) == 1) for text in texts)
                 for texts in model.stream(sources, target_prefixes=prefixes)
             )
         for line in lines:
             stream.write(line.encode() + b"\n")
             stream.flush()
-    losses.report("Outputs")
+    changes.report("Outputs")
 
 
 @with_decode_options
 def chat(models: Models, checkpoint: Checkpoint = "best", *, options: dict[str, Any]) -> None:
     """Reply to each line that you type, until Ctrl-D. The model sees that line alone."""
-    from s2sjax.data.losses import Losses
     from s2sjax.data.text import read_lines
+    from s2sjax.data.text_changes import TextChanges
 
-    model, losses = load_model(models, checkpoint, options | {"batch_size": 1}), Losses()
+    model, changes = load_model(models, checkpoint, options | {"batch_size": 1}), TextChanges()
     for replies in model.stream(_typed_lines() if sys.stdin.isatty() else read_lines("-")):
-        print(*map(losses.as_line, replies), sep="\n", flush=True)
-    losses.report("Outputs")
+        print(*map(changes.as_line, replies), sep="\n", flush=True)
+    changes.report("Outputs")
 
 
 def _typed_lines() -> Iterator[str]:

@@ -12,7 +12,8 @@ from s2sjax.cli.reproduce import chosen_cells
 from s2sjax.cloud.launch import job
 from s2sjax.cloud.launch.job import Job, Word, Work
 from s2sjax.cloud.plan.programs import abstract_bundle, abstract_pretrained
-from s2sjax.data.glossary import languages_asked_for, read_glossary
+from s2sjax.data.glossary import read_glossary
+from s2sjax.data.languages import languages_asked_for
 from s2sjax.errors import UserError
 from s2sjax.files import is_remote
 from s2sjax.inference.config import DecodeConfig

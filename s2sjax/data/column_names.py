@@ -1,14 +1,12 @@
 """What people call the columns of a corpus."""
 
-import functools
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
 
-import langcodes
-import language_data.names
 import regex
+
+from s2sjax.data.languages import language_of
 
 SOURCE_AND_TARGET = (
     ("source", "target"),
@@ -43,20 +41,6 @@ _USUAL_WORDS = {
     *_ROLES_IN_OTHER_LANGUAGES.split(),
     *(word for names in SOURCE_AND_TARGET for name in names for word in name.split()),
 }
-_TAG = re.compile(r"[a-z]{2,3}([-_][a-z]{4})?([-_]([a-z]{2}|\d{3}))?", re.IGNORECASE)
-# Most words of three letters are the code of some small language, "the" and "der" among them.
-_FEWEST_SPEAKERS = 1_000_000
-
-
-def language_of(cell: str) -> str | None:
-    """The code for a language's tag, or for its name in any language: `de` for `deu_Latn` or `Allemand`."""
-    cell = cell.strip()
-    if _TAG.fullmatch(cell) and langcodes.tag_is_valid(cell):
-        language = langcodes.get(cell).prefer_macrolanguage()
-        if len(cell) != 3 or len(language.language or "") == 2 or _is_widely_spoken(language):
-            return language.language
-    codes = _language_names().get(language_data.names.normalize_name(cell)) if cell.isprintable() else None
-    return langcodes.get(codes[0].decode()).prefer_macrolanguage().language if codes else None
 
 
 def language_in(name: str) -> str | None:
@@ -67,18 +51,6 @@ def language_in(name: str) -> str | None:
     words = regex.findall(r"[\p{L}\p{M}]+", normalized(f"{name} {aside}"))
     others = [word for word in words if word not in _USUAL_WORDS and word != "term"]
     return language_of(others[0]) if len(others) == 1 and len(words) > 1 else None
-
-
-def _is_widely_spoken(language: langcodes.Language) -> bool:
-    return language.speaking_population() >= _FEWEST_SPEAKERS
-
-
-@functools.cache
-def _language_names() -> Any:
-    """The table behind `langcodes.find`, which would also take "Mandatory" for Manda."""
-    return language_data.names.load_trie(
-        language_data.names.data_filename("trie/und/name_to_language.marisa")
-    )
 
 
 def normalized(name: str) -> str:

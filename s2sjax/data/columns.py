@@ -4,8 +4,9 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 
-from s2sjax.data.column_names import SOURCE_AND_TARGET, is_number, language_of, matches
+from s2sjax.data.column_names import SOURCE_AND_TARGET, is_number, matches
 from s2sjax.data.formats.grid import Grid, Row
+from s2sjax.data.languages import language_of
 from s2sjax.errors import UserError
 
 _log = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import Discriminator, Field, NonNegativeInt, PositiveFloat, Tag
 
-from s2sjax.data.column_names import language_of
 from s2sjax.data.corpus import CorpusConfig, Direction
+from s2sjax.data.languages import language_of
 from s2sjax.files import format_suffix
 from s2sjax.settings import Settings
 

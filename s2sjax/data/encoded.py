@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from s2sjax.data.losses import Losses
+from s2sjax.data.text_changes import TextChanges
 from s2sjax.data.tokenizers.base import Source, Tokenizer
 from s2sjax.interface import Tokens
 
@@ -51,14 +51,14 @@ class EncodedCorpus(NamedTuple):
 
 def encode_pairs(
     pairs: Sequence[tuple[str, str]], tokenizer: Tokenizer, *, copying: bool, prefix: str = ""
-) -> tuple[EncodedCorpus, Losses]:
+) -> tuple[EncodedCorpus, TextChanges]:
     sources = tokenizer.encode_sources([prefix + source for source, _ in pairs])
     targets = tokenizer.encode_targets([target for _, target in pairs], sources if copying else None)
-    losses = Losses()
+    changes = TextChanges()
     for (source_text, target_text), source, ids in zip(pairs, sources, targets, strict=True):
-        losses.check(tokenizer, prefix + source_text, source, copying=copying)
-        losses.check(tokenizer, target_text, Source(ids, source.own_words), target=True, copying=copying)
-    return EncodedCorpus(Ragged.of([source.ids for source in sources]), Ragged.of(targets)), losses
+        changes.check(tokenizer, prefix + source_text, source, copying=copying)
+        changes.check(tokenizer, target_text, Source(ids, source.own_words), target=True, copying=copying)
+    return EncodedCorpus(Ragged.of([source.ids for source in sources]), Ragged.of(targets)), changes
 
 
 def padded(sentences: Sequence[Sequence[int]], batch: int, length: int, pad: int) -> Tokens:

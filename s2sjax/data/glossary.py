@@ -1,18 +1,17 @@
 """Reads a glossary: a table of source and target terms, in any format that a corpus may have."""
 
 import logging
-import re
 import reprlib
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import langcodes
 
-from s2sjax.data.column_names import could_be_name, language_in, language_of, normalized
+from s2sjax.data.column_names import could_be_name, language_in, normalized
 from s2sjax.data.columns import describe, named_columns, text_columns
 from s2sjax.data.formats.by_suffix import read_grid
 from s2sjax.data.formats.grid import Grid, Row
 from s2sjax.data.header import MOST_TITLE_ROWS, could_be_titles, without_titles
+from s2sjax.data.languages import language_of
 from s2sjax.data.tokenizers.base import tidy
 from s2sjax.errors import UserError
 from s2sjax.files import format_suffix
@@ -31,7 +30,6 @@ _TERM_AND_TRANSLATION = (
     ("原文", "译文"),
     ("原文", "訳文"),
 )
-_T5_PREFIX = re.compile(r"\s*translate (\w+) to (\w+):", re.IGNORECASE)
 _SAME_LANGUAGE = 5  # in langcodes' distance, by which Bokmål is Norwegian and Danish is not
 
 
@@ -64,13 +62,6 @@ def read_glossary(
     if not terms:
         raise UserError(f"{table.path} holds no terms")
     return terms
-
-
-def languages_asked_for(options: Mapping[str, Any]) -> tuple[str | None, str | None]:
-    """The source and target languages that decoding options name, in their own keys or in T5's prefix."""
-    named = _T5_PREFIX.match(options.get("prefix") or "")
-    source, target = map(language_of, named.groups()) if named else (None, None)
-    return options.get("source_language") or source, options.get("target_language") or target
 
 
 def _table(grid: Grid, suffix: str) -> Grid:

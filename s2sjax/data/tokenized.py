@@ -22,9 +22,9 @@ from typing import IO, Any
 import numpy as np
 
 from s2sjax.data.encoded import EncodedCorpus, Ragged, encode_pairs
-from s2sjax.data.losses import Losses
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.spool import cache_folder, explain_cache_faults, one_at_a_time
+from s2sjax.data.text_changes import TextChanges
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.data.workers import map_in_workers
 from s2sjax.drafts import remove_abandoned_drafts
@@ -39,28 +39,28 @@ _BLOCK_BYTES = 2**22
 _CRC_BYTES = 4
 _LENGTH_BYTES = 8
 
-Tokenized = tuple[EncodedCorpus, Losses]
+Tokenized = tuple[EncodedCorpus, TextChanges]
 
 
 def tokenized(pairs: Pairs, tokenizer: Tokenizer, *, copying: bool, prefix: str = "") -> EncodedCorpus:
     """Reports what is lost of the text. A corpus that is small enough to be in memory is not cached."""
     encode = functools.partial(encode_pairs, tokenizer=tokenizer, copying=copying, prefix=prefix)
     key = _key(pairs, tokenizer, copying, prefix)
-    corpus, losses = pairs.prepared.get(
+    corpus, changes = pairs.prepared.get(
         f"tokens/{key}.tokens",
         "the tokens of this corpus",
         make=lambda: _cached(pairs, encode, key) if pairs.spool.on_disk else _in_memory(pairs, encode),
         write=functools.partial(_copy_out, pairs, encode, key),
         read=functools.partial(_copy_in, len(pairs), key),
     )
-    losses.report("Training texts", tokenizer.remedies)
+    changes.report("Training texts", tokenizer.remedies)
     return corpus
 
 
 def _in_memory(pairs: Pairs, encode: Callable[[Any], Tokenized]) -> Tokenized:
     with waiting("Tokenising the corpus"):
-        parts = _tallied(map(encode, pairs.spool.chunks()), losses := Losses())
-        return EncodedCorpus(*map(Ragged.concatenate, zip(*parts, strict=True))), losses
+        parts = _tallied(map(encode, pairs.spool.chunks()), changes := TextChanges())
+        return EncodedCorpus(*map(Ragged.concatenate, zip(*parts, strict=True))), changes
 
 
 def _cached(pairs: Pairs, encode: Callable[[Any], Tokenized], key: str) -> Tokenized:
@@ -96,9 +96,9 @@ def _copy_in(count: int, key: str, kept: str) -> Tokenized:
         return _mapped(path, count)
 
 
-def _tallied(parts: Iterable[Tokenized], losses: Losses) -> Iterator[EncodedCorpus]:
+def _tallied(parts: Iterable[Tokenized], changes: TextChanges) -> Iterator[EncodedCorpus]:
     for corpus, lost in parts:
-        losses.update(lost)
+        changes.update(lost)
         yield corpus
 
 
@@ -112,10 +112,10 @@ def _key(pairs: Pairs, tokenizer: Tokenizer, copying: bool, prefix: str) -> str:
 def _contents(parts: Iterable[Tokenized], count: int) -> Iterator[np.ndarray]:
     """The ids wait in scratch files until the largest is known: two bytes each halve what is resident."""
     offsets, done, largest = np.zeros((2, count + 1), np.int64), 1, 0
-    losses = Losses()
+    changes = TextChanges()
     with contextlib.ExitStack() as stack:
         scratch = [stack.enter_context(tempfile.TemporaryFile(dir=cache_folder())) for _ in range(2)]
-        for part in _tallied(parts, losses):
+        for part in _tallied(parts, changes):
             end = done + len(part.sources.lengths)
             for side, file, own in zip(part, scratch, offsets, strict=True):
                 file.write(side.ids.tobytes())
@@ -127,7 +127,7 @@ def _contents(parts: Iterable[Tokenized], count: int) -> Iterator[np.ndarray]:
             file.seek(0)
             while block := file.read(_BLOCK_BYTES):
                 yield np.frombuffer(block, np.int32).astype(np.uint16 if largest < 2**16 else np.uint32)
-    lost = json.dumps([losses.counts, losses.examples, losses.lacking]).encode()
+    lost = json.dumps([changes.counts, changes.examples, changes.lacking]).encode()
     yield np.frombuffer(lost + len(lost).to_bytes(_LENGTH_BYTES), np.uint8)
 
 
@@ -160,4 +160,4 @@ def _mapped(path: Path, count: int) -> Tokenized:
     sources, targets = offsets.view(np.int64).reshape(2, -1)
     ids = ids.view(f"u{len(ids) // (sources[-1] + targets[-1])}")
     corpus = EncodedCorpus(Ragged(ids[: sources[-1]], sources), Ragged(ids[sources[-1] :], targets))
-    return corpus, Losses(Counter(counts), examples, Counter(lacking))
+    return corpus, TextChanges(Counter(counts), examples, Counter(lacking))

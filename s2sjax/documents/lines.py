@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from s2sjax.data.languages import T5_TRANSLATION
 from s2sjax.data.sentences import Paragraph, split
 from s2sjax.documents.markup import Piece, find_markup, masked
 from s2sjax.documents.restoration import has_inventions
@@ -14,7 +15,7 @@ from s2sjax.documents.terms import Glossary
 from s2sjax.errors import UserError
 from s2sjax.inference.phrases import can_write
 from s2sjax.inference.results import Input
-from s2sjax.inference.task import T5_TRANSLATION, Task, check_characters
+from s2sjax.inference.task import Task, check_characters
 
 MOST_PIECES = 400  # in one sentence, since placing tags recurses, and each piece is looked for in every word
 

@@ -3,7 +3,7 @@
 import logging
 from typing import NamedTuple
 
-from s2sjax.data.losses import Losses
+from s2sjax.data.text_changes import TextChanges
 from s2sjax.data.tokenizers.base import Source
 from s2sjax.documents.translation import FinishedLine, FinishedPart
 from s2sjax.inference.likelihood import Likelihood
@@ -36,7 +36,7 @@ class Loss(NamedTuple):
 class Tally:
     def __init__(self, task: Task) -> None:
         self._task, self._tokenizer = task, task.bundle.tokenizer
-        self._texts = {"source": Losses(), "target": Losses(), "output": Losses()}
+        self._texts = {"source": TextChanges(), "target": TextChanges(), "output": TextChanges()}
         self._lines: dict[str, tuple[int, int]] = {}  # by kind: how many lines, and the first
         self._terms: int | None = None
 
@@ -56,7 +56,7 @@ class Tally:
         """Counts the losses of a pair that was scored, and returns them."""
         changes, truncated = self._check_source(pair.input.text, pair.source)
         self._count(truncated, pair.input.line)
-        encoded, own = Source(pair.ids, pair.source.own_words), Losses()
+        encoded, own = Source(pair.ids, pair.source.own_words), TextChanges()
         own.check(
             self._tokenizer, pair.target.strip(), encoded, target=True, copying=self._task.bundle.copies
         )
@@ -73,7 +73,7 @@ class Tally:
 
     def _check_source(self, text: str, source: Source) -> tuple[list[Loss], list[Loss]]:
         """What the tokenizer changed, and apart from that, whether the source was cut."""
-        bundle, read, own, truncated = self._task.bundle, self._task.prefixed(text), Losses(), []
+        bundle, read, own, truncated = self._task.bundle, self._task.prefixed(text), TextChanges(), []
         if len(source.ids) == bundle.source_limit:
             [source] = self._tokenizer.encode_sources([read])
             if len(source.ids) > bundle.source_limit:
@@ -83,7 +83,7 @@ class Tally:
         return self._noted("source", own), truncated
 
     def _check_outputs(self, part: FinishedPart) -> list[Loss]:
-        source, own = part.result.source, Losses()
+        source, own = part.result.source, TextChanges()
         for output in part.result.outputs:
             whole = filled(
                 self._tokenizer.spell(output.ids, source.own_words), [f or UNKNOWN for f in output.fills]
@@ -93,7 +93,7 @@ class Tally:
                 own.add("closed up" if is_spacing else "special", whole, output.text)
         return self._noted("output", own)
 
-    def _noted(self, where: str, own: Losses) -> list[Loss]:
+    def _noted(self, where: str, own: TextChanges) -> list[Loss]:
         if own.counts:
             self._texts[where].update(own)
         return [Loss(where, kind, example) for kind, example in own.examples.items()]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from s2sjax.data.column_names import language_of
+from s2sjax.data.languages import languages_asked_for
 from s2sjax.data.tokenizers.base import Source, tidy
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
@@ -24,7 +24,6 @@ from s2sjax.search.rules import BeamRule, Rules
 UNKNOWN = "<unk>"
 MAX_CHARACTERS = 100_000
 _MOST_ADDED_TOKENS = 4  # to open a source, to name its language, to mark its first word and to end it
-T5_TRANSLATION = re.compile(r"\s*translate (\w+) to (\w+): ?", re.IGNORECASE)
 _TRANSLATE = "translat|übersetz|tradu[icz]|перев[ео]д|翻译|翻訳"
 
 
@@ -80,9 +79,7 @@ class Task:
     @functools.cached_property
     def languages(self) -> tuple[str | None, str | None]:
         """The codes of the source and target languages, as far as the options or T5's prefix tell."""
-        named = T5_TRANSLATION.match(self.config.prefix)
-        source, target = map(language_of, named.groups()) if named else (None, None)
-        return self.config.source_language or source, self.config.target_language or target
+        return languages_asked_for(dict(self.config))
 
     def limit(self, source_length: int, constrained: int = 0) -> int:
         """The most tokens that the output for such a source may have, given the size of its `Constraints`."""

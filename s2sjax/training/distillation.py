@@ -18,7 +18,8 @@ import numpy as np
 from s2sjax import machine
 from s2sjax.data.config import DataConfig
 from s2sjax.data.corpus import Pair
-from s2sjax.data.glossary import languages_asked_for, read_glossary
+from s2sjax.data.glossary import read_glossary
+from s2sjax.data.languages import languages_asked_for
 from s2sjax.data.locator import Locator
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.splits import Splits

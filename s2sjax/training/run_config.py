@@ -7,7 +7,8 @@ import pydantic
 from pydantic import Discriminator, Tag
 
 from s2sjax.data.config import DataConfig
-from s2sjax.data.glossary import languages_asked_for, read_glossary
+from s2sjax.data.glossary import read_glossary
+from s2sjax.data.languages import languages_asked_for
 from s2sjax.data.tokenizers.config import TokenizerConfig
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from s2sjax.data.column_names import language_of
 from s2sjax.data.formats.delimited import read_delimited
 from s2sjax.data.formats.grid import AsCell, Grid, as_cell
 from s2sjax.data.formats.json_records import read_json
+from s2sjax.data.languages import language_of
 from s2sjax.errors import UserError
 from s2sjax.files import format_suffix
 

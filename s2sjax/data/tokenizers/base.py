@@ -29,7 +29,7 @@ class Tokenizer(abc.ABC):
     files: Mapping[str, bytes]  # what it was built from, and is saved as
     unwritten: tuple[int, ...] = ()  # ids that no output should hold
     tags: tuple[str, ...] = ()  # whole tokens that open a source and say what to do with it, such as <2de>
-    remedies: Mapping[str, str] = {}  # what avoids each kind of loss that `Losses` counts
+    remedies: Mapping[str, str] = {}  # what avoids each kind of loss that `TextChanges` counts
     hidden_tokens: Sequence[str] = ()  # special tokens that text can spell, and `decode` leaves out
     closes_up = False  # whether `decode` drops the spaces before punctuation
 

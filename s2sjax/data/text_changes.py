@@ -29,7 +29,7 @@ _REMEDIES = {"one line": "generate --format jsonl keeps them"}
 
 
 @dataclass
-class Losses:
+class TextChanges:
     counts: Counter[str] = field(default_factory=Counter)  # texts, by the kind of change
     examples: dict[str, str] = field(default_factory=dict)
     lacking: Counter[str] = field(default_factory=Counter)  # characters or words
@@ -74,7 +74,7 @@ class Losses:
             self.add("one line", text, line)
         return line
 
-    def update(self, later: "Losses") -> None:
+    def update(self, later: "TextChanges") -> None:
         self.counts.update(later.counts)
         self.lacking.update(later.lacking)
         self.examples = later.examples | self.examples
