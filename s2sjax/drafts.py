@@ -1,4 +1,4 @@
-"""Hidden drafts, by which files and folders come to be written whole or not at all.
+"""Keeps the hidden drafts through which files and folders are written whole or not at all.
 
 A draft is a folder that holds the content and a lock. Its name shows that s2sjax made it, and the lock, which
 the system frees however a process ends, tells a live writer's from a killed one's.

@@ -1,4 +1,4 @@
-"""Token batches. The batch at step n is a pure function of the seed and n, which makes resuming exact."""
+"""Cuts a corpus into batches. Each is a pure function of the seed and the step, so resuming is exact."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ class Batch(NamedTuple):
 
 
 class Mixture(NamedTuple):
-    """Corpora that lie end to end, and are not drawn in proportion to their sizes."""
+    """How often to draw from each of several corpora that lie end to end."""
 
     cuts: Sequence[int] = ()  # the first pair of each but the first
     repeats: Sequence[float] = (1,)  # how often an epoch shows a pair of each
@@ -74,7 +74,7 @@ class Batches:
         return self.share(step, [0], 1)
 
     def share(self, step: int, own: Sequence[int], shards: int) -> Batch:
-        """With the step's rows cut into equal `shards`, only those in `own`."""
+        """Builds only the `own` parts of a step's batch, whose rows are cut into equal `shards`."""
         epoch, place = divmod(step, self.per_epoch)
         if epoch != self._epoch:
             self._epoch, self._plan = epoch, self._plan_epoch(epoch)
@@ -93,7 +93,7 @@ class Batches:
         return Batch(source, target, seeds)  # type: ignore[arg-type]
 
     def _plan_epoch(self, epoch: int) -> list[tuple[int, Rows]]:
-        """The group and the rows of each batch. A group's batches differ in size by one row at most."""
+        """Chooses the group and the rows of each batch. A group's batches differ by one row at most."""
         random = np.random.default_rng([self._seed, 0, epoch])
         plan = [
             (index, rows)
@@ -103,7 +103,7 @@ class Batches:
         return [plan[i] for i in random.permutation(len(plan))]
 
     def _drawn(self, index: int, epoch: int) -> Rows:
-        """Each corpus goes round its rows at its own pace, so none comes again before all have come."""
+        """Draws a group's rows for an epoch. Each corpus shows all its rows before it repeats one."""
         drawn = []
         for corpus, (rows, quota) in enumerate(self._quotas[index]):
             if quota == len(rows):
@@ -119,7 +119,7 @@ class Batches:
 
 
 def _quotas(group: LengthGroup, mixture: Mixture) -> list[tuple[Rows, int]]:
-    """The rows of each corpus that the group has, and how many of them an epoch takes."""
+    """Finds each corpus's rows in the group, and how many of them an epoch takes."""
     owners = np.searchsorted(mixture.cuts, group.rows[:, 0], side="right")
     own = [(np.flatnonzero(owners == corpus), repeats) for corpus, repeats in enumerate(mixture.repeats)]
     return [(rows, max(1, round(len(rows) * repeats))) for rows, repeats in own if len(rows)]

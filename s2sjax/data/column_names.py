@@ -1,4 +1,4 @@
-"""What people call the columns of a corpus."""
+"""Recognises the names that people give to the columns of a corpus."""
 
 import re
 import unicodedata
@@ -44,7 +44,7 @@ _USUAL_WORDS = {
 
 
 def language_in(name: str) -> str | None:
-    """The language that a column's name gives, as in `translation.de`, `German (CH)` or `term_de`."""
+    """Finds the language that a column's name gives, as in `translation.de`, `German (CH)` or `term_de`."""
     name, _, aside = name.rpartition(".")[2].partition("(")
     if language := language_of(name):
         return language
@@ -54,13 +54,12 @@ def language_in(name: str) -> str | None:
 
 
 def normalized(name: str) -> str:
-    """`Source_Text`, ` source text ` and `SOURCE-TEXT` are one name."""
+    """Gives one spelling to `Source_Text`, ` source text ` and `SOURCE-TEXT`."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
 def matches(wanted: str, names: Sequence[str]) -> list[int]:
-    """The columns that fit `wanted` best: exactly, in any spelling, or as `en` fits `translation.en-GB`,
-    `eng_Latn` and `Englisch`."""
+    """Finds the columns that fit `wanted` best: exactly, in any spelling, or as `en` fits `Englisch`."""
     exact = [index for index, name in enumerate(names) if name == wanted]
     respelled = [index for index, name in enumerate(names) if normalized(name) == normalized(wanted)]
     short = [
@@ -79,7 +78,7 @@ def could_be_name(cell: str) -> bool:
 
 
 def is_usual_name(cell: str) -> bool:
-    """Such as `Source text`, `pt-BR`, `Englisch (USA)` or `text_de`."""
+    """Whether it is a usual column name, such as `Source text`, `pt-BR`, `Englisch (USA)` or `text_de`."""
     if not could_be_name(cell):
         return False
     if language_of(cell) or language_of(cell.partition("(")[0]):

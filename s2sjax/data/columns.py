@@ -19,7 +19,7 @@ _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
 def select_columns(grid: Grid, columns: Sequence[Column] | None) -> Iterator[tuple[str, str]]:
-    """The source and target of every row. A row of the wrong width is an error: its cells have shifted."""
+    """Yields each row's source and target. A row of the wrong width has shifted cells, and is refused."""
     heading = grid.first()[0].cells if grid.names is None else grid.names
     width = len(heading)
     if width < 2:
@@ -55,7 +55,7 @@ def _index(grid: Grid, width: int, column: Column) -> int:
 
 
 def _obvious_columns(grid: Grid, width: int) -> list[int]:
-    """The positions of the source and target, where the file leaves no doubt about them."""
+    """Finds the positions of the source and target, where the file leaves no doubt about them."""
     named = named_columns(grid.names or ())
     chosen = named or text_columns(grid, width)
     if len(chosen) > 2 and not named and (names := grid.names):
@@ -75,14 +75,14 @@ def _obvious_columns(grid: Grid, width: int) -> list[int]:
 
 
 def named_columns(names: Sequence[str], roles: Sequence[tuple[str, str]] = SOURCE_AND_TARGET) -> list[int]:
-    """The indices of the source and target, if just one pair of `roles` names them."""
+    """Finds the indices of the source and target, if just one pair of `roles` names them."""
     found = ([matches(name, names) for name in pair] for pair in roles)
     pairs = {(*sources, *targets) for sources, targets in found if sources and targets}
     return list(pairs.pop()) if len(pairs) == 1 else []
 
 
 def text_columns(grid: Grid, width: int) -> list[int]:
-    """Of more than two columns, those that are not blank, numbers, or Tatoeba's attribution."""
+    """Finds the columns of text: of more than two, those that are not blank, numbers or Tatoeba's credits."""
     if width == 2:
         return [0, 1]
     filled: set[int] = set()

@@ -78,7 +78,7 @@ class DataConfig(Settings):
         return self
 
     def corpora(self, *splits: str) -> list[CorpusConfig]:
-        """Those of the given splits, or else of all three."""
+        """Lists the corpora of the given splits, or else of all three."""
         given = (getattr(self, split) or () for split in splits or SPLITS)
         return [corpus for each in given for corpus in (each if isinstance(each, tuple) else [each])]
 

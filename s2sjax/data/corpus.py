@@ -74,7 +74,7 @@ class CorpusConfig(Settings):
     header: bool | None = None
     """Whether the first row is a header, where the file leaves that in doubt."""
     delimiter: str | None = None
-    """What parts the cells, where the file leaves that in doubt."""
+    """What separates the cells, where the file leaves that in doubt."""
     sheet: str | None = None
     """The sheet of a workbook that has several."""
     references: tuple[str, ...] = ()
@@ -192,7 +192,7 @@ class CorpusConfig(Settings):
         return {"forward": [forward], "reverse": [reverse], "both": [forward, reverse]}[self.direction]
 
     def by_reference(self) -> list[Self]:
-        """The corpus once for each of its references, with that one as its target."""
+        """Repeats the corpus for each of its references, with that one as its target."""
         changes: list[dict[str, Any]] = [
             {"columns": (self.columns[0], name)} if self.columns else {"target": name}
             for name in self.references
@@ -203,7 +203,7 @@ class CorpusConfig(Settings):
 def read_pairs(
     corpus: CorpusConfig, prepared: Prepared = NOT_PREPARED, *, legacy: bool = False
 ) -> Iterator[Pair]:
-    """Every pair, in order and without surrounding spaces. A pair with an empty side is kept.
+    """Yields every pair, in order and without surrounding spaces. A pair with an empty side is kept.
 
     A fault may come to light only at the last row, so read to the end before trusting any pair.
     `legacy` reads NaN and failed formulas as words, for a run that began with them.
@@ -229,7 +229,7 @@ def _unless_failed(cell: str) -> str:
 
 
 def _parallel_pairs(source_path: str, target_path: str, encoding: str) -> Iterator[tuple[str, str]]:
-    """One file may end in more blank lines than the other, if their last texts are on the same line."""
+    """Pairs the lines of two files. One may end in more blank lines, if their last texts are on one line."""
     source_count = target_count = source_end = target_end = 0
     lines = itertools.zip_longest(read_lines(source_path, encoding), read_lines(target_path, encoding))
     for number, (source, target) in enumerate(lines, start=1):

@@ -23,17 +23,12 @@ class Ragged(NamedTuple):
         ids = np.fromiter(itertools.chain.from_iterable(sentences), np.int32)
         return Ragged(ids, np.cumsum([0, *map(len, sentences)]))
 
-    @staticmethod
-    def concatenate(parts: Sequence["Ragged"]) -> "Ragged":
-        lengths = np.concatenate([[0], *(part.lengths for part in parts)])
-        return Ragged(np.concatenate([part.ids for part in parts]), lengths.cumsum())
-
     @property
     def lengths(self) -> Int[np.ndarray, " sentences"]:
         return np.diff(self.offsets)
 
     def lay_out(self, rows: Int[np.ndarray, "batch places"], length: int, pad: int) -> Tokens:
-        """Each row holds the sentences that it names, one after another; -1 names none."""
+        """Packs into each row the sentences that `rows` names for it. -1 names none."""
         starts = self.offsets[rows]
         lengths = np.where(rows >= 0, self.offsets[rows + 1] - starts, 0)
         ends, columns = lengths.cumsum(1), np.arange(length)
@@ -62,6 +57,6 @@ def encode_pairs(
 
 
 def padded(sentences: Sequence[Sequence[int]], batch: int, length: int, pad: int) -> Tokens:
-    """One sentence a row, then empty rows up to `batch`."""
+    """Lays out one sentence a row, and then empty rows up to `batch`."""
     rows = np.where(np.arange(batch) < len(sentences), np.arange(batch), -1)
     return Ragged.of(sentences).lay_out(rows[:, None], length, pad)

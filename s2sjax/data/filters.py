@@ -17,7 +17,7 @@ _SLACK_CHARACTERS = 10
 
 
 def duplicates(pairs: Texts) -> Marks:
-    """All but the first of each kind. Only a hash of each pair is held in memory."""
+    """Marks each pair that repeats an earlier one. Only a hash of each is held in memory."""
     hashes = np.fromiter((hashlib.sha256(repr(tuple(pair)).encode()).digest() for pair in pairs), "S12")
     marks = np.ones(len(hashes), bool)
     marks[np.unique(hashes, return_index=True)[1]] = False
@@ -29,7 +29,7 @@ def copies(pairs: Texts, key: Callable[[str], str]) -> Marks:
 
 
 def odd_ratios(pairs: Texts, times: float) -> Marks:
-    """Measured in characters against the corpus's own median, since summaries are meant to be short."""
+    """Marks the length ratios that are `times` off the corpus's own median, which is low for summaries."""
     lengths = np.fromiter(map(len, itertools.chain.from_iterable(pairs)), np.int32).reshape(-1, 2)
     whole = lengths.all(1)
     ratios = (lengths[:, 1] + _SLACK_CHARACTERS) / (lengths[:, 0] + _SLACK_CHARACTERS)
@@ -53,7 +53,7 @@ _ASCII_NON_WORDS = bytes(code for code in range(128) if _ONLY_WORDS[code] is Non
 
 
 def gist(text: str) -> str:
-    """What is left without case, spaces, punctuation, invisible characters and Unicode's variants."""
+    """Removes case, spaces, punctuation, invisible characters and Unicode's variants, to compare texts."""
     plain = unicodedata.normalize("NFKC", text)
     # Deleting bytes is several times as fast again, and leaves nothing to do in most texts.
     bare = plain.encode().translate(None, _ASCII_NON_WORDS).decode()
@@ -61,5 +61,5 @@ def gist(text: str) -> str:
 
 
 def legacy_gist(text: str) -> str:
-    """What is left without case, spaces and punctuation, by which older runs split their corpora."""
+    """Removes case, spaces and punctuation alone. Older runs split their corpora by this."""
     return text.translate(_WITHOUT_PUNCTUATION).casefold() or text

@@ -74,7 +74,7 @@ def _table(grid: Grid, suffix: str) -> Grid:
         return grid._replace(rows=rows)
     rows = [row for row in rows if not (row.filled == 1 and _opens_with(row, "#"))]
     for index, row in enumerate(rows[: MOST_TITLE_ROWS + 1]):
-        names = [(cell or "").strip().lstrip("# ") for cell in row.cells]
+        names = [text.lstrip("# ") for text in row.texts]
         titles = [above for above in rows[:index] if not _opens_with(above, "#")]
         if _is_header(names) and could_be_titles(titles, row):
             _log.warning(f"{grid.place(row)}: taking {', '.join(map(repr, names))} as the header")
@@ -101,7 +101,7 @@ def _role_columns(names: Sequence[str]) -> list[int]:
 
 
 def _columns(table: Grid, width: int, source_language: str | None, target_language: str | None) -> list[int]:
-    """The indices of the source and target terms."""
+    """Finds the indices of the source and target terms."""
     names = table.names or ()
     # "id" is also the code of Indonesian.
     numbered = width > 2 and "id" not in (source_language, target_language)
@@ -129,7 +129,7 @@ def _columns(table: Grid, width: int, source_language: str | None, target_langua
 
 
 def _in_language(table: Grid, width: int, languages: dict[int, str], wanted: str | None) -> list[int]:
-    """The columns that may be in the wanted language: all of them, if it is not known."""
+    """Finds the columns that may be in the wanted language: all of them, if it is not known."""
     if wanted is None:
         return list(languages)
     found = [index for index, code in languages.items() if code == wanted] or [

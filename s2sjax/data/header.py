@@ -12,6 +12,7 @@ _log = logging.getLogger(__name__)
 
 MOST_TITLE_ROWS = 10
 _SAMPLE_ROWS = 100
+_TOP_ROWS = MOST_TITLE_ROWS + 1 + _SAMPLE_ROWS  # titles, a header, and a sample of what is under it
 
 
 def split_header(grid: Grid, wanted: Sequence[str], header: bool | None) -> Grid:
@@ -21,7 +22,7 @@ def split_header(grid: Grid, wanted: Sequence[str], header: bool | None) -> Grid
     """
     every = grid.rows
     grid = grid._replace(rows=Rows(lambda: (row for row in every if not row.is_blank)))
-    rows = grid.first(MOST_TITLE_ROWS + 1 + _SAMPLE_ROWS)
+    rows = grid.first(_TOP_ROWS)
     if not rows or header is False:
         return grid
     index = _find_by_names(rows, wanted) if wanted else _find_by_looks(rows)
@@ -34,7 +35,7 @@ def split_header(grid: Grid, wanted: Sequence[str], header: bool | None) -> Grid
         return grid
 
     heading = next(itertools.islice(grid.rows, index, None))
-    names = _texts(heading)
+    names = heading.texts
     if index:
         _log.warning(f"{grid.place(heading)}: skipping the {index} title row(s) above this header")
     if not header and not wanted:
@@ -49,7 +50,7 @@ def split_header(grid: Grid, wanted: Sequence[str], header: bool | None) -> Grid
 
 def _find_by_names(rows: Sequence[Row], wanted: Sequence[str]) -> int | None:
     for index, row in enumerate(rows[: MOST_TITLE_ROWS + 1]):
-        if all(matches(name, _texts(row)) for name in wanted):
+        if all(matches(name, row.texts) for name in wanted):
             return index
     return None
 
@@ -63,15 +64,15 @@ def _find_by_looks(rows: Sequence[Row]) -> int | None:
 
 
 def could_be_titles(above: Sequence[Row], header: Row) -> bool:
-    """Titles are narrower than the grid, or a blank row parts them from it."""
+    """Whether the rows above are narrower than the header, or a blank row separates them from it."""
     return all(row.filled < header.filled for row in above) or above[-1].number < header.number - 1
 
 
 def _looks_like_header(row: Row, below: Sequence[Row]) -> bool:
-    cells = _texts(row)
+    cells = row.texts
     if row.filled < 2 or not all(map(could_be_name, cells)) or any(map(is_number, cells)):
         return False
-    columns = [[text for other in below for text in _texts(other)[i : i + 1]] for i in range(len(cells))]
+    columns = [[text for other in below for text in other.texts[i : i + 1]] for i in range(len(cells))]
     # A name that recurs below is a value, as in a column of language codes.
     usual = {
         cell
@@ -84,7 +85,7 @@ def _looks_like_header(row: Row, below: Sequence[Row]) -> bool:
 
 def without_titles(grid: Grid) -> Grid:
     """Drops the rows above a grid that has no header: `#` comments, or titles with a blank row under them."""
-    rows = grid.first(MOST_TITLE_ROWS + 1 + _SAMPLE_ROWS)
+    rows = grid.first(_TOP_ROWS)
     count = _rows_apart(rows) or len(list(itertools.takewhile(_is_comment, rows[:-1])))
     if not count or any(row.filled > 1 for row in rows[:count]) or rows[count].filled == 1:
         return grid
@@ -93,18 +94,18 @@ def without_titles(grid: Grid) -> Grid:
 
 
 def _is_comment(row: Row) -> bool:
-    return len(row.cells) == 1 and _texts(row)[0].startswith("#")
+    return len(row.cells) == 1 and row.texts[0].startswith("#")
 
 
 def _rows_apart(rows: Sequence[Row]) -> int:
-    """How many of the first rows a blank row parts from all the rest."""
-    ends = [row.number + "".join(_texts(row)).count("\n") for row in rows]
+    """Counts the first rows, if a blank row separates them from all the rest."""
+    ends = [row.number + "".join(row.texts).count("\n") for row in rows]
     gaps = [index for index in range(1, len(rows)) if rows[index].number > ends[index - 1] + 1]
     return gaps[0] if len(gaps) == 1 and gaps[0] <= MOST_TITLE_ROWS else 0
 
 
 def _warn_of_possible_title(grid: Grid) -> None:
-    rows = grid.first(MOST_TITLE_ROWS + 1 + _SAMPLE_ROWS)
+    rows = grid.first(_TOP_ROWS)
     if _rows_apart(rows) == 1:
         _log.warning(
             f"{grid.place(rows[0])} stands apart like a title, but is read as a pair (--header skips it)"
@@ -112,18 +113,14 @@ def _warn_of_possible_title(grid: Grid) -> None:
 
 
 def _refuse_doubtful_header(grid: Grid) -> None:
-    """Bare words above rows of sentences may be names that we do not know, or a very short pair."""
+    """Refuses bare words above rows of sentences, which may be unusual names or a very short pair."""
 
     def is_bare(row: Row) -> bool:
-        return all(could_be_name(cell) and len(cell.split()) <= 2 for cell in _texts(row))
+        return all(could_be_name(cell) and len(cell.split()) <= 2 for cell in row.texts)
 
     first, *below = grid.first(_SAMPLE_ROWS)
     if first.filled > 1 and is_bare(first) and len(below) >= 5 and not any(map(is_bare, below)):
         raise UserError(
-            f"{grid.place(first)}: {', '.join(map(repr, _texts(first)))} could be a header or a pair; "
+            f"{grid.place(first)}: {', '.join(map(repr, first.texts))} could be a header or a pair; "
             "say which with --header or --no-header"
         )
-
-
-def _texts(row: Row) -> list[str]:
-    return [(cell or "").strip() for cell in row.cells]

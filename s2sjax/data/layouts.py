@@ -24,7 +24,7 @@ class LengthGroup(NamedTuple):
 
 
 def by_length(lengths: Lengths, pairs: Int[np.ndarray, " kept"], count: int) -> list[LengthGroup]:
-    """One pair a row, in at most `count` groups, cut where the least padding results."""
+    """Buckets the pairs by length, one to a row, in at most `count` groups with the least padding."""
     longer = lengths[pairs].max(1)
     pairs, longer = pairs[np.argsort(longer, kind="stable")], np.sort(longer)
     marks = np.unique(np.quantile(longer, 1 - np.linspace(1, 0, _CANDIDATE_CUTS) ** 2, method="higher"))
@@ -48,7 +48,7 @@ def by_length(lengths: Lengths, pairs: Int[np.ndarray, " kept"], count: int) -> 
 
 
 def packed(lengths: Lengths, pairs: Int[np.ndarray, " kept"], cuts: Sequence[int] = ()) -> LengthGroup:
-    """Several pairs a row, in one shape with next to no padding. No row mixes the two sides of a cut."""
+    """Packs several pairs into each row of one shape. No row mixes the two sides of a cut."""
     room = _row_shape(lengths[pairs])
     blocks = [
         block for own in np.split(pairs, pairs.searchsorted(cuts)) for block in _fill_rows(lengths, own, room)
@@ -62,7 +62,7 @@ def packed(lengths: Lengths, pairs: Int[np.ndarray, " kept"], cuts: Sequence[int
 def _fill_rows(
     lengths: Lengths, pairs: Int[np.ndarray, " kept"], room: Int[np.ndarray, " 2"]
 ) -> list[Int[np.ndarray, "rows places"]]:
-    """It plans on the histogram of lengths (Krell et al. 2021), so the work hardly grows with the corpus."""
+    """Fills rows from the histogram of lengths (Krell et al. 2021), which hardly grows with the corpus."""
     pairs, shapes, left = _by_shape(lengths, pairs)
     ends = left.cumsum()
     sides, tokens, count = np.ascontiguousarray(shapes.T), left @ shapes, len(pairs)
@@ -85,7 +85,7 @@ def _fill_rows(
 def _by_shape(
     lengths: Lengths, pairs: Int[np.ndarray, " kept"]
 ) -> tuple[Int[np.ndarray, " kept"], Int[np.ndarray, "kinds 2"], Int[np.ndarray, " kinds"]]:
-    """The pairs sorted by their two lengths, the lengths that occur, and how often each does."""
+    """Sorts the pairs by their two lengths, and returns them with the lengths that occur and their counts."""
     base = int(lengths[pairs, 1].max()) + 1
     codes = lengths[pairs, 0].astype(np.int64) * base + lengths[pairs, 1]  # NumPy sorts rows far more slowly
     kinds, counts = np.unique(codes, return_counts=True)
@@ -93,7 +93,7 @@ def _by_shape(
 
 
 def _row_shape(shapes: Lengths) -> Int[np.ndarray, " 2"]:
-    """The shortest row that takes the longest pair and has the proportions of the mean one, within reason."""
+    """Finds the shortest row that takes the longest pair and has about the proportions of the mean one."""
     mean = shapes.mean(0)
     ideal = np.ceil(mean * max(*shapes.max(0) / mean, _SHORTEST_ROW / mean.max()) - 1e-6).astype(int)
     return np.minimum(ideal, 2 * max(shapes.max(), _SHORTEST_ROW))
@@ -105,7 +105,7 @@ def _plan_row(
     room: Int[np.ndarray, " 2"],
     typical: Float[np.ndarray, " 2"],
 ) -> list[int]:
-    """Starts with the largest pair left, then splits the remaining room into pairs of typical size."""
+    """Chooses one row's kinds of pair: the largest that is left, and then some of typical size."""
     left, plan, wanted = left.copy(), [], room / 1
     while (kind := _nearest(sides, left, room, wanted)) is not None:
         plan.append(kind)
@@ -121,7 +121,7 @@ def _nearest(
     room: Int[np.ndarray, " 2"],
     wanted: Float[np.ndarray, " 2"],
 ) -> int | None:
-    """The kind left that fits and is nearest to `wanted`.
+    """Finds the kind of pair that is left, fits, and is nearest to `wanted`.
 
     News has some 15,000 kinds. They are sorted by source length, so it looks at the nearby ones first.
     """

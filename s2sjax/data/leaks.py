@@ -25,7 +25,7 @@ def without_tag(text: str) -> str:
 
 
 def identity(text: str) -> str:
-    """What two texts have in common if one gives the other away."""
+    """Reduces a text to what it shares with any text that would give it away."""
     return gist(without_tag(text))
 
 
@@ -65,7 +65,7 @@ class Hashed(NamedTuple):
         return distinct(np.concatenate([self.sources, self.targets]))
 
     def pairs(self) -> Hashes:
-        """One hash for each pair, which depends on its direction."""
+        """Combines each pair's hashes into one, which depends on its direction."""
         return self.sources * np.uint64(0x9E3779B97F4A7C15) + self.targets
 
 
@@ -86,7 +86,7 @@ def distinct(hashes: Hashes) -> Hashes:
 
 
 def among(hashes: Hashes, others: Hashes) -> Marks:
-    """`np.isin`, without sorting both."""
+    """Marks the hashes that `others` has, as `np.isin` does but without sorting both."""
     if not len(others := np.sort(others)):
         return np.zeros(len(hashes), bool)
     return others.take(others.searchsorted(hashes), mode="clip") == hashes
@@ -97,7 +97,7 @@ def same_pairs(pairs: Hashed, others: Hashed) -> Marks:
 
 
 def stock_answers(parts: Sequence[Hashed], *, one_language: bool) -> Hashes:
-    """The targets that answer many sources of one corpus, as a class's label or "Yes." does.
+    """Finds the targets that answer many sources of one corpus, as a class's label or "Yes." does.
 
     A model must learn these from other sources, so they give nothing away. A short target needs two
     sources, or just one where no other corpus can have it in another language's pair.
@@ -112,11 +112,11 @@ def stock_answers(parts: Sequence[Hashed], *, one_language: bool) -> Hashes:
 
 
 def sharing_a_text(pairs: Hashed, held: Hashed, stock: Hashes) -> Marks:
-    """Those with the source of a held-out pair, or with any text of one but a stock answer, on any side."""
+    """Marks the pairs with a held-out source, or on either side with any held-out text but a stock answer."""
     texts = (texts := held.texts())[~among(texts, stock)]
     return among(pairs.sources, np.concatenate([held.sources, texts])) | among(pairs.targets, texts)
 
 
 def already_seen(pairs: Hashed, seen: Hashes, stock: Hashes) -> Marks:
-    """Those whose source a model has been trained on, or whose target, unless that is a stock answer."""
+    """Marks the pairs whose source a model has been trained on, or whose target if it is no stock answer."""
     return among(pairs.sources, seen) | (among(pairs.targets, seen) & ~among(pairs.targets, stock))

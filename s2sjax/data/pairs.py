@@ -13,7 +13,7 @@ from s2sjax.data.spool import Spool
 
 
 class Part(NamedTuple):
-    """A run of consecutive pairs that come from one direction of one corpus."""
+    """Consecutive pairs that come from one direction of one corpus."""
 
     direction: Direction
     size: int
@@ -54,7 +54,7 @@ class Pairs:
         return digest.hexdigest()
 
     def sample(self, characters: int) -> Iterator[Pair]:
-        """All the pairs, or an even share with about that many characters. It is the same on every host."""
+        """Yields all pairs, or an even share with about that many characters. Every host gets the same."""
         total = sum(len(source) + len(target) for source, target in self.spool)
         draw = random.Random(0).random  # which Python promises to keep from version to version
         return (Pair(*pair) for pair in self.spool if draw() * total <= characters)

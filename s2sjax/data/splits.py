@@ -1,4 +1,4 @@
-"""The training, validation and test pairs of a run, with no leak between them."""
+"""Splits a run's corpora into training, validation and test pairs, with no leak between them."""
 
 import functools
 import itertools
@@ -25,7 +25,7 @@ _SHARING = "that share a source or a reference with valid or test (data.drop_ove
 
 
 class Splits(NamedTuple):
-    """Each source opens with its tag, if it has one."""
+    """A run's pairs. Each source opens with its tag, if it has one."""
 
     train: Pairs
     valid: list[Pair]
@@ -37,7 +37,7 @@ class Splits(NamedTuple):
     warnings: list[str]
 
     def hashes(self) -> dict[str, str]:
-        """Of the pairs themselves, so a corpus may be moved, recompressed or saved in another format."""
+        """Hashes each split's pairs, so that a corpus may be moved or saved in another format."""
         held_out = {name: Pairs(itertools.chain(*self.by_reference(name))) for name in ("valid", "test")}
         hashes = {name: pairs.digest for name, pairs in {"train": self.train, **held_out}.items()}
         if len(self.train.parts) > 1:
@@ -75,7 +75,7 @@ class Pool:
         return [part.direction.turned(pairs.spool) for part, pairs in self._read]
 
     def hashed(self, key: Callable[[str], str]) -> list[Hashed]:
-        """The hashes of each part. Both directions of a corpus share the work."""
+        """Hashes the texts of each part. Both directions of a corpus share the work."""
         forward = functools.cache(lambda pairs: Hashed.of(pairs.spool, key))
         return [
             forward(pairs).turned() if part.direction.reverse else forward(pairs)
@@ -159,7 +159,7 @@ def read_splits(
 def _set_pairs(
     sets: dict[str, list[list[Pair]]], parts: dict[str, list[Part]], only: HoldOut | None = None
 ) -> list[Pair]:
-    """The untagged pairs of valid and test with each reference, or of those sets that are held out."""
+    """Lists the untagged pairs of valid and test with each reference, or `only` those held out."""
     splits = [split for split in sets if only is None or getattr(only, split)]
     return [pair for split in splits for pairs in sets[split] for pair in untagged(pairs, parts[split])]
 
@@ -184,7 +184,7 @@ def _drop_legacy_overlap(pool: Pool, held: Sequence[Pair], config: DataConfig) -
 def _remaining_overlap(
     trained: Hashed, held: Sequence[Pair], named: Sequence[Pair], before: Hashes, stock: Hashes
 ) -> Iterator[str]:
-    """Warnings of what was asked for, and of what no split can undo."""
+    """Words a warning for the overlap that the config asks for, and for any that no split can undo."""
     hashed = Hashed.of(held)
     if count := (leaks.same_pairs(trained, hashed) | leaks.same_pairs(trained, hashed.turned())).sum():
         yield f"Training pairs kept, though valid or test also has them (data.drop_overlap): {count:,}"
@@ -207,7 +207,7 @@ def untagged(pairs: Iterable[Pair], parts: Sequence[Part]) -> Iterator[Pair]:
 def read_sets(
     corpora: Sequence[CorpusConfig], locator: Locator, *, legacy: bool = False
 ) -> tuple[list[list[Pair]], list[Part]]:
-    """Validation or test sets end to end, once with each reference. One that a set lacks is blank."""
+    """Reads validation or test sets end to end, once with each reference. One that a set lacks is blank."""
     by_reference: list[list[Pair]] = [
         [] for _ in range(1 + max((len(c.references) for c in corpora), default=0))
     ]
@@ -237,7 +237,7 @@ def distinct_sources(pairs: Iterable[tuple[str, str]], at_most: int, *, legacy: 
 
 
 def _check_tags(pool: Pool, tags: Sequence[str]) -> None:
-    """A model could not write such a target, and would take such a source for an order."""
+    """Refuses a text that holds a tag, which a model cannot write and would read as an instruction."""
     if not tags:
         return
     pattern = re.compile("|".join(map(re.escape, tags)))

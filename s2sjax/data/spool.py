@@ -1,4 +1,4 @@
-"""What is too large for memory: a stream that can be gone through again, and the folder for such things."""
+"""Keeps what is too large for memory: a stream that can be read again, and the cache folder for it."""
 
 import contextlib
 import functools
@@ -28,7 +28,7 @@ _MOST_BYTES_IN_MEMORY = 16 * 2**20
 
 
 class Spool(Generic[Item]):
-    """Strings, or plain tuples, lists and dicts of them.
+    """Stores a stream of strings, or of plain tuples, lists and dicts of them, to be read many times.
 
     A large one moves to a file that has no name, so nothing is left behind however the process ends.
     """
@@ -65,7 +65,7 @@ class Spool(Generic[Item]):
 
 
 def cache_folder() -> Path:
-    """In the user's cache, since the system's temporary folder is often held in memory."""
+    """Finds the folder for corpora, in the user's cache since the temporary folder is often in memory."""
     if not (folder := machine.private_cache("corpora")):
         return machine.temporary_cache()
     return folder if os.access(folder, os.W_OK) else _stand_in(folder)

@@ -20,7 +20,7 @@ Flat = Int[np.ndarray, " tokens"]
 
 
 class SubwordDropout:
-    """With the chance `rate`, a token is split into two that spell the same, and so is each of those in turn.
+    """Splits each token with the chance `rate` into two that spell the same, and each of those in turn.
 
     Args:
         limits: The most tokens that a source and a target may have.
@@ -45,7 +45,7 @@ class SubwordDropout:
             )
 
     def widened(self, group: LengthGroup) -> LengthGroup:
-        """With room for twice the splits that its tokens can expect, which is seldom used up."""
+        """Lengthens a group's rows by twice the splits that they can expect, which is seldom used up."""
 
         def wider(length: int, limit: int) -> int:
             wanted = math.ceil(length * (1 + 2 * self._rate))
@@ -55,7 +55,7 @@ class SubwordDropout:
         return LengthGroup(source, target, group.rows)
 
     def __call__(self, tokens: Tokens, seeds: UInt32[np.ndarray, " batch"], room: int, side: int) -> None:
-        """In place. A row's result depends on its own seed alone, and takes at most `room` tokens.
+        """Splits tokens in place. A row depends on its own seed alone, and grows to at most `room` tokens.
 
         `side` is 0 for sources and 1 for targets. Each round splits the tokens that the one before has made.
         """
@@ -88,13 +88,13 @@ class SubwordDropout:
 
 
 def _ranks(groups: Flat) -> Flat:
-    """The place of each among its equals, which lie together."""
+    """Numbers each item among its equals, which lie together."""
     places = np.arange(len(groups))
     return places - np.maximum.accumulate(places * (np.diff(groups, prepend=-1) != 0))
 
 
 def _uniform(seeds: Flat, draw: int, places: Flat) -> Float[np.ndarray, " tokens"]:
-    """SplitMix64 (Steele et al. 2014), since making a generator for each row would keep a GPU waiting."""
+    """Draws by SplitMix64 (Steele et al. 2014), since a generator for each row would keep a GPU waiting."""
     bits = (seeds.astype(np.uint64) << 32 | draw << 24 | places.astype(np.uint64)) * 0x9E3779B97F4A7C15
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ bits >> shift) * factor

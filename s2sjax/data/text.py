@@ -82,7 +82,7 @@ class TextFile:
 
 
 def one_line(text: str) -> str:
-    """With a space for each line break and tab."""
+    """Puts a space in place of each line break and tab."""
     return " ".join(text.replace("\t", " ").splitlines())
 
 

@@ -1,12 +1,12 @@
-"""The one rule for text: whatever is dropped or changed is counted, and reported once with an example.
+"""Counts the text that is dropped or changed, and reports each kind of change once with an example.
 
-A tokenizer's losses are found by decoding what it has encoded, so none needs to be foreseen.
+A tokenizer's changes are found by decoding what it has encoded, so none needs to be foreseen.
 """
 
 import logging
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from s2sjax.data.text import one_line
@@ -42,7 +42,7 @@ class TextChanges:
     def check(
         self, tokenizer: Tokenizer, text: str, encoded: Source, *, target: bool = False, copying: bool = False
     ) -> None:
-        """Only a model that is `copying` tells a source's own words from the unknown token."""
+        """Counts what encoding has changed. Only a model that is `copying` keeps a source's own words."""
         ids, unknown, size = encoded.ids, tokenizer.specials.unknown, tokenizer.vocab_size
         if encoded.own_words and not copying:
             ids = [i if i < size else unknown for i in ids]
@@ -61,12 +61,11 @@ class TextChanges:
         for kind in kinds or ["rewritten"]:
             self.add(kind, text, back)
 
-    def check_output(self, tokenizer: Tokenizer, ids: Sequence[int], own_words: Sequence[str]) -> None:
-        whole, shown = tokenizer.spell(ids, own_words).strip(), tokenizer.decode(ids, own_words).strip()
+    def check_output(self, whole: str, shown: str) -> None:
+        """Counts an output that is `shown` as less than the `whole` that its tokens spell."""
         if whole != shown:
-            self.add(
-                "closed up" if "".join(whole.split()) == "".join(shown.split()) else "special", whole, shown
-            )
+            is_spacing = "".join(whole.split()) == "".join(shown.split())
+            self.add("closed up" if is_spacing else "special", whole, shown)
 
     def as_line(self, text: str, *, keep_tabs: bool = False) -> str:
         line = " ".join(text.splitlines()) if keep_tabs else one_line(text)
@@ -80,7 +79,7 @@ class TextChanges:
         self.examples = later.examples | self.examples
 
     def report(self, texts: str, remedies: Mapping[str, str] = _REMEDIES) -> None:
-        """`texts` names them, as in "Training texts"."""
+        """Logs a warning for each kind of change. `texts` opens it, as in "Training texts"."""
         for kind in filter(self.counts.__contains__, _WORDING):
             parts = [f"{texts} {_WORDING[kind]}: {self.counts[kind]:,}, such as {self.examples[kind]}"]
             if kind == "unknown":
@@ -90,7 +89,7 @@ class TextChanges:
 
 
 def _example(text: str, changed: str, kind: str) -> str:
-    """Around the first change of that kind, or failing that, the first of any."""
+    """Shows the text around its first change of that kind, or failing that, of any kind."""
     if kind in ("unknown", "rewritten") and tidy(text) != tidy(changed):
         text, changed = tidy(text), tidy(changed)
     elif kind in ("spaces", "accents"):

@@ -1,4 +1,4 @@
-"""TensorFlow Datasets. Reading a prepared data set needs no TensorFlow, though preparing one may."""
+"""Reads TensorFlow Datasets. A prepared data set needs no TensorFlow, though preparing one may."""
 
 import contextlib
 import difflib
@@ -57,7 +57,7 @@ def prepared_pairs(
 def tfds_pairs(
     name: str, split: str, columns: Sequence[Column] | None, folder: str | None = None
 ) -> Iterator[tuple[str, str]]:
-    """Downloads and prepares the data set if TFDS's folder does not have it yet."""
+    """Yields a split's pairs, after downloading and preparing the data set if that is still to do."""
     with _explain_faults(name):
         builder = _builder(name, folder)
         features = _choose_features(name, builder.info, columns)
@@ -145,7 +145,7 @@ def _choose_features(name: str, info: Any, columns: Sequence[Column] | None) -> 
 
 
 def _text_features(specs: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    """Those that hold one string. Nested names are joined as TFDS stores them: `answer/text`."""
+    """Yields the features that hold one string. Nested names are joined as in TFDS: `answer/text`."""
     for key, spec in specs.items():
         if isinstance(spec, Mapping):
             yield from _text_features(spec, f"{prefix}{key}/")
@@ -164,7 +164,7 @@ def _check_split(name: str, splits: Any, split: str) -> None:
 
 @contextlib.contextmanager
 def _explain_faults(name: str) -> Iterator[None]:
-    """Builders raise errors of every class, and print to standard output, which is for results."""
+    """Turns a builder's errors, of any class, into a `UserError`, and keeps it off standard output."""
     try:
         with contextlib.redirect_stdout(io.StringIO()):
             yield
@@ -186,7 +186,7 @@ def _missing_module(error: BaseException | None) -> str | None:
 
 
 def _stored_texts(builder: Any, split: str, source: str, target: str) -> Iterator[tuple[str, str]]:
-    """Two text features of each example. TFDS's own decoder would make an array of every feature."""
+    """Yields two text features of each example. TFDS's decoder would make an array of every feature."""
     from tensorflow_datasets.proto import tf_example_pb2
 
     stored_as = builder.info.file_format.value if builder.info.file_format else "tfrecord"
@@ -195,45 +195,41 @@ def _stored_texts(builder: Any, split: str, source: str, target: str) -> Iterato
         raise UserError(
             f"{builder.data_dir} is stored as {stored_as}, not as Parquet, ArrayRecord or TFRecord"
         )
-    shards = builder.info.splits[split].file_instructions
-    for record in itertools.chain.from_iterable(map(readers[stored_as], shards)):
-        features = tf_example_pb2.Example.FromString(record).features.feature
-        yield _text(features[source]), _text(features[target])
+    for shard in builder.info.splits[split].file_instructions:
+        end = shard.examples_in_shard if shard.take < 0 else shard.skip + shard.take
+        for record in readers[stored_as](shard.filename, shard.skip, end):
+            features = tf_example_pb2.Example.FromString(record).features.feature
+            yield _text(features[source]), _text(features[target])
 
 
-def _parquet_records(shard: Any) -> Iterator[bytes]:
+def _parquet_records(path: str, start: int, end: int) -> Iterator[bytes]:
     import pyarrow.parquet
 
-    with open_bytes(shard.filename) as stream:
+    with open_bytes(path) as stream:
         batches = pyarrow.parquet.ParquetFile(stream).iter_batches(_PAIRS_AT_ONCE)
-        yield from _taken(shard, (record for batch in batches for record in batch["data"].to_pylist()))
+        records = (record for batch in batches for record in batch["data"].to_pylist())
+        yield from itertools.islice(records, start, end)
 
 
-def _taken(shard: Any, records: Iterator[bytes]) -> Iterator[bytes]:
-    """Those of a shard's records that the split has."""
-    return itertools.islice(records, shard.skip, None if shard.take < 0 else shard.skip + shard.take)
-
-
-def _array_records(shard: Any) -> Iterator[bytes]:
+def _array_records(path: str, start: int, end: int) -> Iterator[bytes]:
     from array_record.python.array_record_data_source import ArrayRecordDataSource
 
-    with on_disk(shard.filename) as path:
-        source = ArrayRecordDataSource(path)
-        wanted = range(len(source))[shard.skip : None if shard.take < 0 else shard.skip + shard.take]
-        for start in range(0, len(wanted), _PAIRS_AT_ONCE):
-            yield from source.__getitems__(wanted[start : start + _PAIRS_AT_ONCE])
+    with on_disk(path) as local:
+        source = ArrayRecordDataSource(local)
+        for first in range(start, end, _PAIRS_AT_ONCE):
+            yield from source.__getitems__(range(first, min(first + _PAIRS_AT_ONCE, end)))
 
 
-def _tfrecords(shard: Any) -> Iterator[bytes]:
-    """TFDS writes this format by default, and reads it only through TensorFlow. Checksums are skipped."""
-    with open_bytes(shard.filename) as stream:
-        for number in range(shard.examples_in_shard if shard.take < 0 else shard.skip + shard.take):
+def _tfrecords(path: str, start: int, end: int) -> Iterator[bytes]:
+    """Reads TFDS's default format, for which TFDS itself needs TensorFlow. Checksums are skipped."""
+    with open_bytes(path) as stream:
+        for number in range(end):
             try:
                 (length,) = struct.unpack("<Q4x", stream.read(12))
                 (record,) = struct.unpack(f"{length}s4x", stream.read(length + 4))
             except struct.error:
-                raise UserError(f"{shard.filename} is cut off or damaged") from None
-            if number >= shard.skip:
+                raise UserError(f"{path} is cut off or damaged") from None
+            if number >= start:
                 yield record
 
 

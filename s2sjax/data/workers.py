@@ -25,7 +25,7 @@ _function: Callable[[Any], Any]  # in a worker
 
 
 def map_in_workers(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """In order, and with only a few items under way. The function is sent to each worker once."""
+    """Maps in order, with only a few items under way. The function is sent to each worker once."""
     workers = min(machine.cores(), _MOST_WORKERS)
     if workers == 1:
         yield from map(function, items)
@@ -46,7 +46,7 @@ def map_in_workers(function: Callable[[Item], Result], items: Iterable[Item]) ->
 
 @contextlib.contextmanager
 def _interrupts_held() -> Iterator[None]:
-    """A worker that starts meanwhile inherits this for good, and so leaves Ctrl-C to its parent."""
+    """Blocks SIGINT. A worker that starts meanwhile inherits that, and so leaves Ctrl-C to its parent."""
     if sys.platform == "win32":  # which has no masks
         yield
         return
@@ -64,7 +64,7 @@ def _start(function: Callable[[Any], Any]) -> None:
 
 
 def _end_with_parent() -> None:
-    """A worker whose parent was killed would otherwise wait for ever."""
+    """Ends this worker once its parent has gone, or it would wait for ever."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

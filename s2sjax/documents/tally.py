@@ -88,9 +88,7 @@ class Tally:
             whole = filled(
                 self._tokenizer.spell(output.ids, source.own_words), [f or UNKNOWN for f in output.fills]
             )
-            if whole != output.text:
-                is_spacing = "".join(whole.split()) == "".join(output.text.split())
-                own.add("closed up" if is_spacing else "special", whole, output.text)
+            own.check_output(whole, output.text)
         return self._noted("output", own)
 
     def _noted(self, where: str, own: TextChanges) -> list[Loss]:

@@ -86,6 +86,7 @@ def test_memory_holds_only_a_small_part_of_a_large_corpus(tmp_path, as_if_large,
     monkeypatch.setattr(spool, "_CHUNK_ITEMS", 10)
     monkeypatch.setattr(delimited, "_SAMPLE_LINES", 10)
     monkeypatch.setattr(header, "_SAMPLE_ROWS", 10)
+    monkeypatch.setattr(header, "_TOP_ROWS", 21)
     path = tmp_path / name
     corpus = {"source": path, "target": path} if name == "a.en" else {"path": path}
     config = DataConfig.parse({"train": corpus, "hold_out": {"valid": 5}, "drop_overlap": True})

@@ -87,15 +87,15 @@ def pretrained(kind, folder):
     return read_tokenizer(folder, SETTINGS | {"model_type": kind})
 
 
-def losses_of(tokenizer, text):
-    corpus, losses = encode_pairs([("", text)], tokenizer, copying=False)
-    return corpus.targets.ids.tolist(), losses
+def changes_of(tokenizer, text):
+    corpus, changes = encode_pairs([("", text)], tokenizer, copying=False)
+    return corpus.targets.ids.tolist(), changes
 
 
 @pytest.mark.parametrize(
     "kind", [*TRAINED, *(f"{kind} verbatim" for kind in TRAINED), "t5", "bart", "marian"]
 )
-def test_text_comes_back_equal_or_the_loss_is_reported(kind, tmp_path, caplog):
+def test_text_comes_back_equal_or_the_change_is_reported(kind, tmp_path, caplog):
     name, *verbatim = kind.split()
     if name in TRAINED:
         tokenizer = TokenizerConfig(kind=name, vocab_size=400, normalize=not verbatim).train(SEEN)
@@ -103,10 +103,10 @@ def test_text_comes_back_equal_or_the_loss_is_reported(kind, tmp_path, caplog):
         tokenizer = pretrained(kind, tmp_path)
     equal = 0
     for text in texts(1, 100):
-        ids, losses = losses_of(tokenizer, text)
-        losses.check_output(tokenizer, ids, ())
+        ids, changes = changes_of(tokenizer, text)
+        changes.check_output(tokenizer.spell(ids).strip(), tokenizer.decode(ids).strip())
         caplog.clear()
-        losses.report("Texts", tokenizer.remedies)
+        changes.report("Texts", tokenizer.remedies)
         assert (tokenizer.decode(ids) == text) != ("such as" in caplog.text), ascii(text)
         equal += not caplog.text
     assert 10 < equal < 100

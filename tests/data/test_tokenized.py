@@ -105,7 +105,7 @@ def test_a_damaged_cache_is_made_again(as_if_large, damage):
 
 
 def test_builders_that_no_lock_keeps_apart_all_succeed(as_if_large, monkeypatch):
-    all_writing, write = threading.Barrier(3), cache._write
+    all_writing, with_checksum = threading.Barrier(3), cache._with_checksum
 
     def in_step(arrays):
         for array in arrays:
@@ -113,7 +113,7 @@ def test_builders_that_no_lock_keeps_apart_all_succeed(as_if_large, monkeypatch)
             yield array
 
     monkeypatch.setattr(cache, "one_at_a_time", contextlib.nullcontext)
-    monkeypatch.setattr(cache, "_write", lambda path, arrays: write(path, in_step(arrays)))
+    monkeypatch.setattr(cache, "_with_checksum", lambda arrays: with_checksum(in_step(arrays)))
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(cached, [PAIRS] * 3)) == [plain()] * 3
     assert [path.suffix for path in as_if_large.iterdir()] == [".tokens"]

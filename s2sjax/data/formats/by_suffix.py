@@ -27,11 +27,11 @@ def read_grid(
 
             return read_parquet(path, as_cell)
         case ".xlf" | ".xliff" | ".sdlxliff" | ".mqxliff" | ".mxliff":
-            from s2sjax.data.formats.xliff import read_xliff
+            from s2sjax.data.formats.bilingual_xml import read_xliff
 
             return read_xliff(path)
         case ".tmx":
-            from s2sjax.data.formats.tmx import read_tmx
+            from s2sjax.data.formats.bilingual_xml import read_tmx
 
             return read_tmx(path)
         case ".xls" | ".ods" | ".numbers":
@@ -43,7 +43,7 @@ def read_grid(
 
 
 def parallel_members(path: str, members: Sequence[str]) -> dict[str, str]:
-    """Each language's file: `Books.de-en.de` and `Books.de-en.en`, in the order that their name gives."""
+    """Finds each language's file, such as `Books.de-en.de` and `Books.de-en.en`, in their name's order."""
     files = [PurePosixPath(name) for name in members]
     texts = [file for file in files if language_of(file.suffix[1:])]
     if len(texts) != 2 or texts[0].with_suffix("") != texts[1].with_suffix(""):

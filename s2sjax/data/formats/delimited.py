@@ -1,4 +1,4 @@
-"""TSV and CSV."""
+"""Reads TSV and CSV."""
 
 import csv
 import itertools
@@ -38,7 +38,7 @@ def read_delimited(path: str, encoding: str, delimiter: str | None) -> Grid:
 
 
 def _find_delimiter(name: str, lines: Iterable[str]) -> str:
-    """The delimiter that cuts the most rows to one width. `csv.Sniffer` is misled by prose."""
+    """Finds the delimiter that cuts the most rows to one width. `csv.Sniffer` is misled by prose."""
     sample = list(itertools.islice(lines, _SAMPLE_LINES))
     evenness = {
         delimiter: _evenness(_quoted_rows(name, sample, delimiter, strict=False))
@@ -52,7 +52,7 @@ def _find_delimiter(name: str, lines: Iterable[str]) -> str:
 
 
 def _evenness(rows: Iterable[Row]) -> float:
-    """The share of rows that have the commonest width above one."""
+    """Measures the share of rows that have the commonest width above one."""
     widths = Counter(len(row.cells) for row in rows if not row.is_blank)
     return max((count / widths.total() for width, count in widths.items() if width > 1), default=0.0)
 
@@ -77,10 +77,9 @@ def _quoted_rows(name: str, lines: Iterable[str], delimiter: str, strict: bool =
 
 
 def _tab_rows(name: str, lines: Iterable[str]) -> Rows:
-    """In a corpus, quotes are text. Spreadsheets and pandas quote a TSV's cells as they do a CSV's.
+    """Splits lines at tabs. Quotes are text, unless the whole file is quoted as a spreadsheet would do it.
 
-    Quotes count as markup only where the whole file bears that out: otherwise one stray quote would
-    swallow the rows after it.
+    Otherwise one stray quote would swallow the rows after it.
     """
     plain = Rows(lambda: (Row(number, line.split("\t")) for number, line in enumerate(lines, start=1)))
     quoted = Rows(partial(_quoted_rows, name, lines, "\t"))

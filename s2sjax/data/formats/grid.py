@@ -1,5 +1,6 @@
-"""What every format is read into."""
+"""The grid of cells into which every format is read."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -28,6 +29,10 @@ class Row(NamedTuple):
     def filled(self) -> int:
         """How many cells hold something."""
         return sum(cell is None or bool(cell.strip()) for cell in self.cells)
+
+    @property
+    def texts(self) -> list[str]:
+        return [(cell or "").strip() for cell in self.cells]
 
     @property
     def is_blank(self) -> bool:
@@ -62,11 +67,22 @@ class Grid(NamedTuple):
         return f"{self.path}, {self.unit} {row.number}"
 
 
+@contextlib.contextmanager
+def explain_format_faults(path: str, kind: str, faults: tuple[type[Exception], ...]) -> Iterator[None]:
+    """Turns the errors of a format's library into a one-line `UserError`."""
+    try:
+        yield
+    except faults as error:
+        raise UserError(f"{path} is not a readable {kind}: {error}") from None
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply to be read") from None
+
+
 AsCell = Callable[[Any], str | None]
 
 
 def grid_of_records(path: str, unit: str, records: Iterable[Mapping[str, Any]], as_cell: AsCell) -> Grid:
-    """A column for each key, in order of appearance. Nested keys are joined: `translation.en`."""
+    """Makes a column for each key, in order of appearance. Nested keys are joined: `translation.en`."""
     flat = Spool(_flatten(record, as_cell) for record in records)
     names = list(dict.fromkeys(itertools.chain.from_iterable(flat)))
     rows = Rows(
@@ -76,7 +92,7 @@ def grid_of_records(path: str, unit: str, records: Iterable[Mapping[str, Any]], 
 
 
 def as_cell(value: Any) -> str | None:
-    """The value's text. NaN and infinity are empty, as null is: pandas writes NaN for whatever is missing."""
+    """Converts a value to text. NaN and infinity are empty, since pandas writes NaN for what is missing."""
     return "" if isinstance(value, float) and not math.isfinite(value) else as_written(value)
 
 

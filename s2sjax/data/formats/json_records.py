@@ -1,4 +1,4 @@
-"""JSON Lines and JSON arrays."""
+"""Reads JSON Lines and JSON arrays."""
 
 import itertools
 import json
@@ -29,7 +29,7 @@ def read_json(path: str, encoding: str, as_cell: AsCell) -> Grid:
 
 
 def _values(path: str, lines: Iterator[str]) -> Iterator[Any]:
-    """One JSON value after another, however they are spread over lines. Each is in memory whole."""
+    """Yields one JSON value after another, however they are spread over lines. Each is in memory whole."""
 
     def with_unique_keys(items: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(record := dict(items)) < len(items):
@@ -82,7 +82,7 @@ def _invalid(path: str, line: int, error: json.JSONDecodeError) -> UserError:
 
 
 def _unwrap(value: Any) -> list[Any]:
-    """The records in a file's only value: `[...]`, `{"data": [...]}`, or the value itself."""
+    """Finds the records in a file's only value: `[...]`, `{"data": [...]}`, or the value itself."""
     candidates = value.values() if isinstance(value, dict) else [value]
     lists = [
         items

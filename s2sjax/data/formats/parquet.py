@@ -1,4 +1,4 @@
-"""Parquet. A column is converted only when one of its cells is asked for."""
+"""Reads Parquet. A column is converted only when one of its cells is asked for."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -7,8 +7,7 @@ from typing import Any
 import pyarrow
 import pyarrow.parquet
 
-from s2sjax.data.formats.grid import AsCell, Grid, Row, Rows
-from s2sjax.errors import UserError
+from s2sjax.data.formats.grid import AsCell, Grid, Row, Rows, explain_format_faults
 from s2sjax.files import read_bytes
 
 _ROWS_AT_ONCE = 2000
@@ -16,23 +15,19 @@ _FAULTS = (pyarrow.ArrowException, OSError)
 
 
 def read_parquet(path: str, as_cell: AsCell) -> Grid:
-    try:
+    with explain_format_faults(path, "Parquet file", _FAULTS):
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(read_bytes(path)))
         names = _flat(file.schema_arrow.empty_table()).column_names
-    except _FAULTS as error:
-        raise _unreadable(path, error) from None
 
     def rows() -> Iterator[Row]:
         before = 0
-        try:
+        with explain_format_faults(path, "Parquet file", _FAULTS):
             for batch in file.iter_batches(_ROWS_AT_ONCE):
                 table = _flat(pyarrow.Table.from_batches([batch]))
                 column = functools.cache(functools.partial(_cells, table, as_cell))
                 for row in range(len(table)):
                     yield Row(before + row + 1, _LazyCells(column, row, len(names)))
                 before += len(table)
-        except _FAULTS as error:
-            raise _unreadable(path, error) from None
 
     return Grid(path, "row", Rows(rows), names)
 
@@ -65,7 +60,3 @@ def _cells(table: pyarrow.Table, as_cell: AsCell, index: int) -> list[str | None
         except ValueError:  # such as text that is not UTF-8
             pass
     return ["" if null else None for null in column.is_null().to_pylist()]
-
-
-def _unreadable(path: str, error: Exception) -> UserError:
-    return UserError(f"{path} is not a readable Parquet file: {error}")

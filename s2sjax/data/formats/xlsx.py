@@ -1,4 +1,4 @@
-"""Excel workbooks, read as a stream, so that the time follows the cells and not the sheet's extent."""
+"""Reads Excel workbooks as a stream, so that the time follows the cells and not the sheet's extent."""
 
 import io
 import re
@@ -12,7 +12,7 @@ from typing import Any
 import openpyxl
 from openpyxl.utils.escape import unescape
 
-from s2sjax.data.formats.grid import Ambiguous, Grid, Row, Rows, as_cell
+from s2sjax.data.formats.grid import Ambiguous, Grid, Row, Rows, as_cell, explain_format_faults
 from s2sjax.data.spool import Spool
 from s2sjax.errors import UserError
 from s2sjax.files import read_bytes
@@ -23,16 +23,13 @@ _PLAIN_FORMAT = re.compile(r"(0+)(?:\.(0+))?(%?)")
 
 
 def read_xlsx(path: str, sheet: str | None) -> Grid:
-    try:
-        # openpyxl warns about styles and extensions that it would lose on saving; we never save.
-        with warnings.catch_warnings(action="ignore"):
-            book = openpyxl.load_workbook(io.BytesIO(read_bytes(path)), read_only=True, data_only=True)
-            pages = {page.title: page for page in book.worksheets}
-            if sheet is not None and sheet not in pages:
-                raise UserError(f"{path} has no sheet {sheet!r}; its sheets are {', '.join(pages)}")
-            sheets = {title: _rows(page) for title, page in pages.items() if sheet in (None, title)}
-    except _FAULTS as error:
-        raise UserError(f"{path} is not a readable xlsx workbook: {error}") from None
+    # openpyxl warns about styles and extensions that it would lose on saving; we never save.
+    with explain_format_faults(path, "xlsx workbook", _FAULTS), warnings.catch_warnings(action="ignore"):
+        book = openpyxl.load_workbook(io.BytesIO(read_bytes(path)), read_only=True, data_only=True)
+        pages = {page.title: page for page in book.worksheets}
+        if sheet is not None and sheet not in pages:
+            raise UserError(f"{path} has no sheet {sheet!r}; its sheets are {', '.join(pages)}")
+        sheets = {title: _rows(page) for title, page in pages.items() if sheet in (None, title)}
     titles = [title for title, rows in sheets.items() if any(row.filled > 1 for row in rows)]
     if len(titles) > 1:
         raise Ambiguous(f"{path} has several sheets with columns ({', '.join(titles)}); keep one", "sheet")
@@ -40,7 +37,7 @@ def read_xlsx(path: str, sheet: str | None) -> Grid:
 
 
 def _rows(page: Any) -> Rows:
-    """Those that hold something, all as wide as the widest."""
+    """Reads the rows that hold something, and makes all as wide as the widest."""
 
     def filled() -> Iterator[tuple[int, list[str | None]]]:
         page.reset_dimensions()  # which count every cell that was ever formatted, and may be wrong
@@ -57,7 +54,7 @@ def _rows(page: Any) -> Rows:
 
 
 def _text(cell: Any) -> str | None:
-    """The cell as Excel shows it, but never rounded. A date has lost what was typed. An error is empty."""
+    """Gives the cell as Excel shows it, but never rounded. An error is empty, and a date is not text."""
     value = cell.value
     if cell.data_type == "e":
         return ""

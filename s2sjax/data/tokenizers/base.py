@@ -17,7 +17,7 @@ class Source(NamedTuple):
 
 
 def tidy(text: str) -> str:
-    """One spelling for accents and for white space, so that text that looks the same is the same."""
+    """Normalises accents and white space, so that text that looks the same is the same."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
@@ -29,7 +29,7 @@ class Tokenizer(abc.ABC):
     files: Mapping[str, bytes]  # what it was built from, and is saved as
     unwritten: tuple[int, ...] = ()  # ids that no output should hold
     tags: tuple[str, ...] = ()  # whole tokens that open a source and say what to do with it, such as <2de>
-    remedies: Mapping[str, str] = {}  # what avoids each kind of loss that `TextChanges` counts
+    remedies: Mapping[str, str] = {}  # what avoids each kind of change that `TextChanges` counts
     hidden_tokens: Sequence[str] = ()  # special tokens that text can spell, and `decode` leaves out
     closes_up = False  # whether `decode` drops the spaces before punctuation
 
@@ -45,7 +45,7 @@ class Tokenizer(abc.ABC):
     def encode_targets(
         self, texts: Sequence[str], copied_from: Sequence[Source] | None = None
     ) -> list[list[int]]:
-        """With `copied_from`, an unknown word that its source also has takes the id that it has there."""
+        """Encodes targets. With `copied_from`, an unknown word that its source has takes its id there."""
 
     @abc.abstractmethod
     def pieces(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> list[str]: ...
@@ -54,13 +54,13 @@ class Tokenizer(abc.ABC):
     def decode(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> str: ...
 
     def spell(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> str:
-        """All that the ids say: `decode` with nothing left out but the tokens that frame a text."""
+        """Decodes with nothing left out but the tokens that frame a text."""
         return self.decode(ids, own_words)
 
     @abc.abstractmethod
     def lacking(self, text: str, *, target: bool) -> list[str]:
-        """The characters or words of a source or target that become the unknown token."""
+        """Lists the characters or words of a source or target that become the unknown token."""
 
     def encode_phrase(self, text: str) -> list[int]:
-        """A part of a target, with no special token around it."""
+        """Encodes a part of a target, with no special token around it."""
         return self.encode_targets([text])[0][:-1]

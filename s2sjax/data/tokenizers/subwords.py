@@ -1,4 +1,4 @@
-"""SentencePiece: BPE, unigram and character vocabularies."""
+"""BPE, unigram and character vocabularies, through SentencePiece."""
 
 import io
 import re
@@ -85,12 +85,12 @@ class SubwordTokenizer(TrainedTokenizer):
         return type(self)(model.SerializeToString())
 
     def known_ids(self, texts: Sequence[str]) -> list[list[int] | None]:
-        """It saves two fifths of the time."""
+        """Encodes straight to ids, which saves two fifths of the time."""
         encoded = self._processor.encode(self.prepared(texts), add_eos=True)
         return [None if SPECIALS.unknown in ids else ids for ids in encoded]
 
     def encode_phrase(self, text: str) -> list[int]:
-        """For a list SentencePiece starts threads, which cost a glossary far more than its terms do."""
+        """Encodes one text directly. For a list SentencePiece starts threads, which slow a glossary."""
         ids = self._processor.encode(self.prepared([text])[0])
         return super().encode_phrase(text) if SPECIALS.unknown in ids else ids
 
@@ -98,7 +98,7 @@ class SubwordTokenizer(TrainedTokenizer):
         return self._processor.encode(self.prepared(texts), out_type=str)
 
     def decode(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> str:
-        """A short cut, since every training text is decoded once to check it."""
+        """Decodes by table look-up, since every training text is decoded once to check it."""
         if own_words:
             return super().decode(ids, own_words)
         return self.join([*map(self._spellings.__getitem__, ids)])

@@ -15,7 +15,7 @@ ADDING = "one that continues this model adds them with model.add_characters: tru
 
 
 def longest_first(tokens: Iterable[str]) -> str:
-    """A pattern for any of them."""
+    """Makes a regular expression that matches the longest of the tokens."""
     return "|".join(map(re.escape, sorted(tokens, key=len, reverse=True)))
 
 
@@ -33,7 +33,7 @@ class TrainedTokenizer(Tokenizer):
         self._touching_tag = re.compile(rf"^(?>{longest_first(tags)})(?=\S)")
 
     def with_tokens(self, tokens: Sequence[str], tags: Sequence[str] = ()) -> Self:
-        """With these at the end of the vocabulary, each as one token. The old ids stay as they are.
+        """Returns a copy with these at the end of its vocabulary, each as one token. The old ids stay.
 
         A token that is whole already is skipped. Unlike the `tokens`, `tags` are never written.
         """
@@ -63,13 +63,13 @@ class TrainedTokenizer(Tokenizer):
 
     @abc.abstractmethod
     def split(self, texts: Sequence[str]) -> list[list[str]]:
-        """The pieces of each text, those outside the vocabulary included."""
+        """Splits each text into pieces, those outside the vocabulary included."""
 
     @abc.abstractmethod
     def join(self, pieces: Sequence[str]) -> str: ...
 
     def known_ids(self, texts: Sequence[str]) -> list[list[int] | None]:
-        """A short cut past the pieces, for texts that have no unknown one. `None` takes the long way."""
+        """Encodes quickly each text that has no unknown piece. None sends a text through `split`."""
         return [None] * len(texts)
 
     def encode_sources(self, texts: Sequence[str]) -> list[Source]:

@@ -35,7 +35,7 @@ class WordTokenizer(TrainedTokenizer):
     }
 
     def __init__(self, saved: bytes) -> None:
-        """The file lists the words. Once tokens have been added, it also says which they are."""
+        """Loads a JSON list of words, or an object that also says which tokens were added."""
         stored = json.loads(saved)
         self._stored = stored if isinstance(stored, dict) else {"words": stored, "whole": [], "tags": []}
         words, whole = self._stored["words"], self._stored["whole"]
@@ -81,13 +81,13 @@ class WordTokenizer(TrainedTokenizer):
 
 
 def glued_forms(tokens: Iterable[str]) -> list[str]:
-    """The other tokens that each punctuation mark among these is, by the neighbours that it touches."""
+    """Lists the forms that each punctuation mark among the tokens takes when it touches a neighbour."""
     marks = [token for token in tokens if len(token) == 1 and not regex.match(_LETTER, token)]
     return [form for mark in marks for form in (GLUE + mark, mark + GLUE, GLUE + mark + GLUE)]
 
 
 def first_words(text: str, count: int) -> str:
-    """The text as far as its first `count` words and punctuation marks."""
+    """Cuts the text after its first `count` words and punctuation marks."""
     beyond = next(itertools.islice(_TOKEN.finditer(text), count, None), None)
     return text[: beyond.start()].rstrip() if beyond else text
 
