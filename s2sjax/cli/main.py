@@ -30,6 +30,7 @@ from s2sjax.cli.reproduce import reproduce
 from s2sjax.cli.score import evaluate, score
 from s2sjax.cli.train import train
 from s2sjax.errors import TRY_AGAIN, UserError, exit_status, first_line, is_transient
+from s2sjax.settings import transformers_hint
 
 
 class _Command(TyperCommand):
@@ -39,8 +40,6 @@ class _Command(TyperCommand):
         own = itertools.takewhile("--".__ne__, args)
         for flag in (word.partition("=")[0] for word in own if word.startswith("--")):
             if flag not in flags:
-                from s2sjax.settings import transformers_hint
-
                 known = [each[2:].replace("-", "_") for each in flags]
                 if hint := transformers_hint(flag[2:].replace("-", "_"), known, "--{}"):
                     raise UserError(f"there is no option {flag}; {hint.replace('_', '-')}")
@@ -68,19 +67,11 @@ for command in (prepare, plan, launch, status):
 app.add_typer(bench, name="bench")
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+    if version:
         print(f"s2sjax {metadata.version('s2sjax')}")
         raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
-    ] = False,
-) -> None:
-    pass
 
 
 class _StderrHandler(logging.Handler):

@@ -4,6 +4,8 @@ import bisect
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from s2sjax.metrics.ngrams import count_words
 from s2sjax.metrics.scoring import score
 from s2sjax.metrics.survey import Survey, first_references
@@ -24,17 +26,14 @@ def score_by_length(
     sources: Sequence[str], references: Sequence[Sequence[str]], outputs: Sequence[str], config: ScoreConfig
 ) -> list[Band]:
     """Scores each band of source lengths, from the shortest to the longest."""
-    lengths = [count_words(source) for source in sources]
+    lengths = np.array([count_words(source) for source in sources])
     starts = _band_starts(sorted(lengths))
-    members: list[list[int]] = [[] for _ in starts]
-    for row, length in enumerate(lengths):
-        members[bisect.bisect(starts, length) - 1].append(row)
-
     bands, options = [], Survey(references, config).options
-    for start, rows in zip(starts, members, strict=True):
+    for place, start in enumerate(starts, 1):
+        rows = np.flatnonzero(np.digitize(lengths, starts) == place)
         ours, *theirs = ([texts[row] for row in rows] for texts in (outputs, *references))
         written, wanted = (sum(map(count_words, texts)) for texts in (ours, first_references(theirs)))
-        end = max(lengths[row] for row in rows)
+        end = lengths[rows].max()
         scores = {key: entry["score"] for key, entry in score(ours, theirs, config.metrics, options).items()}
         label = f"{start}–{end}" if start < end else str(start)
         bands.append(Band(label, len(rows), written / wanted if wanted else None, scores))

@@ -1,6 +1,7 @@
 """Builds the page about one run."""
 
 import logging
+import math
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
@@ -112,6 +113,7 @@ def render(template: str, **values: Any) -> bytes:
     templates.globals |= {"box_width": BOX_WIDTH, "box_height": BOX_HEIGHT, "runners_up": RUNNERS_UP}
     templates.filters |= {
         "direction": _direction,
+        "exp": math.exp,
         "fixed": lambda figure, places=2: f"{figure:.{places}f}".replace("-", "−"),
         "image": charts.as_image,
         "length_chart": charts.length_chart,

@@ -8,7 +8,7 @@ import numpy as np
 from s2sjax.data.encoded import padded
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.generator import Generator
-from s2sjax.inference.results import Input, Result
+from s2sjax.inference.results import Input, Output, Result
 from s2sjax.inference.shapes import round_up
 from s2sjax.inference.task import Task
 from s2sjax.report.trace import trace_beam
@@ -16,22 +16,12 @@ from s2sjax.report.tree import Tree, labels, lay_out
 from s2sjax.search.problem import Request
 
 
-class OutputToken(NamedTuple):
-    """One token of an output."""
-
-    label: str
-    probability: float
-    copy: float | None
-    attention: list[float] | None  # on each token of the source
-
-
 class Sample(NamedTuple):
     source: str
     reference: str | None
-    output: str
+    output: Output | None  # None if no output meets the constraints
     read: list[str]  # the source's tokens
-    written: list[OutputToken]  # empty if no output meets the constraints
-    complete: bool
+    written: list[str]  # the output's
 
 
 class Probe:
@@ -52,19 +42,10 @@ class Probe:
     def samples(self, sources: Sequence[str], references: Sequence[str | None]) -> list[Sample]:
         samples = []
         for result, reference in zip(self.decode(sources, inspect=True), references, strict=True):
-            written = [
-                OutputToken(
-                    label,
-                    float(np.exp(seen.log_probs[place])),
-                    None if seen.copy is None else float(seen.copy[place]),
-                    None if seen.attention is None else seen.attention[place].tolist(),
-                )
-                for output in result.outputs
-                if (seen := output.inspected)
-                for place, label in enumerate(labels(self._tokenizer, output.ids, result.source.own_words))
-            ]
-            read, complete = labels(self._tokenizer, *result.source), all(o.complete for o in result.outputs)
-            samples.append(Sample(result.input.text, reference, result.text, read, written, complete))
+            output, own_words = next(iter(result.outputs), None), result.source.own_words
+            read = labels(self._tokenizer, result.source.ids, own_words)
+            written = labels(self._tokenizer, output.ids, own_words) if output else []
+            samples.append(Sample(result.input.text, reference, output, read, written))
         return samples
 
     def tree(self, text: str) -> Tree:

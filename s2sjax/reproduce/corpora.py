@@ -3,7 +3,7 @@
 import itertools
 import json
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -47,36 +47,38 @@ def rewritten(
     """Writes the preprocessed corpora, in the prepared folder or else in `work`, and returns their config."""
     if preparation == Preparation():
         return data
-    changes: dict[str, CorpusConfig | tuple[CorpusConfig, ...]] = {}
     own = Prepared(str(work), filling=True)
-    for split in SPLITS:
+
+    def rewrite(split: str, corpus: CorpusConfig, direction: Direction) -> CorpusConfig:
         # Pairs that are held out become references, and those stay whole.
         cut = split != "test" and not (split == "train" and data.hold_out.test)
-        corpora = []
-        for corpus, direction in ((each, way) for each in data.corpora(split) for way in each.directions()):
-            keys = ["source", "target", *(f"target-{n + 2}" for n in range(len(corpus.references)))]
-            # Once pairs are joined, nothing shows which of them valid or test has.
-            sifted = split == "train" and preparation.join != (1,) and data.drop_overlap == "texts"
-            avoided = data if sifted else None
-            write = partial(_write, corpus, direction, avoided, locator, preparation, cut, keys)
-            made_from = [
-                identity(corpus, locator.beside, read_buckets=True),
-                preparation.model_dump(mode="json"),
-                cut,
-                *(
-                    identity(each, locator.beside, read_buckets=True)
-                    for each in data.corpora("valid", "test")
-                    if sifted
-                ),
-            ]
-            name = f"corpora/{key_of(made_from)}{'-reversed' * direction.reverse}.jsonl"
-            make = partial(hosts.on_first, partial(own.file, name, "a corpus", write))
-            what = f"the text of data.{split} as this table wants it"
-            path = locator.prepared.get(name, what, make=make, write=write, read=str)
-            columns = {"columns": keys[:2], "references": keys[2:]}
-            corpora.append(
-                CorpusConfig.parse(columns | {"path": path, "tag": direction.tag, "weight": corpus.weight})
-            )
+        # Once pairs are joined, nothing shows which of them valid or test has.
+        sifted = split == "train" and preparation.join != (1,) and data.drop_overlap == "texts"
+        avoided = data.corpora("valid", "test") if sifted else ()
+        keys = ["source", "target", *(f"target-{n + 2}" for n in range(len(corpus.references)))]
+
+        def write(stream: IO[bytes]) -> None:
+            sets: list[Iterable[tuple[str, str]]]
+            if avoided:
+                sets = [_without_overlap(corpus, direction, data, locator)]
+            else:
+                sets = [direction.turned(locator.read(each)) for each in corpus.by_reference()]
+            for pairs in zip(*(preparation.apply(each, training=cut) for each in sets), strict=True):
+                record = dict(zip(keys, [pairs[0].source, *(pair.target for pair in pairs)], strict=True))
+                stream.write(json.dumps(record).encode() + b"\n")
+
+        first, *others = (identity(each, locator.beside, read_buckets=True) for each in (corpus, *avoided))
+        key = key_of([first, preparation.model_dump(mode="json"), cut, *others])
+        name = f"corpora/{key}{'-reversed' * direction.reverse}.jsonl"
+        make = partial(hosts.on_first, partial(own.file, name, "a corpus", write))
+        what = f"the text of data.{split} as this table wants it"
+        path = locator.prepared.get(name, what, make=make, write=write, read=str)
+        columns = {"columns": keys[:2], "references": keys[2:]}
+        return CorpusConfig.parse(columns | {"path": path, "tag": direction.tag, "weight": corpus.weight})
+
+    changes = {}
+    for split in SPLITS:
+        corpora = [rewrite(split, each, way) for each in data.corpora(split) for way in each.directions()]
         if corpora:
             changes[split] = tuple(corpora) if len(corpora) > 1 else corpora[0]
     return data.model_copy(update=changes)
@@ -95,33 +97,12 @@ def read_test(corpus: CorpusConfig, preparation: Preparation, locator: Locator) 
     ]
 
 
-def _write(
-    corpus: CorpusConfig,
-    direction: Direction,
-    avoided: DataConfig | None,
-    locator: Locator,
-    preparation: Preparation,
-    training: bool,
-    keys: Sequence[str],
-    stream: IO[bytes],
-) -> None:
-    given: Iterable[Iterable[tuple[str, str]]]
-    if avoided and avoided.corpora("valid", "test"):
-        given = [_without_overlap(corpus, direction, avoided, locator)]
-    else:
-        given = (direction.turned(locator.read(each)) for each in corpus.by_reference())
-    for pairs in zip(*(preparation.apply(each, training=training) for each in given), strict=True):
-        record = dict(zip(keys, [pairs[0].source, *(pair.target for pair in pairs)], strict=True))
-        stream.write(json.dumps(record).encode() + b"\n")
-
-
 def _without_overlap(
     corpus: CorpusConfig, direction: Direction, data: DataConfig, locator: Locator
 ) -> Iterable[Pair]:
     way = {"tag": None, "reverse_tag": None, "direction": "reverse" if direction.reverse else "forward"}
-    splits = read_splits(
-        DataConfig(train=corpus.model_copy(update=way), valid=data.valid, test=data.test), locator
-    )
+    alone = DataConfig(train=corpus.model_copy(update=way), valid=data.valid, test=data.test)
+    splits = read_splits(alone, locator)
     for reason, count in splits.left_out.items():
         _log.warning(f"Training pairs left out before joining, those {reason}: {count:,}")
     return splits.train

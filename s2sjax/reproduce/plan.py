@@ -1,13 +1,12 @@
 """Turns a table into trainings and trials. Each is named by a hash of its config, so none runs twice."""
 
-import hashlib
-import json
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from s2sjax.data.config import DataConfig
 from s2sjax.data.locator import Locator
+from s2sjax.data.prepared import key_of
 from s2sjax.data.splits import read_sets, read_splits
 from s2sjax.errors import UserError, suggestion
 from s2sjax.inference.config import DecodeConfig
@@ -25,7 +24,7 @@ _OF_NO_EFFECT: Any = {"parallel": True, "train": {"log_every"}}  # on a run's we
 
 
 def fingerprint(values: Any) -> str:
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:10]
+    return key_of(values)[:10]
 
 
 def scoring_config(options: ScoreOptions) -> dict[str, Any]:
