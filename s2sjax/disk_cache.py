@@ -27,7 +27,7 @@ _CODE = [zlib.crc32(path.read_bytes()) for path in sorted(Path(__file__).parent.
 
 
 def key_of(kind: str, *parts: object, own_code: bool = True) -> str:
-    """With `own_code`, a new release or an edit of the Python code makes the key new."""
+    """Hashes the parts into a key. With `own_code`, any change to our Python code changes the key."""
     return f"{kind}-{hashlib.sha256(repr((own_code and _CODE, parts)).encode()).hexdigest()[:32]}"
 
 
@@ -51,7 +51,7 @@ def read(key: str) -> np.ndarray | None:
 
 
 def write(key: str, content: Any) -> None:
-    """Stores it, and deletes the entries that have lain unused the longest until the rest fit the limit."""
+    """Stores an entry, and evicts the least recently used ones until the rest fit the limit."""
     if len(content) > MOST_BYTES // 2 or not (folder := machine.private_cache(_FOLDER)):
         return
     with contextlib.suppress(OSError, UserError):
@@ -66,5 +66,5 @@ def write(key: str, content: Any) -> None:
 
 
 def _checksum(key: str, content: Any) -> bytes:
-    """Of the key too, so that one entry's content never passes for another's."""
+    """A CRC of the key and the content, so that one entry's content never passes for another's."""
     return zlib.crc32(content, zlib.crc32(key.encode())).to_bytes(4)

@@ -1,6 +1,6 @@
 """What this computer has, and the settings of a whole process that make JAX fast on it.
 
-Only the command line changes those settings. A program that imports s2sjax keeps its own.
+Only the command line and workers call `prepare_process`. A program that imports s2sjax keeps its settings.
 """
 
 import atexit
@@ -14,7 +14,6 @@ import platform
 import re
 import shutil
 import tempfile
-import warnings
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
@@ -32,13 +31,15 @@ _CORE_FOR_EACH_FLAGS = {
     "xla_cpu_multi_thread_eigen": "false",
     "xla_cpu_enable_concurrency_optimized_scheduler": "false",
 }
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
+# Hosts decode batches of different shapes, so none may wait for another to compile the same program.
+_DISTRIBUTED_FLAGS = {"xla_gpu_shard_autotuning": "false"}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8  # from glibc's malloc.h
 
 _log = logging.getLogger(__name__)
 
 
 def cores() -> int:
-    """Those that this process may use."""
+    """Counts the cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -49,7 +50,7 @@ def cpu_fact(name: str) -> str:
 
 @functools.cache
 def cpu_features() -> str:
-    """What decides whether compiled code runs here."""
+    """The CPU's architecture and features, which decide whether compiled code runs here."""
     return f"{platform.machine()} {cpu_fact('flags') or cpu_fact('Features') or platform.node()}"
 
 
@@ -59,7 +60,7 @@ def cache_folder() -> Path:
 
 
 def private_cache(name: str) -> Path | None:
-    """Makes that cache's folder if it can. Gives None, and one line, if another user could write there.
+    """Makes that cache's folder if it can. Returns None, with a warning, if another user could write there.
 
     Programs and libraries are run from the caches, so whoever can write to one can act as this user.
     """
@@ -117,18 +118,16 @@ def describe() -> dict[str, object]:
 
 
 def in_words(description: Mapping[str, Any]) -> str:
-    """The hardware in a record that `describe` made."""
+    """Puts the hardware of a record from `describe` into a phrase."""
     count, devices = description["cores"], description["devices"]
     accelerator = "" if devices.endswith(" x cpu") else f", {devices}"
     return f"{count} core{'s' * (count > 1)} of {description['cpu']}{accelerator}"
 
 
-def prepare_process(*, training: bool = False, detect_cluster: bool = False) -> None:
-    """Call this before importing JAX. What the user has set in the environment stays, if it is safe.
-
-    For `training`, each core is a device of its own. Data parallelism keeps them busier than
-    sharing out every small matmul does.
-    """
+def prepare_process(
+    *, training: bool = False, distributed: bool = False, detect_cluster: bool = False
+) -> None:
+    """Tunes this process for JAX, before JAX is imported. What the user has set stays, if it is safe."""
     has_tpu = any(Path("/dev").glob("accel[0-9]*")) or any(Path("/dev/vfio").glob("[0-9]*"))
     has_gpu = any(Path("/dev", name).exists() for name in ("nvidiactl", "dxg", "kfd"))
     if not (has_tpu or has_gpu) or os.environ.get("JAX_PLATFORMS") == "cpu":
@@ -141,10 +140,13 @@ def prepare_process(*, training: bool = False, detect_cluster: bool = False) -> 
     # libtpu asks a cloud metadata server about its topology, which is of use only on a TPU machine.
     if not has_tpu and not detect_cluster:
         os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
+    # Data parallelism, with a device for each core, keeps a CPU busier than dividing every small matmul does.
     if training and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores(), _MOST_CPU_DEVICES)))
     if training:
-        add_xla_flags(_TRAINING_FLAGS | (_CORE_FOR_EACH_FLAGS if cores() <= _MOST_CPU_DEVICES else {}))
+        _add_xla_flags(_TRAINING_FLAGS | (_CORE_FOR_EACH_FLAGS if cores() <= _MOST_CPU_DEVICES else {}))
+    if distributed:
+        _add_xla_flags(_DISTRIBUTED_FLAGS)
 
 
 def _set_compilation_cache(*, training: bool) -> None:
@@ -159,25 +161,24 @@ def _set_compilation_cache(*, training: bool) -> None:
     if os.environ.get(variable):
         # JAX would put XLA's autotuning cache there too. Any failure to read or write that one is fatal.
         os.environ.setdefault("JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES", "none")
-        _remove_damaged_steps(Path(os.environ[variable]))
+        # JAX tells of a damaged entry only by a warning, and would leave it there for good.
+        logging.captureWarnings(True)
+        warned = logging.getLogger("py.warnings")
+        warned.filters, warned.propagate = [_remove_damaged_entry], False
+        warned.addHandler(logging.lastResort)  # type: ignore[arg-type]
 
 
-def _remove_damaged_steps(folder: Path) -> None:
-    show = warnings.showwarning
-
-    def mend_or_show(message: Warning | str, *rest: Any, **keys: Any) -> None:
-        """JAX warns of an entry that it cannot read, and would leave it there for good."""
-        unreadable = re.match(r"Error reading persistent compilation cache entry for '(\w+)'", str(message))
-        if not unreadable:
-            return show(message, *rest, **keys)
+def _remove_damaged_entry(warning: logging.LogRecord) -> bool:
+    """Deletes the cache entry that a warning calls unreadable. Returns whether to show the warning."""
+    damaged = re.search(r"Error reading persistent compilation cache entry for '(\w+)'", warning.getMessage())
+    if damaged:
         with contextlib.suppress(OSError):
-            for entry in folder.glob(f"{unreadable[1]}-*"):
+            for entry in Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob(f"{damaged[1]}-*"):
                 entry.unlink()
+    return not damaged
 
-    warnings.showwarning = mend_or_show
 
-
-def add_xla_flags(flags: dict[str, str]) -> None:
+def _add_xla_flags(flags: dict[str, str]) -> None:
     given = os.environ.get("XLA_FLAGS", "")
     added = [f"--{name}={value}" for name, value in flags.items() if name not in given]
     os.environ["XLA_FLAGS"] = " ".join([*added, given]).strip()
@@ -190,12 +191,10 @@ def release_freed_memory() -> None:
 
 
 def _tune_allocator(*, keep_freed: bool) -> None:
-    """One arena lets a thread use what another has freed.
+    """Gives glibc one arena, so that a thread can use what another has freed, and sets what it keeps.
 
-    XLA allocates its scratch space anew for each call. By default glibc returns such large blocks to
-    the kernel, and faulting them in again takes a quarter of a training step. A search runs long enough
-    to bear that, and its blocks of many sizes would leave a gigabyte of holes in the heap, so there
-    all blocks over 4 MB go back.
+    XLA allocates its scratch space anew for each call, and faulting it in again takes a quarter of a
+    training step. A search's blocks of many sizes would instead leave a gigabyte of holes in the heap.
     """
     if platform.libc_ver()[0] == "glibc":
         keeping = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1}

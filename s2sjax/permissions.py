@@ -26,7 +26,7 @@ def exposure(path: Path, within: Path | None = None) -> str | None:
 
 
 def make_private(folder: Path) -> None:
-    """Makes it and its missing parents, for the user alone whatever the umask is."""
+    """Makes a folder and its missing parents, for the user alone whatever the umask is."""
     for each in (*reversed(folder.parents), folder):
         if not each.is_dir():
             each.mkdir(mode=0o700, exist_ok=True)
@@ -56,7 +56,7 @@ def _fault(path: Path, *, own: bool) -> str | None:
 
 
 def _is_own_group(group_id: int) -> bool:
-    """Whether it is a group of one, as many systems give each user along with a umask of 002.
+    """Whether it is the user's private group, which many systems pair with a umask of 002.
 
     Root's group never is, since container platforms put arbitrary users in it.
     """
@@ -70,7 +70,7 @@ def _is_own_group(group_id: int) -> bool:
 
 
 def _has_access_list(path: Path) -> bool:
-    """With one, the group's bits stand for the rights of everyone whom the list names."""
+    """Whether it has a POSIX ACL, under which the group's bits stand for everyone whom that names."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             return "system.posix_acl_access" in os.listxattr(path)

@@ -20,18 +20,18 @@ _ONE_THREAD = {
 
 
 def current() -> str:
-    """The one that is being traced for. Under `plan`, a mesh stands for chips that are not there."""
+    """The platform being traced for. Under `plan`, a mesh stands for chips that are not there."""
     device = jax.sharding.get_abstract_mesh().abstract_device
     return device.platform if device else jax.default_backend()
 
 
 def aligned(size: int, platform: str) -> int:
-    """With its padding: cuDNN refuses odd lengths, and tensor cores and a TPU's tiles work by eights."""
+    """Pads a size to a multiple of 8 on an accelerator, as tensor cores, TPU tiles and cuDNN prefer."""
     return size if platform == "cpu" else size + -size % 8
 
 
 def search_compiler_options(platform: str) -> dict[str, Any]:
-    """On a CPU, a search stays on one thread: its kernels find the idle cores for themselves."""
+    """XLA's options for a search. On a CPU it gets one thread, as its kernels find idle cores themselves."""
     return _ONE_THREAD if platform == "cpu" else {}
 
 
@@ -77,7 +77,7 @@ def _cudnn(
     *,
     causal: bool,
 ) -> Float[Array, "batch heads query size"]:
-    """cuDNN's kernel, kept from two inputs on which its backward pass gives NaN."""
+    """Calls cuDNN's kernel, and keeps from it two inputs on which its backward pass gives NaN."""
     mask = query_segments[:, None, :, None] == key_segments[:, None, None]
     mask = jnp.tril(mask) if causal else mask
     # A query that sees no key, as padding may, weighs them all evenly, as it does in plain attention.
@@ -100,13 +100,13 @@ def _cudnn(
 
 
 def _tiled(x: Array, axis: int, tile: int = _SPLASH_TILE, filling: int = 0) -> Array:
-    """Fills that axis up to whole tiles."""
+    """Pads that axis to whole tiles."""
     padding = [(0, -size % tile * (place == axis)) for place, size in enumerate(x.shape)]
     return jnp.pad(x, padding, constant_values=filling)
 
 
 def _splash(queries: Array, keys: Array, values: Array, *segments: Array, causal: bool) -> Array:
-    """JAX's Pallas kernel for a TPU. Rows are filled up to whole tiles, with a segment of their own."""
+    """Calls JAX's Pallas kernel for a TPU. Rows are padded to whole tiles, with a segment of their own."""
     from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
     ids = splash.SegmentIds(*(_tiled(side.astype(jnp.int32), 1, filling=-1) for side in segments))

@@ -1,7 +1,9 @@
 """Which cache folders are trusted, and what becomes of a damaged entry."""
 
+import logging
 import os
-import warnings
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -22,10 +24,10 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "cache_folder", lambda: tmp_path / "home/.cache/s2sjax")
     own = (JAX_CACHE, XLA_CACHES, "S2SJAX_DATA")
     monkeypatch.setattr(os, "environ", {k: v for k, v in os.environ.items() if k not in own})
-    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
     disk_cache.write("entry", b"code")
     assert is_used()
-    return tmp_path
+    yield tmp_path
+    logging.captureWarnings(False)
 
 
 def is_used():
@@ -129,3 +131,29 @@ def test_a_compilation_cache_that_the_user_names_must_be_safe_too(home, mode, ke
     os.environ[JAX_CACHE] = str(home / "disk")
     machine._set_compilation_cache(training=False)
     assert (JAX_CACHE in os.environ) == kept
+
+
+def test_a_compiled_step_that_is_damaged_is_replaced_and_other_warnings_still_show(tmp_path):
+    program = """
+import os, pathlib, warnings
+from s2sjax import machine
+machine.prepare_process()
+import jax
+def compiled():
+    jax.jit(lambda x: x + 1)(1)
+    [entry] = pathlib.Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob("*-cache")
+    return entry
+compiled().write_bytes(b"damaged")
+print(compiled().stat().st_size)
+warnings.warn("another matter")
+"""
+    variables = {JAX_CACHE: str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    done = subprocess.run(
+        [sys.executable, "-c", program],
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert int(done.stdout) > len("damaged")
+    assert "another matter" in done.stderr and "Error reading" not in done.stderr

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -51,18 +52,24 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Compile training and search for GPUs or TPUs, with none attached, and say whether they fit."""
-    from s2sjax.cloud.hardware import find_hardware
-    from s2sjax.cloud.plan.devices import compile_devices, prepare_process
-    from s2sjax.training.config_file import read_config_file, with_changes
+    os.environ["TPU_SKIP_MDS_QUERY"] = "1"  # or libtpu asks a cloud metadata server what it is on
+    import jax
 
-    values, target = with_changes(read_config_file(config), changes or ()), find_hardware(hardware)
-    prepare_process(target, estimate=estimate)
+    from s2sjax.cloud.hardware import find_hardware
+
+    target = find_hardware(hardware)
+    jax.config.update("jax_platforms", "cpu")  # even on a machine that has accelerators
+    if estimate:
+        jax.config.update("jax_num_cpu_devices", target.chips)
+        jax.config.update("jax_disable_most_optimizations", True)  # of machine code, which will never run
     from s2sjax.cloud.plan import report
+    from s2sjax.cloud.plan.devices import compile_devices
+    from s2sjax.training.config_file import read_config_file, with_changes
     from s2sjax.training.run_config import RunConfig
 
-    settings = RunConfig.parse(values)
+    settings = RunConfig.parse(with_changes(read_config_file(config), changes or ()))
     target.check_mesh(settings.parallel)
-    found = report.plan(settings, target, compile_devices(target, estimate=estimate))
+    found = report.plan(settings, target, jax.devices() if estimate else compile_devices(target))
     print(json.dumps(found, indent=2) if as_json else report.format_plan(found))
 
 

@@ -8,7 +8,7 @@ import typer
 from s2sjax import machine
 from s2sjax.cli.decode_options import Checkpoint
 from s2sjax.cli.options import with_options
-from s2sjax.cli.train import Changes, ending_at_once, show_results
+from s2sjax.cli.train import Changes, show_results
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
 
@@ -39,8 +39,7 @@ def distill(
     from s2sjax.training import distillation
     from s2sjax.training.run_config import RunConfig
 
-    with ending_at_once():
-        results = distillation.distill(
-            teachers, RunConfig.parse(values), RunFolder(out), Path(config), checkpoint, **options
-        )
+    results = distillation.distill(
+        teachers, RunConfig.parse(values), RunFolder(out), Path(config), checkpoint, **options
+    )
     show_results(results, out)

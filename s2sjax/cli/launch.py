@@ -81,13 +81,15 @@ def launch(
     """Run a job on a Cloud TPU, resuming after pre-emption. The same command again follows or resumes."""
     alone = "a launch with no config" if stops or deletes else "--fetch with no config" if fetch else ""
     _check_options(context, f"--write {write}" if write else (not words and alone) or "a launch")
-    from s2sjax.cli.launch_jobs import Options, read_request
+    import jax
+
+    from s2sjax.cli.launch_jobs import JobOptions, read_submission
     from s2sjax.cloud.hardware import find_slice
     from s2sjax.cloud.launch import jobset, preflight, slurm, supervision
     from s2sjax.cloud.launch.environment import read_environment
     from s2sjax.cloud.launch.gcloud import Commands
     from s2sjax.cloud.launch.job import check_bucket_folder, pack
-    from s2sjax.cloud.launch.tpu import Tpu, new_order
+    from s2sjax.cloud.launch.tpu import Tpu, new_spec
     from s2sjax.cloud.launch.wheel import this_code
 
     if not words and not tpu:
@@ -95,15 +97,18 @@ def launch(
         supervision.fetch_results(out, _results_folder(out, fetch))
         return
     if not words:
-        commands, order = Commands(tpu, zone, project, tunnel), new_order(None, False, queued, ())
+        commands, spec = Commands(tpu, zone, project, tunnel), new_spec(None, False, queued, ())
         if dry_run:
-            print(supervision.rehearse(commands, order, None, stops=stops, deletes=deletes))
+            print(supervision.dry_run_script(commands, spec, None, stops=stops, deletes=deletes))
         else:
-            supervision.wind_down(Tpu(commands, order, any_hardware=True), deletes=deletes)
+            supervision.shut_down(Tpu(commands, spec, any_hardware=True), deletes=deletes)
         return
 
-    request = read_request(context, words, Options(out, prepared, changes, scale, rows, columns, seeds))
-    work = request.work
+    jax.config.update("jax_platforms", "cpu")  # or a check would hold this machine's GPU until the job ends
+    submission = read_submission(
+        context, words, JobOptions(out, prepared, changes, scale, rows, columns, seeds)
+    )
+    work = submission.work
     if write == "slurm":
         nodes, gpus = _allocation(words, nodes, gpus)
         for mesh in work.meshes:
@@ -111,12 +116,14 @@ def launch(
         environment = read_environment(variables or (), {}, uses_hub=False)  # nodes share the saved token
         if not unchecked:
             preflight.check_for_slurm(work)
-        print(slurm.slurm_script(request.arguments_here, environment, nodes, gpus, resumes=len(words) == 1))
+        print(
+            slurm.slurm_script(submission.arguments_here, environment, nodes, gpus, resumes=len(words) == 1)
+        )
         return
 
     for flag, folder in {"--out": out, **({"--prepared": prepared} if prepared else {})}.items():
         check_bucket_folder(flag, folder)
-    job, code, kind = request.portable(), this_code(), find_slice(hardware) if hardware else None
+    job, code, kind = submission.portable(), this_code(), find_slice(hardware) if hardware else None
     environment = read_environment(variables or (), job.variables, uses_hub=bool(work.hub_models))
     for mesh in work.meshes if kind else ():
         kind.check_mesh(mesh)  # type: ignore[union-attr]
@@ -133,21 +140,22 @@ def launch(
         return
 
     environment.check_set()
-    commands, order = Commands(tpu, zone, project, tunnel), new_order(kind, spot, queued, flags or ())
-    if "--internal-ips" in order.flags and not tunnel:
+    commands, spec = Commands(tpu, zone, project, tunnel), new_spec(kind, spot, queued, flags or ())
+    if "--internal-ips" in spec.flags and not tunnel:
         _log.warning("Only their own network will reach the workers; from outside, add --tunnel-through-iap")
-    machine = Tpu(commands, order, any_hardware=kind is None, meshes=work.meshes)
+    machine = Tpu(commands, spec, any_hardware=kind is None, meshes=work.meshes)
     sent = supervision.Launch(pack(job, code), environment, out, _results_folder(out, fetch))
     if dry_run:
-        print(supervision.rehearse(commands, order, sent, stops=stops, deletes=deletes))
+        print(supervision.dry_run_script(commands, spec, sent, stops=stops, deletes=deletes))
         return
-    with supervision.accounted_for(machine):
+    with supervision.billing_reminder(machine):
         if not unchecked:
             preflight.check_for_tpu(machine, work, out, code, environment)
         supervision.launch(machine, sent, stops=stops, deletes=deletes)
 
 
 def _allocation(words: Sequence[str], nodes: int | None, gpus: int | None) -> tuple[int, int]:
+    """The nodes, and the GPUs of each, to ask Slurm for."""
     if list(words[:2]) != ["bench", "suite"]:
         return nodes or 1, gpus or 8
     if (nodes or 1, gpus or 1) != (1, 1):

@@ -29,7 +29,7 @@ from s2sjax.training.start import to_train
 _COMMANDS = (["evaluate"], ["generate"], ["bench", "suite"])
 
 
-class Options(NamedTuple):
+class JobOptions(NamedTuple):
     out: str
     prepared: str | None = None
     changes: Sequence[str] | None = None
@@ -40,23 +40,26 @@ class Options(NamedTuple):
 
     @property
     def shared(self) -> list[str]:
+        """The flags that `train` and `reproduce` both get."""
         return [f"--out={self.out}", *[f"--prepared={self.prepared}"] * bool(self.prepared), "--distributed"]
 
 
-class Request(NamedTuple):
+class Submission(NamedTuple):
+    """What `launch` is asked to run."""
+
     work: Work
     arguments_here: list[str]  # of Python, for nodes that share our files
-    portable: Callable[[], Job]
+    portable: Callable[[], Job]  # makes the job for machines that do not
 
 
-def read_request(context: typer.Context, words: Sequence[str], options: Options) -> Request:
+def read_submission(context: typer.Context, words: Sequence[str], options: JobOptions) -> Submission:
     if len(words) > 1 or words[0] in ("evaluate", "generate", "bench"):
         return _of_command(context, words, options)
     path, cells = Path(words[0]), chosen_cells(words[0], *options[2:6])
     return _of_config(path, options) if cells is None else _of_table(path, cells, options)
 
 
-def _of_config(path: Path, options: Options) -> Request:
+def _of_config(path: Path, options: JobOptions) -> Submission:
     if options.seeds:
         raise UserError(f"--seeds applies to a table, and {path} has no rows")
     config = RunConfig.parse(with_changes(read_config_file(str(path)), options.changes or ()))
@@ -66,19 +69,19 @@ def _of_config(path: Path, options: Options) -> Request:
     def try_model() -> None:
         if models and not is_remote(models[0]):
             jax.eval_shape(partial(to_train, config), (bundle := abstract_bundle(config)).model)
-            Task(bundle, DecodeConfig.layered(*bundle.defaults, _readable(config.decode)))
+            Task.of(bundle._replace(defaults=[*bundle.defaults, _readable(config.decode)]))
 
     needs, inputs = [run_need(config)], _glossaries([config.decode])
     work = Work(path, needs, options.prepared, inputs, models, [config.parallel], try_model)
     changes = [f"--set={change}" for change in options.changes or ()]
-    return Request(
+    return Submission(
         work,
         ["-m", "s2sjax", "train", str(path.absolute()), *options.shared, *changes],
         lambda: job.config_job(config.model_dump(mode="json", exclude_unset=True), work, options.shared),
     )
 
 
-def _of_table(path: Path, cells: Sequence[Cell], options: Options) -> Request:
+def _of_table(path: Path, cells: Sequence[Cell], options: JobOptions) -> Submission:
     used = [cell.recipe for cell in cells if cell.recipe.system != "lead"]
     models = list(
         dict.fromkeys(recipe.model["pretrained"] for recipe in used if "pretrained" in recipe.model)
@@ -99,10 +102,10 @@ def _of_table(path: Path, cells: Sequence[Cell], options: Options) -> Request:
         carried = job.table_job(path, others, work, chosen)
         return carried._replace(variables={**carried.variables, COMMIT: commit()})
 
-    return Request(work, ["-m", "s2sjax", "reproduce", str(path.absolute()), *chosen], portable)
+    return Submission(work, ["-m", "s2sjax", "reproduce", str(path.absolute()), *chosen], portable)
 
 
-def _of_command(context: typer.Context, given: Sequence[str], options: Options) -> Request:
+def _of_command(context: typer.Context, given: Sequence[str], options: JobOptions) -> Submission:
     names = next((names for names in _COMMANDS if list(given[: len(names)]) == names), None)
     if not names:
         raise UserError("launch takes one config or table, or after --, evaluate, generate or bench suite")
@@ -118,37 +121,36 @@ def _of_command(context: typer.Context, given: Sequence[str], options: Options) 
     parsed = command.make_context(" ".join(names), [*map(str, words), *["--out=."] * (names[0] == "bench")])
     if "-" in (word.value for word in words if word.names) or parsed.params.get("source") == "-":
         raise UserError("the workers cannot read standard input; name a file")
-    decoding = {key: value for key, value in parsed.params.items() if key in DecodeConfig.model_fields}
-    DecodeConfig.layered(
-        decoding := {key: value for key, value in decoding.items() if value not in (None, ())}
-    )
+    given_options = {key: value for key, value in parsed.params.items() if value not in (None, ())}
+    decoding = {key: value for key, value in given_options.items() if key in DecodeConfig.model_fields}
+    DecodeConfig.layered(decoding)  # checked now, even if the model is in a bucket
     inputs, models = ([str(word.value) for word in words if word.names == kind] for kind in ("file", "model"))
     words = [*map(Word, names), *words]
     try_models = partial(_try_decoding, models, decoding, parsed.params.get("encoding", ""))
     work = Work(Path.cwd(), inputs=inputs, models=models, try_models=try_models)
-    return Request(
+    return Submission(
         work, job.command_arguments(words, options.out), lambda: job.command_job(words, options.out)
     )
 
 
 def _try_decoding(models: Sequence[str], options: dict[str, Any] | None, encoding: str = "utf-8") -> None:
-    """An ensemble decodes as its first member does."""
+    """Opens the models that are not in a bucket, and tries the options on the first, as an ensemble would."""
     for place, name in enumerate(models):
         if not is_remote(name):
             bundle = abstract_pretrained(name)
             if options is not None and place == 0:
-                config = DecodeConfig.layered(*bundle.defaults, _readable(options, encoding))
-                Task(bundle, config).encode([""])  # refused if the model needs a language
+                task = Task.of(bundle, _readable(options, encoding))
+                task.encode([""])  # refused if the model needs a language
 
 
 def _glossaries(sections: Iterable[Mapping[str, Any]]) -> list[str]:
-    """Those that are files."""
+    """Lists the glossary files that these `decode` sections name."""
     given = (section.get("glossary") for section in sections)
     return list(dict.fromkeys(name for name in given if isinstance(name, str)))
 
 
 def _readable(options: dict[str, Any], encoding: str = "utf-8") -> dict[str, Any]:
-    """With the terms of its glossary. Only the workers read one that is in a bucket."""
+    """Puts a glossary's terms in place of its file. Only the workers read one that is in a bucket."""
     for name in _glossaries([options]):
         source, target = languages_asked_for(options)
         read = partial(read_glossary, name, encoding, source_language=source, target_language=target)
@@ -157,7 +159,7 @@ def _readable(options: dict[str, Any], encoding: str = "utf-8") -> dict[str, Any
 
 
 def _words(command: Any, given: Sequence[str]) -> list[Word]:
-    """Each option with its value, marked if that is a file. An argument is a model."""
+    """Pairs each option with its value, and marks the values that name files. An argument is a model."""
     options = {flag: option for option in command.params for flag in option.opts if flag.startswith("-")}
     words, rest = [], iter(given)
     for word in rest:
@@ -169,5 +171,6 @@ def _words(command: Any, given: Sequence[str]) -> list[Word]:
         elif (found := value if equals else next(rest, None)) is None:
             raise UserError(f"{flag} needs a value")
         else:
-            words.append(Word(options[flag].opts[0], found, "file" * (options[flag].metavar == "FILE")))
+            is_file = options[flag].metavar == "FILE" or flag == "--glossary"
+            words.append(Word(options[flag].opts[0], found, "file" if is_file else ""))
     return words

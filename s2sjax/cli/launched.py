@@ -37,7 +37,7 @@ def launched(out: str, words: Sequence[str]) -> None:
 
 
 def _bench(out: str, words: Sequence[str], results: Path) -> None:
-    """It times one chip, so the other workers of a slice have nothing to do."""
+    """Runs the suite on one chip of the first worker. The other workers have nothing to do."""
     host = os.environ.get("HOSTNAME") or socket.gethostname()
     if os.environ.get("JOB_COMPLETION_INDEX", "0") != "0" or re.match(_LATER_WORKER, host):
         return
@@ -74,7 +74,7 @@ def _call(words: list[str]) -> tuple[int | None, str]:
 
 
 def _check_writable(out: str) -> None:
-    """Before the work is paid for. The launcher may not have been able to try with the workers' rights."""
+    """Tries `out` before the work is paid for. The launcher may not have had the workers' rights."""
     from s2sjax.runs.folder import RunFolder
 
     with (folder := RunFolder(out)).locked(), explain_write_faults(out):

@@ -45,13 +45,6 @@ class _Command(TyperCommand):
                     raise UserError(f"there is no option {flag}; {hint.replace('_', '-')}")
         return super().parse_args(ctx, args)
 
-    def invoke(self, ctx: Any) -> Any:
-        """Runs the command. Ctrl-C ends it at once, where Python would wait for the thread of a search."""
-        try:
-            return super().invoke(ctx)
-        except KeyboardInterrupt:
-            os._exit(128 + signal.SIGINT)
-
 
 app = typer.Typer(
     help="Train, decode and score sequence-to-sequence models with JAX.",
@@ -105,6 +98,10 @@ def run_program(program: Callable[[], object]) -> None:
         sys.stdout.reconfigure(encoding="utf-8")
     try:
         program()
+    except SystemExit as ending:
+        if ending.code in (128 + signal.SIGINT, 128 + signal.SIGTERM):
+            os._exit(ending.code)  # or Python would wait for the thread of a search that was abandoned
+        raise
     except UserError as error:
         print(f"s2sjax: {error}", file=sys.stderr)
         sys.exit(exit_status(error))

@@ -2,9 +2,7 @@
 
 import contextlib
 import logging
-import os
 import shlex
-import signal
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -74,7 +72,8 @@ def as_one_of_hosts(
 ) -> Iterator[None]:
     """Prepares this process, and joins it to the others if there are any."""
     named = place != (None, None, None)
-    machine.prepare_process(training=training, detect_cluster=distributed and not named)
+    detects = distributed and not named
+    machine.prepare_process(training=training, distributed=distributed or named, detect_cluster=detects)
     from s2sjax.parallel.cluster import joined
 
     with joined(*place) if distributed or named else contextlib.nullcontext():
@@ -85,7 +84,6 @@ def _train(values: dict[str, Any], config: str | None, out: str, prepared: str |
     """Its imports come after the hosts have joined, which must be before JAX first looks for devices."""
     from s2sjax.data.locator import Locator
     from s2sjax.data.prepared import Prepared
-    from s2sjax.parallel import hosts
     from s2sjax.runs.folder import RunFolder
     from s2sjax.training import job
     from s2sjax.training.history import is_legacy
@@ -94,8 +92,7 @@ def _train(values: dict[str, Any], config: str | None, out: str, prepared: str |
 
     folder, locator = RunFolder(out), Locator(Path(config) if config else None, Prepared(prepared))
     settings = RunConfig.parse(values if config else sized_config(values, locator, legacy=is_legacy(folder)))
-    with ending_at_once() if hosts.count() == 1 else contextlib.nullcontext():
-        results = job.train(settings, folder, locator)
+    results = job.train(settings, folder, locator)
     show_results(results, out)
 
 
@@ -109,17 +106,6 @@ def show_results(results: dict[str, Any], out: str) -> None:
             for name, scores in ({split: results[split]} | sets).items():
                 print(format_scores({f"{name} {metric}": entry for metric, entry in scores.items()}))
     logging.getLogger(__name__).info(f"Next: s2sjax generate {shlex.quote(out)} --input FILE")
-
-
-@contextlib.contextmanager
-def ending_at_once() -> Iterator[None]:
-    """After a signal, Python would wait for the thread of a search that was abandoned."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        os._exit(128 + signal.SIGINT)
-    except SystemExit as stopped:
-        os._exit(stopped.code)  # type: ignore[arg-type]
 
 
 def _anchored(name: str) -> str:

@@ -1,1 +1,1 @@
-"""Cloud TPUs: what a config needs of one, and running it there."""
+"""Plans a job for GPUs or TPUs, and launches it on Cloud TPU, GKE or Slurm."""

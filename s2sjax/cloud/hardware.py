@@ -22,6 +22,8 @@ class Chip(NamedTuple):
 
 
 class Family(NamedTuple):
+    """A generation of TPUs."""
+
     shapes: tuple[tuple[int, ...], ...]
     cores: int  # of a chip. The number in a slice's name counts them.
     gke_label: str
@@ -59,7 +61,7 @@ class Slice(NamedTuple):
 
     @property
     def workers(self) -> int:
-        """A VM has four chips, except that a flat slice of eight is one VM."""
+        """The number of VMs. Each has four chips, except that a 2x4 slice is one VM."""
         return 1 if self.shape == (2, 4) else max(1, self.chips // 4)
 
     @property
@@ -97,7 +99,7 @@ def find_slice(name: str) -> Slice:
 
 
 class GpuModel(NamedTuple):
-    """What XLA's compiler would otherwise ask of the driver, and the data sheet's speed."""
+    """A GPU's properties, which XLA's compiler would otherwise ask of the driver, and its rated speed."""
 
     title: str
     generation: int  # the major compute capability
@@ -134,7 +136,7 @@ class Gpus(NamedTuple):
 
     @property
     def topology(self) -> str:
-        """Hosts by the GPUs of each."""
+        """The hosts, and the GPUs of each, such as 2x8."""
         return f"{self.workers}x{self.chips // self.workers}"
 
     @property
@@ -147,7 +149,7 @@ class Gpus(NamedTuple):
 
 
 def find_hardware(name: str) -> Slice | Gpus:
-    """A TPU slice, or GPUs: `h100` is one, and `h100-8` is eight."""
+    """Looks up a TPU slice or GPUs by name: `h100` is one GPU, and `h100-8` is eight."""
     family = name.split("-")[0]
     if family not in _GPUS:
         if family in _FAMILIES or known_slice(name):

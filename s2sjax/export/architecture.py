@@ -1,4 +1,4 @@
-"""A Transformer as other runtimes take it, and the keys of its config that they may have no place for."""
+"""A Transformer as other runtimes take it, with checks for what they cannot express."""
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ TYPICAL_SOURCE = 256
 
 
 class Transformer:
-    """Its stacks' sizes are all filled in, and its weights are NumPy's."""
+    """A model to export, with all its sizes filled in and its weights as NumPy arrays."""
 
     def __init__(self, bundle: Bundle, runtime: str) -> None:
         self._bundle, self._runtime = bundle, runtime
@@ -42,7 +42,7 @@ class Transformer:
         }
 
     def require(self, key: str, value: object, *allowed: object, when: str = "") -> None:
-        """`when` names what narrows the choice."""
+        """Refuses a value that the runtime does not allow. `when` says under what condition."""
         if value not in allowed:
             raise UserError(
                 f"model.{key} is {_shown(value)}, and {self._runtime} needs "
@@ -58,7 +58,7 @@ class Transformer:
             self.require_of_both(key, getattr(self.stacks["encoder"], key), when=", as in the encoder")
 
     def positions(self, half: str) -> np.ndarray:
-        """What is added to the embedding at each place. Every runtime has sinusoids of its own kind."""
+        """Tabulates the position encodings, since every runtime has sinusoids of its own kind."""
         length = self._bundle.source_limit if half == "encoder" else self._bundle.target_limit
         positions = jax.tree.map(jnp.asarray, getattr(self._bundle.model, half).positions)
         positions.norm = None
@@ -66,5 +66,5 @@ class Transformer:
 
 
 def _shown(value: object) -> str:
-    """As in YAML."""
+    """Spells a value as YAML does."""
     return "null" if value is None else str(value).lower()

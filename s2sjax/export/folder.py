@@ -41,7 +41,7 @@ _VALUES_NEVER_MISSED = {
 def export_models(
     names: Sequence[str], out: Path, runtime: str = "transformers", checkpoint: str = "best", **options: Any
 ) -> None:
-    """`options` are keys of a config's `decode` section, to lay over the model's own."""
+    """Exports a model or an ensemble to `out`. `options` override the model's own decoding options."""
     with _drafting(out) as draft:
         bundle = open_models(names, checkpoint)
         task = Task(bundle, Task.of(bundle, options).config)  # with a checkpoint's limits as they stand
@@ -69,7 +69,7 @@ def convert(task: Task, folder: Path, runtime: str) -> None:
 
 
 def _description(names: Sequence[str]) -> Description | None:
-    """Of a lone model that is in the Hugging Face format."""
+    """Returns the description of a lone model in the Hugging Face format, or None for any other."""
     name, *others = names
     if others or (is_run(name) and not RunFolder(name).is_described()):
         return None
@@ -79,7 +79,7 @@ def _description(names: Sequence[str]) -> Description | None:
 def _write_as_it_came(
     task: Task, folder: Path, description: Description, chosen: Sequence[Mapping[str, Any]]
 ) -> None:
-    """`chosen` are the layers of settings above the checkpoint's own."""
+    """Writes a pretrained model in its own architecture, with the `chosen` options over its own."""
     keys = sorted({key for layer in chosen for key in layer})
     files = description.exported_files(task.config.model_dump(mode="json"), keys)
     files["model.safetensors"] = as_safetensors(description, named_weights(task.bundle.model))
@@ -95,7 +95,7 @@ def _name_missing(config: DecodeConfig, carried: Collection[str]) -> None:
 
 @contextlib.contextmanager
 def _drafting(out: Path) -> Iterator[Path]:
-    """A hidden folder on the same disk, whose files move to `out` once all are written."""
+    """Gives a hidden folder on the same disk, whose files move to `out` once all are written."""
     with explain_write_faults(out):
         existing = [folder for folder in (out, *out.absolute().parents) if folder.exists()]
         for folder in existing:  # a killed export's draft is in whichever was the nearest then

@@ -20,7 +20,7 @@ _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu-tanh": "GELUTanh", "silu":
 
 
 def write(task: Task, folder: Path, vocabulary: Sequence[str]) -> dict[str, object]:
-    """Returns the arguments of `translate_batch`."""
+    """Writes the model, and returns the arguments of `translate_batch`."""
     model = Transformer(task.bundle, "CTranslate2")
     model.require_alike("norm_epsilon")
     try:
@@ -83,7 +83,7 @@ def _stack(specs: Any, model: Transformer, name: str) -> Any:
 
 
 def _attention(spec: Any, model: Transformer, half: str, name: str) -> None:
-    """Projections of one input are one matrix there."""
+    """Fills in an attention layer. CTranslate2 fuses the projections of one input into one matrix."""
     query, key, value, output = (f"{name}_attention.{part}" for part in ("query", "key", "value", "output"))
     fused = [[query, key, value]] if name.endswith("self") else [[query], [key, value]]
     for linear, parts in zip(spec.linear, [*fused, [output]], strict=True):

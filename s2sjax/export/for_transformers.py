@@ -57,7 +57,7 @@ def write(task: Task, folder: Path, prefix: str) -> None:
 
 
 def _as_bart(model: Transformer) -> tuple[dict[str, Any], Tensors]:
-    """Or as one of the three that transformers lays out like it."""
+    """Converts the model to BART, or to mBART, Marian or Pegasus, which have the same layout."""
     first, width, when = model.stacks["encoder"], model.config.width, " unless positions are relative"
     kind, architecture, unused = _HOMES[first.norm, first.embedding_norm]
     model.require_of_both("positions", *_ABSOLUTE, when=", unless the encoder's are relative")
@@ -137,7 +137,7 @@ def _as_t5(model: Transformer) -> tuple[dict[str, Any], Tensors]:
 
 
 def _layers(model: Transformer, *, scaled: bool) -> Tensors:
-    """For attention in which every head has its own keys, and scores are `scaled` by sqrt(d_k) or not."""
+    """Converts the layers' weights so that each head has its own keys, and scores are `scaled` or not."""
     layers = {}
     for name, weight in model.weights.items():
         if (half := model.stacks.get(name.split(".")[0])) is None or ".learned." in name:
@@ -158,7 +158,7 @@ def _renamed(layers: Tensors, config: dict[str, Any]) -> Tensors:
 
 
 def _untied_tables(model: Transformer, scope: str, scale: float = 1.0) -> Tensors:
-    """transformers ties all of the tables or none. `scale` is for those of the inputs."""
+    """Writes out each embedding table, as transformers ties all or none. `scale` is for the inputs'."""
     inputs = {f"{scope}{half}.embed_tokens.weight": model.tables[half] * scale for half in model.stacks}
     output = model.tables["output"] * (model.config.width**-0.5 if model.config.scale_output else 1.0)
     return inputs | {f"{scope}shared.weight": model.tables["decoder"] * scale, "lm_head.weight": output}

@@ -32,7 +32,7 @@ Rows = Int[Array, "batch source"]
 
 
 def write(task: Task, folder: Path) -> dict[str, object]:
-    """The weights are an argument, since a program may take no more than 2 GB."""
+    """Writes the program and returns its settings. The weights are apart, as a program's limit is 2 GB."""
     weights, limit = named_weights(task.bundle.model), task.bundle.source_limit
     shape = jax.export.symbolic_shape("batch, source", constraints=[f"source <= {limit}"])
     rows = jax.ShapeDtypeStruct(shape, jnp.int32)
@@ -57,7 +57,7 @@ def write(task: Task, folder: Path) -> dict[str, object]:
 
 @contextlib.contextmanager
 def _without_tracebacks() -> Iterator[None]:
-    """They would put this machine's paths in the program."""
+    """Leaves out source locations, which would put this machine's paths in the program."""
     before = jax.config.values["jax_traceback_in_locations_limit"]
     jax.config.update("jax_traceback_in_locations_limit", 0)
     try:
@@ -77,7 +77,7 @@ def _search_any(task: Task, model: Seq2Seq, source: Tokens, seed: Int[Array, ""]
 def _search_padded(
     task: Task, length: int, longest: int, model: Seq2Seq, source: Tokens, seed: Int[Array, ""]
 ) -> Hypotheses:
-    """For sources of up to `length` tokens. Its outputs are padded to `longest`."""
+    """Searches from sources of up to `length` tokens, and pads the outputs to `longest`."""
     specials, rules, batch = task.bundle.tokenizer.specials, task.rules(length), source.ids.shape[0]
     rows = batches([length], task.config.batch_size, 1, False, task)[0].rows
     limits = jnp.array([0, *map(task.limit, range(1, length + 1))])  # by a source's length

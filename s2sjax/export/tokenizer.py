@@ -26,7 +26,7 @@ _NEVER = -1e9  # the score of a piece that no text is to be split into
 
 
 def write(task: Task, folder: Path) -> list[str]:
-    """Returns the token of each of the model's ids."""
+    """Writes tokenizer.json and its config, and returns the token of each of the model's ids."""
     ours = task.bundle.tokenizer
     theirs = _trained(ours) if isinstance(ours, TrainedTokenizer) else _pretrained(task)
     theirs.post_processor = _frame(task, theirs)
@@ -51,7 +51,7 @@ def write(task: Task, folder: Path) -> list[str]:
 
 
 def _frame(task: Task, theirs: tokenizers.Tokenizer) -> processors.PostProcessor:
-    """What we put around a source: the end token, and whatever opens it or names its language."""
+    """Makes the template around a source: the end token, and whatever opens it or names its language."""
     [source] = task.bundle.tokenizer.encode_sources(["a"])
     inner = theirs.encode("a", add_special_tokens=False)
     start = source.ids.index(inner.ids[0]) if not source.own_words else 0
@@ -62,7 +62,7 @@ def _frame(task: Task, theirs: tokenizers.Tokenizer) -> processors.PostProcessor
 
 
 def _trained(ours: TrainedTokenizer) -> tokenizers.Tokenizer:
-    """Special tokens are not declared as such, so that text which spells one stays text."""
+    """Converts a tokenizer that we trained. Special tokens go undeclared, so that text stays text."""
     pieces, (pad, unknown, start, end) = ours.pieces(range(ours.vocab_size)), ours.specials
     reading = []
     if ours.tags:  # one that touches the text gets its space
@@ -84,7 +84,7 @@ def _trained(ours: TrainedTokenizer) -> tokenizers.Tokenizer:
 
 
 def _words(ours: WordTokenizer, pieces: Sequence[str], unknown: str) -> tokenizers.Tokenizer:
-    """Marks the end of each token, and then puts glue on punctuation where it touches another."""
+    """Converts a word tokenizer: marks each token's end, then glues punctuation to what it touches."""
     theirs = tokenizers.Tokenizer(models.WordLevel({piece: i for i, piece in enumerate(pieces)}, unknown))
     letter, mark = r"[\p{L}\p{M}\p{N}]", rf"[^\p{{L}}\p{{M}}\p{{N}}{_END}]"
     in_word = f"(?<={letter}){letter}"
@@ -108,7 +108,7 @@ def _words(ours: WordTokenizer, pieces: Sequence[str], unknown: str) -> tokenize
 
 
 def _subwords(saved: ModelProto, pieces: Sequence[str], unknown: int) -> tokenizers.Tokenizer:
-    """A SentencePiece model, with its pieces numbered as in `pieces`."""
+    """Converts a SentencePiece model, with its pieces numbered as in `pieces`."""
     scores = {
         each.piece: each.score for each in saved.pieces if each.type in (each.NORMAL, each.USER_DEFINED)
     }
@@ -168,7 +168,7 @@ def _pretrained(task: Task) -> tokenizers.Tokenizer:
 
 
 def _bytes(ours: ByteTokenizer) -> tokenizers.Tokenizer:
-    """The library spells each byte that is not printable by a character past 255, in order."""
+    """Converts a byte tokenizer. The library spells unprintable bytes as characters past 255, in order."""
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     past = iter(sorted(char for char in alphabet if ord(char) > 255))
     pieces = ours.pieces(range(ours.vocab_size))
@@ -180,7 +180,7 @@ def _bytes(ours: ByteTokenizer) -> tokenizers.Tokenizer:
 
 
 def _marian(ours: Any, rows: int) -> tokenizers.Tokenizer:
-    """Or M2M100's. A piece that the model has no row for is numbered past them, and so read as unknown."""
+    """Converts Marian's or M2M100's tokenizer. A piece with no row gets a later id, and reads as unknown."""
     saved = ModelProto.FromString(ours.files[ours.models[0]])
     pieces = [piece or f"<unused_{i}>" for i, piece in enumerate(ours.pieces(range(rows)))]
     pieces = [*dict.fromkeys([*pieces, *(each.piece for each in saved.pieces if each.type == each.NORMAL)])]
@@ -199,5 +199,5 @@ def _any_of(tokens: Sequence[str]) -> str:
 
 
 def _replacing(stage: ModuleType, rules: Sequence[tuple[str, str]]) -> list[Any]:
-    """`stage` is `normalizers` or `decoders`."""
+    """Makes a step for each regex replacement, in a `stage` that is `normalizers` or `decoders`."""
     return [stage.Replace(Regex(pattern), text) for pattern, text in rules]

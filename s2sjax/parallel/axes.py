@@ -28,7 +28,7 @@ _STACK = PartitionSpec(("fsdp", "tensor"))
 
 
 def partition(name: str, shape: tuple[int, ...], mesh: Mapping[str, int]) -> PartitionSpec:
-    """Vectors stay whole, and so does an axis that the mesh does not divide evenly."""
+    """How a weight is sharded. Vectors stay whole, and so does an axis that does not divide evenly."""
     for ending, logical in _LOGICAL_AXES:
         if len(logical) <= len(shape) and re.search(f"({ending})$", name):
             if logical[0] == "stack" and shape[0] % (mesh["fsdp"] * mesh["tensor"]) == 0:
@@ -41,7 +41,7 @@ def partition(name: str, shape: tuple[int, ...], mesh: Mapping[str, int]) -> Par
 
 
 def gathered(name: str, weight: jax.Array) -> jax.Array:
-    """Whole along `fsdp`. Left to itself, XLA may leave a weight cut and move the activations instead."""
+    """All-gathers a weight along `fsdp`. XLA might otherwise move the activations instead."""
     if not (mesh := _mesh()):
         return weight
     stored = partition(name, weight.shape, mesh)
@@ -51,12 +51,12 @@ def gathered(name: str, weight: jax.Array) -> jax.Array:
 
 
 def by_matrix(stack: jax.Array) -> jax.Array:
-    """Each matrix of the stack whole on one device, which can then multiply it with no collective."""
+    """Puts each matrix of the stack whole on one device, which can multiply it with no collective."""
     return jax.lax.with_sharding_constraint(stack, _STACK) if _mesh() else stack
 
 
 def by_rows_and_heads(kernel: Callable[..., jax.Array], *arrays: jax.Array | None) -> jax.Array:
-    """Runs it on each device's own part, since XLA cannot divide a kernel.
+    """Runs a kernel on each device's own shard, since XLA cannot divide a kernel.
 
     An array's rank tells its axes: `[batch, heads, ...]` for four, as the result has, `[heads, ...]` for
     three, and `[batch, ...]` for two. Heads are divided only if those of every array can be.
@@ -76,7 +76,7 @@ def divides_weights() -> bool:
 
 
 def batch_shards() -> int:
-    """The parts that the mesh divides a batch's rows into."""
+    """The number of shards that the mesh divides a batch's rows into."""
     return math.prod(size for axis, size in _mesh().items() if axis != "tensor")
 
 

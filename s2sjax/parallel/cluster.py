@@ -16,17 +16,13 @@ from typing import NoReturn
 
 import jax
 
-from s2sjax import machine
 from s2sjax.errors import TRY_AGAIN, UserError, exit_status, first_line, is_transient
 from s2sjax.parallel import hosts
 
-_FAULT, _PULSES = "s2sjax/fault", "s2sjax/pulse"
-_LOOK_EVERY_SECONDS = 0.5
+_FAULT, _HEARTBEATS = "s2sjax/fault", "s2sjax/heartbeat"  # keys of the coordinator's store
+_POLL_EVERY_SECONDS = 0.5
 # Less than the 100 after which JAX aborts every process with a page of its own.
 _LOST_AFTER_SECONDS = 40
-
-# Hosts decode batches of different shapes, so none may wait for another to compile the same program.
-_OWN_AUTOTUNING = {"xla_gpu_shard_autotuning": "false"}
 
 _ADVICE = "start all hosts again to resume from the last checkpoint"
 
@@ -35,11 +31,11 @@ _ending = threading.RLock()  # a signal may come while its holder is ending
 
 @contextlib.contextmanager
 def joined(coordinator: str | None, processes: int | None, process_id: int | None) -> Iterator[None]:
-    """Give all three, or none to let JAX ask the cluster. A fault in the block ends the process.
+    """Joins the other hosts for the length of the block, in which an error ends all their processes.
 
-    Only the first host logs. A `SystemExit` must be raised by all hosts alike.
+    With no arguments set, JAX asks the cluster. Only the first host logs. A `SystemExit` must be raised by
+    all hosts alike.
     """
-    machine.add_xla_flags(_OWN_AUTOTUNING)
     _connect(coordinator, processes, process_id)
     backend = jax.default_backend()
     if backend == "cpu" or (backend == "gpu" and hosts.count() > 1):
@@ -69,10 +65,12 @@ def joined(coordinator: str | None, processes: int | None, process_id: int | Non
     finally:
         done.set()
         watcher.join()
+        if isinstance(sys.exception(), SystemExit):  # after a signal, Python's own clean-up is skipped
+            jax.distributed.shutdown()
 
 
 def _connect(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
-    # That service would take SIGTERM for itself, and knows nothing of Ctrl-C.
+    # JAX's preemption service would take SIGTERM for itself, and knows nothing of Ctrl-C.
     jax.config.update("jax_enable_preemption_service", False)
     if (coordinator, processes, process_id) == (None, None, None):
         try:
@@ -104,7 +102,7 @@ def _stop(number: int, _: object) -> NoReturn:
 
 
 def _fail(status: int, message: str) -> NoReturn:
-    """The first fault to be posted is the cause, and later ones only follow from it."""
+    """Posts a fault to all hosts, and ends with the first that was posted, since that is the cause."""
     fault = (status, f"host {hosts.index()}: {message}")
     with contextlib.suppress(jax.errors.JaxRuntimeError):
         hosts.store().key_value_set(_FAULT, json.dumps(fault))
@@ -118,35 +116,35 @@ def _posted_fault() -> tuple[int, str] | None:
 
 
 def _watch(done: threading.Event) -> None:
-    """On a thread, because the main one may be stuck in a collective that a failed host will never join."""
-    pulses: dict[str, str] = {}
-    changed: dict[str, int] = {}  # counted in looks, so that a pause of this host blames no other
-    for look in itertools.count():
-        if done.wait(_LOOK_EVERY_SECONDS):
+    """Watches for faults and lost heartbeats, while the main thread may be stuck in a collective."""
+    heartbeats: dict[str, str] = {}
+    changed: dict[str, int] = {}  # counted in polls, so that a pause of this host blames no other
+    for poll in itertools.count():
+        if done.wait(_POLL_EVERY_SECONDS):
             return
         if fault := _posted_fault():
             _end(*fault)
         with contextlib.suppress(jax.errors.JaxRuntimeError):  # JAX itself reports a lost coordinator
             if not hosts.is_first():
-                hosts.store().key_value_set(f"{_PULSES}/{hosts.index()}", str(look), allow_overwrite=True)
+                hosts.store().key_value_set(f"{_HEARTBEATS}/{hosts.index()}", str(poll), allow_overwrite=True)
                 continue
-            for key, pulse in hosts.store().key_value_dir_get(_PULSES):
-                if pulses.get(key) != pulse:
-                    pulses[key], changed[key] = pulse, look
-                elif (look - changed[key]) * _LOOK_EVERY_SECONDS >= _LOST_AFTER_SECONDS:
+            for key, beat in hosts.store().key_value_dir_get(_HEARTBEATS):
+                if heartbeats.get(key) != beat:
+                    heartbeats[key], changed[key] = beat, poll
+                elif (poll - changed[key]) * _POLL_EVERY_SECONDS >= _LOST_AFTER_SECONDS:
                     silence = f"silent for {_LOST_AFTER_SECONDS} s"
                     _fail(1, f"host {key.rpartition('/')[2]} was lost, {silence}; {_ADVICE}")
 
 
 def _end(status: int, message: str) -> NoReturn:
-    """With no clean-up, as that would wait for the other hosts."""
+    """Ends the process with no clean-up, as that would wait for the other hosts."""
     with _ending:
         print(f"s2sjax: {message}", file=sys.stderr, flush=True)
         if hosts.is_first():  # it holds the store, and JAX aborts whoever outlives that
             with contextlib.suppress(jax.errors.JaxRuntimeError):
                 for host in range(1, hosts.count()):
                     hosts.store().blocking_key_value_get(f"{_FAULT}-seen/{host}", 3000)
-            time.sleep(_LOOK_EVERY_SECONDS)
+            time.sleep(_POLL_EVERY_SECONDS)
         else:
             with contextlib.suppress(jax.errors.JaxRuntimeError):
                 hosts.store().key_value_set(f"{_FAULT}-seen/{hosts.index()}", "")

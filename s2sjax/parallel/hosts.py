@@ -1,4 +1,4 @@
-"""What the hosts of one run tell each other. With one host, each function does the obvious thing.
+"""Exchanges values among the hosts of one run. Each function also works on a lone host.
 
 Every host must make the same calls in the same order. Values go as JSON through the coordinator's
 key-value store, which unlike a collective may wait for hours while one host trains a tokenizer.
@@ -45,7 +45,7 @@ def is_first() -> bool:
 
 
 def gather(value: Value, topic: str = "main") -> list[Value]:
-    """The value of each host, in order. Another thread needs a `topic` of its own."""
+    """Collects the value of each host, in order. Another thread needs a `topic` of its own."""
     if count() == 1:
         return [value]
     turn, place = next(_rounds[topic]), f"s2sjax/{topic}"
@@ -60,18 +60,18 @@ def wait_for_all() -> None:
 
 
 def on_first(work: Callable[[], Value]) -> Value:
-    """The first host does the work, and all get its result."""
+    """Does the work on the first host, and gives its result to all."""
     return gather(work() if is_first() else None)[0]  # type: ignore[return-value]
 
 
 def divided(work: Callable[[slice], Sequence[Value]], size: int) -> list[Value]:
-    """The results for `size` items, in order. Each host works on one slice, which may be empty."""
+    """Gives each host a slice of `size` items to work on, and returns all their results in order."""
     own = slice(size * index() // count(), size * (index() + 1) // count())
     return list(itertools.chain.from_iterable(gather(work(own) if own.start < own.stop else [])))
 
 
 def greatest(number: int) -> SupportsInt:
-    """Of all hosts' numbers. It goes through the devices and waits only when read, to suit each step."""
+    """The maximum of all hosts' numbers. It runs on the devices and blocks only when read, to suit a step."""
     if count() == 1:
         return number
     spread, maximum = _maximum()
@@ -80,7 +80,7 @@ def greatest(number: int) -> SupportsInt:
 
 
 def is_lost_host(error: BaseException) -> bool:
-    """JAX has no class for these faults."""
+    """Whether the error says that another host is gone. JAX has no class for that."""
     return bool(re.search(r"Gloo|NCCL|coordination.service", f"{error} {error.__cause__}"))
 
 
@@ -92,7 +92,7 @@ def _maximum() -> tuple[NamedSharding, Any]:
 
 
 def _wait_for(key: str) -> str:
-    """A second at a time, since Python handles signals only between calls."""
+    """Waits for a key, a second at a time, since Python handles signals only between calls."""
     while True:
         try:
             return store().blocking_key_value_get(key, 1000)

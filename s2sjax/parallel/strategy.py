@@ -19,13 +19,13 @@ _copied = jax.jit(lambda tree: jax.tree.map(jax.numpy.copy, tree))
 
 
 class Strategy(Protocol):
-    """What the training loop asks of one. All hosts call each method, but for `feed`."""
+    """How the training loop uses the devices. All hosts must call each method together, but for `feed`."""
 
     shards: int  # the parts that a batch's rows are split into
 
     @property
     def own_shards(self) -> Sequence[int]:
-        """Those that this host's devices read."""
+        """The shards that this host's devices read."""
 
     def place(self, state: Any, init: Callable[[Any], Any] | None = None) -> Any:
         """Puts the state on the devices; or puts weights there, and makes the state by `init`."""
@@ -57,7 +57,7 @@ class Replicated:
     """Data parallelism with `jax.pmap`: every device holds the whole state and a slice of the batch."""
 
     def __init__(self, among: Sequence[Any] | None = None) -> None:
-        """`among` are a topology's devices, which can only compile."""
+        """Uses all devices, or those `among` a topology, which can only compile."""
         self.shards, self._local = len(among or jax.devices()), len(among or jax.local_devices())
         self._among = among
         if self._local * jax.process_count() != self.shards:
@@ -80,7 +80,7 @@ class Replicated:
         return self.fetch(state)
 
     def fetch(self, report: Any) -> Any:
-        """One device's copy, on the host."""
+        """Brings one device's copy to the host."""
         return jax.tree.map(lambda leaf: np.array(leaf.addressable_data(0)).reshape(leaf.shape[1:]), report)
 
     def local_copy(self, weights: Any) -> Any:
@@ -94,14 +94,14 @@ class Replicated:
         return lambda state, batch: mapped(state, jax.tree.map(self._split, batch))
 
     def lower(self, step: Callable[..., Any], state: Any, batch: Any) -> jax.stages.Lowered:
-        """What `compile` runs, from the shapes of one copy of the state and of a batch."""
+        """Lowers what `compile` runs, from the shapes of one copy of the state and of a batch."""
         copies = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct((self._local, *leaf.shape), leaf.dtype), state
         )
         return self._mapped(step).lower(copies, jax.eval_shape(partial(jax.tree.map, self._split), batch))
 
     def _mapped(self, step: Callable[..., Any]) -> Any:
-        """Here each device runs the step on its own rows, so it is told how to sum over them."""
+        """Maps the step over the devices, and names the axis over which it is to sum."""
         return jax.pmap(partial(step, axis_name=_AXIS), _AXIS, devices=self._among, donate_argnums=0)
 
     def _split(self, rows: np.ndarray) -> np.ndarray:
@@ -109,8 +109,10 @@ class Replicated:
 
 
 class Sharded:
-    """`jax.jit` over a mesh. `data` divides the batch, `tensor` each layer's work, and `fsdp` both the
-    batch and the stored state. The step is written for one device, and XLA adds the collectives."""
+    """`jax.jit` over a mesh. The step is written for one device, and XLA adds the collectives.
+
+    `data` divides the batch, `tensor` each layer's work, and `fsdp` both the batch and the stored state.
+    """
 
     def __init__(self, config: ParallelConfig, among: Sequence[Any] | None = None) -> None:
         """Uses the devices `among`, or all. They may be a topology's, which can only compile."""
@@ -122,7 +124,7 @@ class Sharded:
 
     @property
     def own_shards(self) -> Sequence[int]:
-        """Where `tensor` spans hosts, several of them read the same rows."""
+        """The shards that this host reads. Where `tensor` spans hosts, several read the same."""
         slices = self._rows.addressable_devices_indices_map((self.shards,)).values()
         return sorted({rows.start or 0 for (rows,) in slices})  # type: ignore[misc]
 
@@ -166,7 +168,7 @@ class Sharded:
         return jax.jit(in_place, in_shardings=(None, self._rows), donate_argnums=0)
 
     def lower(self, step: Callable[..., Any], state: Any, batch: Any) -> jax.stages.Lowered:
-        """What `compile` runs, from the shapes of a placed state and of a batch."""
+        """Lowers what `compile` runs, from the shapes of a placed state and of a batch."""
         return self.compile(step).lower(state, batch)
 
     def shardings(self, state: Any) -> Any:
@@ -177,7 +179,7 @@ class Sharded:
 
 
 def _arranged(sizes: tuple[int, int, int], devices: Sequence[Any]) -> np.ndarray:
-    """On one TPU slice, by its links. Elsewhere by host, so that `tensor` crosses hosts last."""
+    """Lays out the mesh: on a TPU slice by its links, and elsewhere so that `tensor` crosses hosts last."""
     if devices[0].platform == "tpu" and len({getattr(device, "slice_index", 0) for device in devices}) == 1:
         return mesh_utils.create_device_mesh(sizes, devices, allow_split_physical_axes=True)
     in_order = sorted(devices, key=lambda d: (getattr(d, "slice_index", 0), d.process_index, d.id))
@@ -185,7 +187,7 @@ def _arranged(sizes: tuple[int, int, int], devices: Sequence[Any]) -> np.ndarray
 
 
 def _divided(leaf: Any, sharding: NamedSharding) -> jax.Array:
-    """Through the host, so that no two leaves share a buffer that the step would reuse twice."""
+    """Shards an array through the host, so that no two leaves share a buffer that is donated twice."""
     if isinstance(leaf, jax.Array) and leaf.sharding == sharding:
         return leaf
     whole = np.asarray(leaf)

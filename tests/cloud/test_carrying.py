@@ -20,7 +20,7 @@ from packaging.requirements import Requirement
 
 import s2sjax
 from s2sjax.cli import launched
-from s2sjax.cli.launch_jobs import Options, read_request
+from s2sjax.cli.launch_jobs import JobOptions, read_submission
 from s2sjax.cloud.launch.job import pack
 from s2sjax.cloud.launch.wheel import Code, this_code
 from s2sjax.errors import UserError
@@ -69,7 +69,7 @@ def test_the_workers_get_jax_for_tpus_at_our_version_and_no_other_extra(tmp_path
 
 def carried(words, **options):
     context = typer.Context(program())
-    return read_request(context, words, Options("gs://bucket/run", **options)).portable()
+    return read_submission(context, words, JobOptions("gs://bucket/run", **options)).portable()
 
 
 def test_only_what_the_workers_cannot_fetch_is_carried(cloud, monkeypatch, tmp_path):

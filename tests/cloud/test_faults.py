@@ -12,6 +12,7 @@ import filelock
 import pytest
 import requests
 
+from s2sjax import machine
 from s2sjax.data.catalog import Download, _fetch
 from s2sjax.errors import UserError, exit_status
 from s2sjax.files import explain_write_faults
@@ -79,7 +80,9 @@ def test_and_so_has_a_download_of_tfds_which_gives_its_status_in_words():
 )
 def test_gpu_hosts_never_wait_for_one_that_found_its_program_in_a_cache(monkeypatch, backend, count, cached):
     """Only the first host writes JAX's cache, and by default XLA's autotuning waits for every host."""
-    monkeypatch.setenv("XLA_FLAGS", "")
+    monkeypatch.setattr(os, "environ", {"JAX_COMPILATION_CACHE_DIR": ""})
+    monkeypatch.setattr(machine, "_tune_allocator", mock.Mock())
+    machine.prepare_process(distributed=True)
     monkeypatch.setattr(cluster, "hosts", mock.Mock(count=lambda: count))
     monkeypatch.setattr(cluster, "jax", fake := mock.Mock(default_backend=lambda: backend))
     for name in ("signal", "_watch"):

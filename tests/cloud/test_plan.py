@@ -11,7 +11,7 @@ import tokenizers
 from s2sjax.cloud.hardware import GIB, SLICES, find_hardware, find_slice
 from s2sjax.cloud.plan import programs, report
 from s2sjax.cloud.plan.costs import collectives, kernels_per_step, loops
-from s2sjax.cloud.plan.devices import prepare_process, topology_options
+from s2sjax.cloud.plan.devices import compile_devices, topology_options
 from s2sjax.cloud.plan.report import format_plan
 from s2sjax.data.corpus import Pair
 from s2sjax.errors import UserError
@@ -226,9 +226,8 @@ def test_without_libtpu_the_extra_is_named_and_nothing_is_estimated_unasked(monk
     monkeypatch.setattr("os.environ", {})
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(UserError, match=r"needs libtpu: install the tpu extra.*--cpu-estimate"):
-        prepare_process(SLICES["v5e-8"], estimate=False)
-    prepare_process(SLICES["v5e-8"], estimate=True)
-    assert os.environ["JAX_NUM_CPU_DEVICES"] == "8"
+        compile_devices(SLICES["v5e-8"])
+    assert not os.environ
 
 
 @pytest.mark.skipif(not HAS_LIBTPU, reason="needs libtpu, from the tpu extra")

@@ -28,6 +28,7 @@ _SECONDS_TO_SAVE = 120
 
 
 def start(payload: str, attempt: str) -> None:
+    """Starts `run` in a session of its own, unless this attempt has already begun."""
     with open(_STATE / "lock", "w") as lock:
         if _read("current").get("attempt") == int(attempt):
             return
@@ -51,6 +52,7 @@ def start(payload: str, attempt: str) -> None:
 
 
 def run(attempt: str, lock: str) -> None:
+    """Installs and runs the job, and records how it ends."""
     signal.signal(signal.SIGTERM, lambda *_: None)  # it is for the trainer, whose end we stay to record
     orders = json.loads(Path("orders.json").read_text())
     code = _TRY_AGAIN  # the launcher has seen that the packages resolve, so a failure to install may pass
@@ -61,6 +63,7 @@ def run(attempt: str, lock: str) -> None:
 
 
 def stop() -> None:
+    """Asks the job to save and end, and kills it if it does not."""
     with open(_STATE / "lock", "w") as lock, contextlib.suppress(ProcessLookupError):
         if _wait_for(lock, seconds=0, shared=True):
             return
@@ -74,7 +77,7 @@ def stop() -> None:
 
 
 def status(offsets: str) -> None:
-    """`offsets` says how much of each worker's log the launcher has."""
+    """Prints the job's state as JSON lines, with the part of the log that follows this worker's offset."""
     worker = os.environ.get("HOSTNAME") or socket.gethostname()
     with open(_STATE / "lock", "w") as lock:  # first, since a job writes its end before it lets go
         running = not _wait_for(lock, seconds=0, shared=True)
@@ -92,19 +95,12 @@ def status(offsets: str) -> None:
                     _say({"worker": worker, "at": at, "log": base64.b64encode(chunk).decode()})
             more = bool(log.read(1))
     report = {"worker": worker, "payload": current.get("payload"), "attempt": attempt, "running": running}
-    _say(
-        {
-            **report,
-            "more": more,
-            "printed": len(printed),
-            **_read(f"{attempt}.end"),
-            **_read(f"{attempt}.stop"),
-        }
-    )
+    report.update(more=more, printed=len(printed), **_read(f"{attempt}.end"), **_read(f"{attempt}.stop"))
+    _say(report)
 
 
 def _install(orders: dict[str, Any]) -> bool:
-    """The image's Python is too old for JAX, so uv fetches the one that the launcher has."""
+    """Installs the wheel with uv, under the launcher's version of Python. The image's is too old for JAX."""
     if Path("env/installed").exists():
         return True
     print(f"Installing s2sjax under Python {orders['python']}", file=sys.stderr, flush=True)

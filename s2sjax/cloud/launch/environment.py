@@ -23,7 +23,7 @@ class Environment(NamedTuple):
         if unset := [name for name, value in self.secrets.items() if value is None]:
             raise UserError(f"--env {unset[0]} passes on a variable of this shell, and it is not exported")
 
-    def hidden(self, text: str) -> str:
+    def redacted(self, text: str) -> str:
         for name, value in self.secrets.items():
             for line in (value or "").splitlines():
                 text = text.replace(line, f"${name}") if len(line) >= _SHORTEST_SECRET else text
@@ -31,7 +31,7 @@ class Environment(NamedTuple):
 
     @contextlib.contextmanager
     def saved(self, path: Path) -> Iterator[None]:
-        """For as long as it takes to copy, and readable by the user alone."""
+        """Keeps the variables in a file that only the user can read, for the length of the block."""
         path.unlink(missing_ok=True)
         try:
             with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
@@ -42,7 +42,7 @@ class Environment(NamedTuple):
 
 
 def read_environment(given: Sequence[str], own: Mapping[str, str], *, uses_hub: bool) -> Environment:
-    """`given` holds NAME=VALUE, or NAME alone for a secret. The Hub's token goes only where it is of use."""
+    """Parses `--env`: NAME=VALUE, or NAME alone for a secret. Adds the Hub's token if the job needs it."""
     plain, secrets = dict(own), dict[str, str | None]()
     if uses_hub:
         from huggingface_hub import get_token

@@ -17,7 +17,7 @@ _PROJECT = r"[a-z0-9][a-z0-9.:-]*"
 # A pre-empted VM closes no connection, so SSH has to find out that it is gone.
 _SSH_OPTIONS = ("-oConnectTimeout=10", "-oServerAliveInterval=10")
 
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     r"UNAVAILABLE|DEADLINE_EXCEEDED|ConnectionError|TransportError|(HTTPError|code|status)\W*(429|50[0234])"
     r"|Connection (refused|reset|closed)|timed out|return code \[255\]"
 )
@@ -28,7 +28,7 @@ Command = list[str]
 
 
 class GcloudError(UserError):
-    """A command failed. The TPU may have been taken away, or the fault may pass."""
+    """A command failed. The TPU may have been taken away, or the error may be transient."""
 
 
 class GcloudOutage(GcloudError, TransientError):
@@ -36,8 +36,8 @@ class GcloudOutage(GcloudError, TransientError):
 
 
 @dataclass(frozen=True)
-class Order:
-    """What to create."""
+class TpuSpec:
+    """The kind of TPU to create."""
 
     accelerator_type: str
     runtime: str
@@ -46,12 +46,14 @@ class Order:
     flags: tuple[str, ...] = ()
 
     def flag(self, name: str) -> str:
-        """Its value, or nothing."""
+        """The value of one of the `flags`, or an empty string."""
         return dict(flag.partition("=")[::2] for flag in self.flags).get(name, "")
 
 
 @dataclass(frozen=True)
 class Commands:
+    """Builds the gcloud commands for one TPU."""
+
     name: str
     zone: str
     project: str | None = None
@@ -67,20 +69,20 @@ class Commands:
         return self._of("queued-resources", "list", "--format=json")
 
     def list_nodes(self) -> Command:
-        """`describe` fails alike for a missing TPU and for a missing network."""
+        """Lists the zone's TPUs. `describe` would fail alike for a missing TPU and a missing network."""
         return self._of("tpu-vm", "list", "--format=json")
 
     def default_account(self) -> Command:
-        """That of workers for which none is named."""
+        """Prints the service account that workers get when none is named."""
         wanted = "--format=value(defaultServiceAccount)"
         return ["gcloud", "compute", "project-info", "describe", wanted, *self._common]
 
-    def create(self, order: Order) -> Command:
-        flags = [f"--accelerator-type={order.accelerator_type}", *["--spot"] * order.spot, *order.flags]
-        if order.queued:
-            node = [f"--node-id={self.name}", f"--runtime-version={order.runtime}"]
+    def create(self, spec: TpuSpec) -> Command:
+        flags = [f"--accelerator-type={spec.accelerator_type}", *["--spot"] * spec.spot, *spec.flags]
+        if spec.queued:
+            node = [f"--node-id={self.name}", f"--runtime-version={spec.runtime}"]
             return self._of("queued-resources", "create", self.name, *node, *flags)
-        return self._of("tpu-vm", "create", self.name, f"--version={order.runtime}", *flags)
+        return self._of("tpu-vm", "create", self.name, f"--version={spec.runtime}", *flags)
 
     def delete(self, queue: str | None) -> Command:
         if queue:
@@ -97,7 +99,7 @@ class Commands:
         return self._scp("--recurse", str(payload), f"{self.name}:.")
 
     def agent(self, *arguments: str) -> Command:
-        """Nothing that a user wrote goes through the workers' shell. It all travels in the payload."""
+        """Runs `agent.py` on all workers. What a user wrote travels in the payload, and never here."""
         remote = shlex.join(["python3", REMOTE_AGENT, *arguments])
         options = [f"--ssh-flag={option}" for option in _SSH_OPTIONS]
         return self._to_workers("ssh", self.name, f"--command={remote}", *options)
@@ -110,7 +112,7 @@ class Commands:
         return self._of("tpu-vm", *arguments, "--worker=all", *["--tunnel-through-iap"] * self.tunnel)
 
     def _of(self, *arguments: str) -> Command:
-        # Every command, so that a missing alpha component shows at the first look.
+        # With a tunnel every command is alpha, so that the first one shows if that component is missing.
         group = ["gcloud", *["alpha"] * self.tunnel, "compute", "tpus"]
         return [*group, *arguments, f"--zone={self.zone}", *self._common]
 
@@ -120,7 +122,7 @@ class Commands:
 
 
 def storage(*arguments: str, account: str = "") -> Command:
-    """With the rights of that service account, or else with the user's."""
+    """Builds a `gcloud storage` command, which acts as that service account or else as the user."""
     acting = [f"--impersonate-service-account={account}"] * bool(account)
     return ["gcloud", "storage", *arguments, *acting, "--quiet"]
 
@@ -137,7 +139,7 @@ def check_name(flag: str, name: str) -> None:
 
 
 def run(command: Command, timeout: float | None = None) -> str:
-    """Returns its standard output."""
+    """Runs a command and returns its standard output. A transient failure is a `GcloudOutage`."""
     title = " ".join([word for word in command if word not in ("alpha", "compute", "tpus")][:3])
     try:
         done = subprocess.run(
@@ -151,5 +153,5 @@ def run(command: Command, timeout: float | None = None) -> str:
         _, marked, reason = done.stderr.rpartition("ERROR: ")
         reason = re.sub(r"^\(gcloud[\w.-]*\)", "", reason) if marked else reason[-300:]
         message = f"{title} failed: {' '.join(reason.split()) or f'status {done.returncode}'}"
-        raise (GcloudOutage if done.returncode == 255 or _PASSING.search(message) else GcloudError)(message)
+        raise (GcloudOutage if done.returncode == 255 or _TRANSIENT.search(message) else GcloudError)(message)
     return done.stdout

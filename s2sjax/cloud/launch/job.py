@@ -1,4 +1,4 @@
-"""A command made ready for machines that have none of our files."""
+"""Packs a command, with the files that it names, for machines that have none of them."""
 
 import hashlib
 import itertools
@@ -27,7 +27,7 @@ _PLAIN_PATH = r"\w[\w.-]*(/\w[\w.-]*)*"
 
 
 class Work(NamedTuple):
-    """What a job reads and asks of its machines, by whichever route it gets there."""
+    """The data, models and meshes that a job needs, on a TPU, GKE or Slurm alike."""
 
     beside: Path  # where its corpora are looked for first
     needs: Sequence[Need] = ()
@@ -49,6 +49,8 @@ class Work(NamedTuple):
 
 
 class Job(NamedTuple):
+    """A command, and the files that go with it, by their names in the payload."""
+
     arguments: list[str]  # of Python, which starts in the payload
     written: Mapping[str, bytes]
     files: Mapping[str, Path]  # which may be large
@@ -56,7 +58,7 @@ class Job(NamedTuple):
 
 
 def config_job(values: dict[str, Any], work: Work, options: Sequence[str]) -> Job:
-    """`values` is a checked config. The workers' copy names each file as they will have it."""
+    """Makes the job of training a checked config, whose paths are changed to those in the payload."""
     files: dict[str, Path] = {}
     if not all(map(is_remote, work.inputs)):  # the run is to open without its glossary's file
         terms = RunConfig.parse(values).with_terms().decode["glossary"]
@@ -80,9 +82,9 @@ def config_job(values: dict[str, Any], work: Work, options: Sequence[str]) -> Jo
 
 
 def table_job(path: Path, others: Mapping[str, Path], work: Work, options: Sequence[str]) -> Job:
-    """Its text stays as it is, since work is named by it, and a variable says where each file has gone.
+    """Makes the job of running a table. `others` are the tables that it inherits from, by name.
 
-    `others` are the tables that it starts from, by the names under which it asks for them.
+    Its text stays as it is, since its runs are named by it. A variable says where each file has gone.
     """
     files: dict[str, Path] = {}
     written, places = {f"table/{path.name}": path.read_bytes()}, {}
@@ -105,7 +107,7 @@ def table_job(path: Path, others: Mapping[str, Path], work: Work, options: Seque
 
 
 class Word(NamedTuple):
-    """Of a command line: an option with its value, or with no `flag`, an argument."""
+    """An item of a command line: an option with its value, or, with no `flag`, an argument."""
 
     flag: str
     value: str | None = None
@@ -151,7 +153,7 @@ def check_bucket_folder(flag: str, name: str) -> None:
 
 
 def _local_corpus(name: str, work: Work) -> Path | None:
-    """None for what each worker can fetch for itself."""
+    """Finds the corpus on this machine. Returns None if each worker can fetch it for itself."""
     if is_remote(name):
         return None
     if name == STANDARD_INPUT:
@@ -164,7 +166,7 @@ def _local_corpus(name: str, work: Work) -> Path | None:
 
 
 def _carry(files: dict[str, Path], path: Path, stem: str) -> str:
-    """The suffixes tell the format. The rest of the name might not survive scp."""
+    """Adds a file to the payload, and returns its name there. Only its suffixes are sure to survive scp."""
     outer, member = split_zip(str(path))
     suffixes = [suffix for suffix in Path(outer).suffixes[-2:] if re.fullmatch(r"\.[A-Za-z0-9]+", suffix)]
     files[there := f"files/{stem}{''.join(suffixes)}"] = Path(outer)
@@ -178,7 +180,7 @@ def _carry_model(files: dict[str, Path], name: str, there: str) -> str:
 
 
 def _model_files(name: str) -> dict[str, Path]:
-    """None of a model on the Hub."""
+    """Lists the files of a run or a model in a folder here. A model on the Hub has none."""
     folder = Path(name).expanduser().absolute()
     if (folder / "config.yaml").is_file():
         paths = [*folder.iterdir(), *folder.glob("pretrained/*"), *folder.glob("checkpoints/**/*")]
@@ -201,7 +203,7 @@ def launch_folder() -> Path:
 
 
 def pack(job: Job, code: Code) -> Path:
-    """The payload, a folder that is copied to every worker: the code, the config and the files it names.
+    """Writes the payload, a folder that is copied to every worker, with the code and the job's files.
 
     Its name is a hash of its contents, by which a later launch knows its own job on a TPU.
     Corpora are only linked into it, since scp follows links.

@@ -74,7 +74,7 @@ def jobset_manifest(
 
 
 def advice(name: str, out: str, environment: Environment) -> str:
-    """The last line says what will be billed."""
+    """Tells the user how to make the Secrets, fetch the results and stop the billing."""
     secret = "kubectl create secret generic {} --from-file=value=/dev/stdin"
     lines = [
         f'The pods read {variable} from a Secret: printf %s "${variable}" | '
@@ -138,5 +138,5 @@ def _secret_name(job: str, variable: str) -> str:
 
 
 def _literal(text: str) -> str:
-    """Kubernetes would expand $(NAME), and reads $$ as $."""
+    """Escapes the text, in which Kubernetes would expand $(NAME)."""
     return text.replace("$", "$$")

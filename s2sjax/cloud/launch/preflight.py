@@ -13,7 +13,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import jax
 import uv
 
 from s2sjax.cloud.hardware import known_slice
@@ -48,7 +47,7 @@ class _Withheld(UserError):
 
 
 def check_tfds_is_ready(work: Work, *, only_warn: bool) -> None:
-    """For workers that share no disk with us. It needs no network."""
+    """Refuses a TFDS data set that each worker would have to prepare. It needs no network."""
     if lacking := [corpus.tfds for corpus in _tfds_corpora(work) if not is_remote(corpus.data_dir or "")]:
         with _or_warn(*[UserError] * only_warn):
             raise UserError(f"every worker would download and prepare {lacking[0]} while billed; {_PREPARE}")
@@ -56,13 +55,13 @@ def check_tfds_is_ready(work: Work, *, only_warn: bool) -> None:
 
 def check_for_tpu(tpu: Tpu, work: Work, out: str, code: Code, environment: Environment) -> None:
     _log.info("Checking the key, the bucket, the data and the packages")
-    seen = tpu.look()
-    hardware = known_slice((seen.order if seen else tpu.order).accelerator_type)
+    seen = tpu.poll()
+    hardware = known_slice((seen.spec if seen else tpu.spec).accelerator_type)
     _check_ssh_key(hardware.workers if hardware else seen.workers if seen else 1)
     if seen and seen.phase != "lost":
         account, scopes = seen.account.get("email", ""), seen.account.get("scope", [])
     else:
-        account, scopes = tpu.order.flag("--service-account"), tpu.order.flag("--scopes").split(",")
+        account, scopes = tpu.spec.flag("--service-account"), tpu.spec.flag("--scopes").split(",")
     if any(scopes) and not any(re.search(_WRITING_SCOPE, scope) for scope in scopes):
         raise UserError(f"the TPU's scopes let it write to no bucket: {', '.join(scopes)}")
     try:
@@ -78,7 +77,7 @@ def check_for_tpu(tpu: Tpu, work: Work, out: str, code: Code, environment: Envir
 
 
 def check_for_jobset(work: Work, out: str, code: Code, environment: Environment) -> None:
-    """The pods' account, token and package index are the cluster's, and this machine may have no network."""
+    """Checks what can be checked from here. The pods' account, token and package index may differ."""
     _log.info("Checking the bucket, the data and the packages, with your rights and not the pods'")
     with _or_warn(_Unknown, TransientError):
         _check_buckets(work, out, tries=1)
@@ -89,7 +88,7 @@ def check_for_jobset(work: Work, out: str, code: Code, environment: Environment)
 
 
 def check_for_slurm(work: Work) -> None:
-    """The nodes share our files, but may have others too, and can download what they lack."""
+    """Checks the job's files. A missing corpus or model only warns, as the nodes may be able to find it."""
     for name in work.inputs:
         check_file(name)
     if work.prepared:
@@ -158,7 +157,7 @@ def _denied(account: str, right: str, name: str, *, writing: bool) -> UserError:
 
 
 def _check_ssh_key(workers: int) -> None:
-    """For several workers, gcloud refuses an agent that lacks its key, and stalls over a passphrase."""
+    """Checks that SSH will need no terminal. For several workers, gcloud wants its key in ssh-agent."""
     key = Path.home() / ".ssh/google_compute_engine"
     listed, held = _ssh("ssh-add", "-l")
     printed, fingerprint = _ssh("ssh-keygen", "-lf", str(key))
@@ -182,7 +181,7 @@ def _ssh(*command: str) -> tuple[bool, str]:
 
 
 def _tfds_corpora(work: Work) -> list[CorpusConfig]:
-    """Those that the workers would ask TFDS for."""
+    """Lists the corpora that the workers would ask TFDS for."""
     corpora = (corpus for need in work.needs for corpus in need.corpora if corpus.tfds)
     return [] if work.prepared else list(dict.fromkeys(corpora))
 
@@ -192,7 +191,7 @@ def _not_prepared(folder: str) -> UserError:
 
 
 def _check_models(work: Work, *, own_packages: bool = False) -> None:
-    """It asks the Hub with the token that the workers get, and fetches no weights."""
+    """Checks that each model can be had and used, with the workers' token. It fetches no weights."""
     for name in work.hub_models:
         try:
             find_folder(name, weights=False)
@@ -203,12 +202,11 @@ def _check_models(work: Work, *, own_packages: bool = False) -> None:
             raise _Withheld(f"{error} (a gated or private model needs HF_TOKEN)") from error
         if not readable:
             raise no_safetensors(name)
-    jax.config.update("jax_platforms", "cpu")  # or we would hold this machine's GPU until the job ends
     work.try_models()
 
 
 def _check_packages(code: Code, environment: Environment) -> None:
-    """By the workers' own installer, for their platform."""
+    """Checks that the packages resolve, with the workers' own installer and for their platform."""
     variables = {**os.environ, **environment.plain, **{k: v for k, v in environment.secrets.items() if v}}
     with tempfile.TemporaryDirectory() as folder:
         for name, content in code.files.items():
@@ -223,6 +221,6 @@ def _check_packages(code: Code, environment: Environment) -> None:
             errors="replace",
         )
     if done.returncode:
-        reason = environment.hidden(" ".join(re.sub(r"[×╰├─▶│]", " ", done.stderr).split()))
+        reason = environment.redacted(" ".join(re.sub(r"[×╰├─▶│]", " ", done.stderr).split()))
         kind = TransientError if re.search("Failed to fetch|Request failed", reason) else UserError
         raise kind(f"the workers' packages cannot be resolved: {reason[:600]}")

@@ -45,7 +45,7 @@ if [ "$status" -eq 143 ]; then scontrol requeue "$SLURM_JOB_ID"; fi
 def slurm_script(
     arguments: Sequence[str], environment: Environment, nodes: int, gpus: int, *, resumes: bool
 ) -> str:
-    """A job that does not resume ends at the time limit. Queued again, it would start over for ever."""
+    """Writes the script. Only a job that `resumes` is queued again at the time limit."""
     plain = {"S2SJAX_DATA": str(data_folder()), **environment.plain}
     lines = [f"export {name}={shlex.quote(value)}" for name, value in plain.items()]
     lines += [f': "${{{name}:?export it in the shell that runs sbatch}}"' for name in environment.secrets]

@@ -6,18 +6,18 @@ import shlex
 import signal
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from s2sjax.cloud.launch.environment import Environment
-from s2sjax.cloud.launch.gcloud import Command, Commands, GcloudError, Order, copy_results, run
+from s2sjax.cloud.launch.gcloud import Command, Commands, GcloudError, TpuSpec, copy_results, run
 from s2sjax.cloud.launch.tpu import LONGEST_POLL_PAUSE, MAX_FAILED_POLLS, Tpu, TpuStatus
-from s2sjax.cloud.launch.workers import Report, Workers, short_name
+from s2sjax.cloud.launch.workers import Workers, WorkerStatus, short_name
 from s2sjax.errors import BAD_INPUT, TRY_AGAIN, TransientError, UserError
 from s2sjax.files import explain_write_faults
-from s2sjax.retries import pause, with_retries
+from s2sjax.retries import Result, pause, with_retries
 
 _MOST_FAILURES = 3  # on one TPU
 _START_TRIES = 4  # SSH may not be up yet on a new TPU
@@ -50,13 +50,13 @@ class _Lost(Exception):
 
 
 @contextlib.contextmanager
-def accounted_for(tpu: Tpu) -> Iterator[None]:
-    """However the block ends, the last line says if the TPU is billed, and what deletes it."""
+def billing_reminder(tpu: Tpu) -> Iterator[None]:
+    """Makes the last line say if the TPU is still billed, and what deletes it, however the block ends."""
 
     def leave(number: int, _: object) -> None:
         raise SystemExit(128 + number)
 
-    # One that is ignored stays so, or a launcher under nohup would end with its terminal.
+    # A signal that is ignored stays so, or a launcher under nohup would end with its terminal.
     ending = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGQUIT")]
     handlers = {n: signal.signal(n, leave) for n in ending if signal.getsignal(n) != signal.SIG_IGN}
     reminder = None
@@ -82,7 +82,7 @@ def accounted_for(tpu: Tpu) -> Iterator[None]:
 
 
 def launch(tpu: Tpu, job: Launch, *, stops: bool, deletes: bool) -> None:
-    """The TPU is never deleted under a job that may still be running."""
+    """Runs the job and fetches its results. It never deletes the TPU under a job that may be running."""
     if stops:
         stop(tpu)
     try:
@@ -117,8 +117,8 @@ def fetch_results(out: str, folder: Path) -> None:
     _log.info(f"The results are in {folder}, and any checkpoints in {out}")
 
 
-def wind_down(tpu: Tpu, *, deletes: bool) -> None:
-    with accounted_for(tpu):
+def shut_down(tpu: Tpu, *, deletes: bool) -> None:
+    with billing_reminder(tpu):
         try:
             stop(tpu)
         except GcloudError as error:  # a TPU that cannot be reached costs as much as any other
@@ -130,32 +130,34 @@ def wind_down(tpu: Tpu, *, deletes: bool) -> None:
 
 
 def supervise(tpu: Tpu, job: Launch) -> str:
-    """Returns what the job printed."""
+    """Runs the job on a new TPU after each pre-emption, and returns what the job printed."""
     while True:
         seen = tpu.acquire()
         try:
-            return _carry_out(tpu, seen, job)
+            return _run_job(tpu, seen, job)
         except _Lost as lost:
-            deleted = lost.deleted and not seen.order.spot
+            deleted = lost.deleted and not seen.spec.spot
         if deleted:  # out here, or it would pass for the outage by which it showed
             raise UserError(f"{tpu.commands.name} has been deleted, and not by pre-emption")
         _log.warning(f"{tpu.commands.name} was taken away. The job will resume from its last checkpoint.")
 
 
 def stop(tpu: Tpu) -> None:
-    """Whatever is training there saves first."""
-    if (seen := tpu.look()) and seen.phase == "ready":
+    """Stops any job on the TPU, once it has saved."""
+    if (seen := tpu.poll()) and seen.phase == "ready":
         _log.info(f"Stopping any job on {tpu.commands.name}")
         for command in _stopping(tpu.commands):
             run(command)
 
 
-def rehearse(commands: Commands, order: Order, job: Launch | None, *, stops: bool, deletes: bool) -> str:
+def dry_run_script(
+    commands: Commands, spec: TpuSpec, job: Launch | None, *, stops: bool, deletes: bool
+) -> str:
     """The commands as a shell script, for a TPU that is yet to be made and then meets no trouble."""
-    look, status = [commands.list_queues(), commands.list_nodes()], commands.agent("status", "{}")
-    steps = {"Stop any job.": [*look, *_stopping(commands)]} if stops or not job else {}
+    listings, status = [commands.list_queues(), commands.list_nodes()], commands.agent("status", "{}")
+    steps = {"Stop any job.": [*listings, *_stopping(commands)]} if stops or not job else {}
     if job:
-        steps["Create the TPU, unless it exists."] = [*look, commands.create(order)]
+        steps["Create the TPU, unless it exists."] = [*listings, commands.create(spec)]
         steps["Once it is ready, see whether the job is running."] = [commands.copy_agent(), status]
         steps["Copy, install and start it. The variables' file exists only meanwhile."] = [
             commands.copy_payload(job.payload),
@@ -164,7 +166,7 @@ def rehearse(commands: Commands, order: Order, job: Launch | None, *, stops: boo
         ]
         steps["Follow it, again and again."] = [status]
     if deletes:
-        steps["Delete the TPU."] = [commands.delete(commands.name if order.queued else None)]
+        steps["Delete the TPU."] = [commands.delete(commands.name if spec.queued else None)]
     if job:
         steps["Fetch the results."] = [copy_results(job.out, job.results)]
     return "\n".join(line for title, step in steps.items() for line in (f"# {title}", *map(shlex.join, step)))
@@ -178,13 +180,12 @@ def _environment_file(commands: Commands, job: Launch) -> Path:
     return job.payload.with_name(f"{commands.name}-{commands.zone}.json")
 
 
-def _carry_out(tpu: Tpu, seen: TpuStatus, job: Launch) -> str:
+def _run_job(tpu: Tpu, seen: TpuStatus, job: Launch) -> str:
+    """Runs the job on one TPU, and starts it again after a crash or an outage."""
     failures = outages = 0
     while True:
         workers, began = Workers(tpu.commands, seen.workers, job.environment), time.monotonic()
-        with_retries(
-            partial(_ensure_started, tpu, workers, job), _START_TRIES, when=partial(_may_answer, tpu)
-        )
+        _retry_on_workers(tpu, partial(_ensure_started, tpu, workers, job), _START_TRIES)
         reports = _follow(tpu, workers)
         if not (failed := [report for report in reports if report.failed]):
             return workers.printed
@@ -235,15 +236,10 @@ def _ensure_started(tpu: Tpu, workers: Workers, job: Launch) -> None:
     run(commands.agent("start", job.payload.name, str(attempt + 1)))
 
 
-def _follow(tpu: Tpu, workers: Workers) -> list[Report]:
+def _follow(tpu: Tpu, workers: Workers) -> list[WorkerStatus]:
     """Polls the workers until all have ended, or one has failed."""
     while True:
-        reports = with_retries(
-            workers.reports,
-            MAX_FAILED_POLLS,
-            when=partial(_may_answer, tpu),
-            longest_pause=LONGEST_POLL_PAUSE,
-        )
+        reports = _retry_on_workers(tpu, workers.reports, MAX_FAILED_POLLS)
         if any(report.stopped for report in reports):
             raise UserError(f"another command has stopped the job on {tpu.commands.name}")
         if any(report.more for report in reports):
@@ -253,14 +249,18 @@ def _follow(tpu: Tpu, workers: Workers) -> list[Report]:
         pause()
 
 
-def _may_answer(tpu: Tpu, error: UserError) -> bool:
-    """Whether to repeat a command to the workers: it failed in gcloud, and the TPU is still there."""
-    if isinstance(error, GcloudError):
-        _check_present(tpu)
-    return isinstance(error, GcloudError)
+def _retry_on_workers(tpu: Tpu, work: Callable[[], Result], tries: int) -> Result:
+    """Repeats work in which gcloud fails, for as long as the TPU is still there."""
+
+    def may_answer(error: UserError) -> bool:
+        if isinstance(error, GcloudError):
+            _check_present(tpu)
+        return isinstance(error, GcloudError)
+
+    return with_retries(work, tries, when=may_answer, longest_pause=LONGEST_POLL_PAUSE)
 
 
 def _check_present(tpu: Tpu) -> None:
-    """Pre-emption need give no signal, so silence or a failure is the cue to ask."""
-    if not (now := tpu.look()) or now.phase != "ready":
+    """Raises `_Lost` if the TPU is gone. Pre-emption may give no signal, so any failure is a cue to ask."""
+    if not (now := tpu.poll()) or now.phase != "ready":
         raise _Lost(deleted=not now or now.state == "DELETING")

@@ -30,7 +30,7 @@ class Code(NamedTuple):
 
 
 def this_code() -> Code:
-    """Zipped here, since an installed package has no project to build. The same code gives the same bytes."""
+    """Zips the package as a wheel, reproducibly. An installed package has no project for a build tool."""
     package = Path(s2sjax.__file__).parent
     version, requirements = _declared(package.parent / "setup.cfg")
     paths = (path.relative_to(package.parent) for path in sorted(package.rglob("*")) if path.is_file())
@@ -50,7 +50,7 @@ def this_code() -> Code:
 
 
 def _declared(setup: Path) -> tuple[str, list[str]]:
-    """The version, and the requirements on a TPU. An editable install's own record of them may be stale."""
+    """Reads the version and the requirements on a TPU: in a checkout from setup.cfg, which is fresher."""
     project = configparser.ConfigParser(interpolation=None)
     project.read(setup, "utf-8")
     if project.get("metadata", "name", fallback="") == "s2sjax":

@@ -13,7 +13,7 @@ from s2sjax.cloud.launch.gcloud import Commands, GcloudOutage, run
 _log = logging.getLogger(__name__)
 
 
-class Report(NamedTuple):
+class WorkerStatus(NamedTuple):
     worker: str
     payload: str | None  # of its latest attempt
     attempt: int  # 0 before the first
@@ -33,7 +33,7 @@ class Workers:
     """Follows one attempt's logs, from their start."""
 
     def __init__(self, commands: Commands, count: int, environment: Environment) -> None:
-        self._commands, self._count, self._hidden = commands, count, environment.hidden
+        self._commands, self._count, self._redacted = commands, count, environment.redacted
         self._printed: dict[str, bytes] = {}
         self._offsets: dict[str, int] = {}
         self._unfinished: dict[str, bytes] = {}
@@ -41,21 +41,21 @@ class Workers:
 
     @property
     def printed(self) -> str:
-        """Only one worker prints the results."""
-        return self._hidden(max(self._printed.values(), key=len, default=b"").decode(errors="replace"))
+        """The job's standard output, which only one of the workers writes."""
+        return self._redacted(max(self._printed.values(), key=len, default=b"").decode(errors="replace"))
 
-    def reports(self, *, logs: bool = True) -> list[Report]:
+    def reports(self, *, logs: bool = True) -> list[WorkerStatus]:
         answer = run(self._commands.agent("status", json.dumps(self._offsets)), timeout=300)
         reports, gaps, self._printed = {}, set(), {}
         for line in answer.split("\n"):
-            # A line may be a login script's, or broken by another worker's. The next look asks again.
+            # A line may be a login script's, or broken by another worker's. The next poll asks again.
             with contextlib.suppress(ValueError, TypeError, KeyError):
                 record = json.loads(line)
                 if "out" in record:
                     before = self._printed.get(record["worker"], b"")
                     self._printed[record["worker"]] = before + base64.b64decode(record["out"])
                 elif "log" not in record:
-                    reports[record["worker"]] = Report(**record)
+                    reports[record["worker"]] = WorkerStatus(**record)
                 elif record["at"] != self._offsets.get(record["worker"], 0):
                     gaps.add(record["worker"])
                 elif logs:
@@ -68,7 +68,7 @@ class Workers:
     def _show(self, worker: str, at: int, chunk: bytes) -> None:
         self._offsets[worker] = at + len(chunk)
         *lines, self._unfinished[worker] = (self._unfinished.get(worker, b"") + chunk).split(b"\n")
-        for line in (self._hidden(line.decode(errors="replace")).rstrip() for line in lines):
+        for line in (self._redacted(line.decode(errors="replace")).rstrip() for line in lines):
             _log.info(f"[{short_name(worker)}] {line}" if self._count > 1 else line)
             # Libraries may log on their way out, after our own message.
             if line and not self.last_words.get(worker, "").startswith("s2sjax: "):
@@ -76,5 +76,5 @@ class Workers:
 
 
 def short_name(worker: str) -> str:
-    """A TPU's hosts are called t1v-n-ID-w-0 and so on."""
+    """Shortens a host's name, such as `t1v-n-ID-w-0`, to `worker 0`."""
     return re.sub(r"^.*-w-(\d+)$", r"worker \1", worker)

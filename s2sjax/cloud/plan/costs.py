@@ -20,7 +20,7 @@ _NO_KERNEL = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", 
 
 
 def held_bytes(tree: Any) -> int:
-    """One chip's share."""
+    """The bytes of these arrays that one chip holds."""
     return sum(
         math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize
         for leaf in jax.tree.leaves(tree)
@@ -28,14 +28,14 @@ def held_bytes(tree: Any) -> int:
 
 
 def peak_bytes(compiled: jax.stages.Compiled) -> int:
-    """On one chip. An output that reuses a donated argument counts once."""
+    """The most memory that the program takes on one chip. A donated argument counts once."""
     memory: Any = compiled.memory_analysis()
     passed = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
     return passed + memory.temp_size_in_bytes + memory.generated_code_size_in_bytes
 
 
 def refused_bytes(message: str, held: int) -> int | None:
-    """What a program needs at least, from the words in which libtpu refuses it. They vary by version."""
+    """Reads a lower bound on a program's memory from libtpu's refusal, whose words vary by version."""
     if found := re.search(rf"Used {_SIZE} of \S+ hbm", message):
         return round(float(found[1]) * _UNITS[found[2]])
     if found := re.search(rf"HLO temporaries \({_SIZE}\)", message):
@@ -46,7 +46,7 @@ def refused_bytes(message: str, held: int) -> int | None:
 
 
 def collectives(hlo: str) -> dict[str, dict[str, int]]:
-    """Of each kind, how many the compiled program has, and the bytes of their results on one chip."""
+    """Counts a compiled program's collectives of each kind, and the bytes of their results on one chip."""
     found: dict[str, dict[str, int]] = {}
     for result, kind in _COLLECTIVE.findall(hlo):
         entry = found.setdefault(kind, {"count": 0, "bytes": 0})
@@ -57,12 +57,12 @@ def collectives(hlo: str) -> dict[str, dict[str, int]]:
 
 
 def loops(hlo: str) -> int:
-    """The while loops of a compiled program, with those that are inside others."""
+    """Counts the while loops of a compiled program, with those that are inside others."""
     return sum(operation == "while" for operation, _ in _INSTRUCTION.findall(hlo))
 
 
 def kernels_per_step(hlo: str) -> int:
-    """The kernels and copies that one turn of a compiled program's largest loop launches.
+    """Counts the kernels and copies that one turn of a compiled program's largest loop launches.
 
     A conditional counts as its largest branch, and an inner loop as one turn of it.
     """

@@ -5,6 +5,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from jax.experimental import topologies
+
 from s2sjax.cloud.hardware import GpuModel, Gpus, Slice
 from s2sjax.errors import UserError
 
@@ -15,30 +17,11 @@ _NO_GPU_COMPILER = (
 )
 
 
-def prepare_process(hardware: Slice | Gpus, *, estimate: bool) -> None:
-    """Call this before importing JAX. Even on a machine with accelerators, it keeps JAX off them."""
-    compiler_name = hardware.chip.compiler_name
-    os.environ["TPU_SKIP_MDS_QUERY"] = "1"  # or libtpu asks a cloud metadata server what it is on
-    os.environ["JAX_PLATFORMS"] = "cpu"
-    if estimate:
-        os.environ["JAX_NUM_CPU_DEVICES"] = str(hardware.chips)
-        os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # of machine code, which will never run
-    elif isinstance(hardware, Slice) and not (
-        os.environ.get("TPU_LIBRARY_PATH") or importlib.util.find_spec("libtpu")
-    ):
-        raise UserError(
-            f"compiling for a TPU {compiler_name} needs libtpu: install the tpu extra "
-            f"(pip install '.[tpu]', Linux only), {_OR_ESTIMATE}"
-        )
+def compile_devices(hardware: Slice | Gpus) -> Sequence[Any]:
+    """Describes the hardware to its compiler. A program that is sharded on the result compiles for it.
 
-
-def compile_devices(hardware: Slice | Gpus, *, estimate: bool = False) -> Sequence[Any]:
-    """A program whose arguments are sharded on these is compiled for that hardware."""
-    import jax
-    from jax.experimental import topologies
-
-    if estimate:
-        return jax.devices("cpu")
+    For a TPU, `TPU_SKIP_MDS_QUERY` must be set, or libtpu asks a cloud metadata server what it is on.
+    """
     if isinstance(hardware, Gpus):
         try:
             return topologies.get_topology_desc(
@@ -48,14 +31,20 @@ def compile_devices(hardware: Slice | Gpus, *, estimate: bool = False) -> Sequen
             ).devices
         except NotImplementedError:
             raise UserError(_NO_GPU_COMPILER) from None
+    options = topology_options(hardware)
+    if not (os.environ.get("TPU_LIBRARY_PATH") or importlib.util.find_spec("libtpu")):
+        raise UserError(
+            f"compiling for a TPU {hardware.chip.compiler_name} needs libtpu: install the tpu extra "
+            f"(pip install '.[tpu]', Linux only), {_OR_ESTIMATE}"
+        )
     try:
-        return topologies.get_topology_desc(platform="tpu", **topology_options(hardware)).devices
+        return topologies.get_topology_desc(platform="tpu", **options).devices
     except RuntimeError as error:
         raise UserError(f"libtpu cannot describe a {hardware.name}: {' '.join(str(error).split())}") from None
 
 
 def topology_options(hardware: Slice) -> dict[str, Any]:
-    """A slice as libtpu wants it described."""
+    """Describes a slice to libtpu."""
     shape, chips = hardware.shape, hardware.chips
     # Links wrap around on every axis of a solid slice of whole 4x4x4 cubes, and on a flat axis of 16.
     wrap = (chips >= 64,) * 3 if len(shape) == 3 else (shape[0] == 16, shape[1] == 16, False)
@@ -69,7 +58,7 @@ def topology_options(hardware: Slice) -> dict[str, Any]:
 
 
 def _target_config(gpu: GpuModel) -> str:
-    """A GPU as XLA wants it described: a `GpuTargetConfigProto`. The limits are those of all recent ones."""
+    """Describes a GPU to XLA, as a `GpuTargetConfigProto`. The limits are those of all recent GPUs."""
     features = "ACCELERATED_FEATURES" if gpu.generation >= 9 else "NONE"
     return f"""
         platform_name: "CUDA"

@@ -13,7 +13,6 @@ from s2sjax.data.pairs import Pairs
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.data.tokenizers.trained import TrainedTokenizer
 from s2sjax.inference.bundle import Bundle
-from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.decoding import batches
 from s2sjax.inference.engine import on_mesh
 from s2sjax.inference.loading import is_run, open_run
@@ -45,7 +44,7 @@ class Program(NamedTuple):
 
 
 def abstract_bundle(config: RunConfig) -> Bundle:
-    """The model that a run would start from."""
+    """Builds the model that a run would start from, with shapes in place of weights."""
     config.check_custom()
     section, tags = config.model, config.data.tags
     if isinstance(section, PretrainedConfig):
@@ -65,7 +64,7 @@ def abstract_bundle(config: RunConfig) -> Bundle:
 def abstract_pretrained(
     name: str, *, tokens: Sequence[str] = (), tags: Sequence[str] = (), dropout: float | None = None
 ) -> Bundle:
-    """A run's model or a Hugging Face one, with a vocabulary grown by these, and shapes for weights."""
+    """Opens a run or a Hugging Face model with shapes in place of weights, and adds these tokens and tags."""
     run = RunFolder(name) if is_run(name) else None
     earlier = run and open_run(run)
     if earlier and isinstance(earlier.tokenizer, TrainedTokenizer):
@@ -88,7 +87,7 @@ def abstract_pretrained(
 
 
 def train_step(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Program:
-    """On rows as long as the config allows."""
+    """Lowers the train step, for rows as long as the config allows."""
     sharded = Sharded(config.parallel, devices)  # which also tells how `pmap` divides things: by rows alone
     strategy = sharded if config.parallel.strategy == "mesh" else Replicated(devices)
     source, target = (
@@ -114,8 +113,9 @@ def train_step(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Pro
 
 
 def decoding(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Program:
-    """As the engine does it, each chip has the whole model and searches its own rows."""
-    task = Task(bundle, DecodeConfig.layered(*bundle.defaults))
+    """Lowers the search as the engine does: each chip has the whole model, and searches its own rows."""
+    task = Task.of(bundle)
+    task = task.with_stated_limit() or task  # the most room that any output is given
     options, longest = task.config, min(config.data.max_length, bundle.source_limit)
     (group,) = batches([longest], options.batch_size, len(devices), is_large(bundle.model), task)
     rows, rules = group.rows, task.rules(group.length)

@@ -7,14 +7,7 @@ from typing import Any
 import jax
 
 from s2sjax.cloud.hardware import Chip, Gpus, Slice
-from s2sjax.cloud.plan.costs import (
-    collectives,
-    held_bytes,
-    kernels_per_step,
-    loops,
-    peak_bytes,
-    refused_bytes,
-)
+from s2sjax.cloud.plan import costs
 from s2sjax.cloud.plan.programs import Program, abstract_bundle, decoding, train_step
 from s2sjax.models.weights import named_weights
 from s2sjax.training.run_config import RunConfig
@@ -28,13 +21,13 @@ _log = logging.getLogger(__name__)
 def plan(config: RunConfig, hardware: Slice | Gpus, devices: Sequence[Any]) -> dict[str, Any]:
     chip, bundle = hardware.chip, abstract_bundle(config)
     step, search = train_step(config, bundle, devices), decoding(config, bundle, devices)
-    state = held_bytes(step.held)
+    state = costs.held_bytes(step.held)
     _log.info("Compiling the train step")
     train, _ = _measure(step, chip, beside=0)
     train["state_bytes_per_chip"] = state
     _log.info("Compiling the search")
     decode, hlo = _measure(search, chip, beside=state)  # a run validates with its training state in place
-    decode |= {"loops": hlo and loops(hlo), "kernels_per_step": hlo and kernels_per_step(hlo)}
+    decode |= {"loops": hlo and costs.loops(hlo), "kernels_per_step": hlo and costs.kernels_per_step(hlo)}
 
     # A step can be no quicker than its matmuls, nor than reading the state and writing it back.
     flops = train.pop("flops")
@@ -61,22 +54,18 @@ def plan(config: RunConfig, hardware: Slice | Gpus, devices: Sequence[Any]) -> d
 
 
 def _measure(program: Program, chip: Chip, beside: int) -> tuple[dict[str, Any], str | None]:
-    """Also the compiled program, as text, unless the compiler refuses it."""
+    """Compiles a program, and returns its costs and its HLO. A program that is refused has no HLO."""
     try:
         compiled = program.lowered.compile()
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        needed = refused_bytes(str(error), held_bytes(program.held))
+        needed = costs.refused_bytes(str(error), costs.held_bytes(program.held))
         refusal = " ".join(str(error).strip().split("\n\n")[0].split())
-        found: dict[str, Any] = {
-            "fits": False,
-            "bytes_per_chip": needed and needed + beside,
-            "collectives": None,
-        }
-        return program.sizes | found | {"refusal": refusal}, None
-    needed, hlo = peak_bytes(compiled) + beside, compiled.as_text() or ""
-    found = {"fits": needed <= chip.memory, "bytes_per_chip": needed, "collectives": collectives(hlo)}
+        refused = {"fits": False, "bytes_per_chip": needed and needed + beside, "collectives": None}
+        return program.sizes | refused | {"refusal": refusal}, None
+    needed, hlo = costs.peak_bytes(compiled) + beside, compiled.as_text() or ""
+    found = {"fits": needed <= chip.memory, "bytes_per_chip": needed, "collectives": costs.collectives(hlo)}
     return program.sizes | found | {"refusal": None}, hlo
 
 
