@@ -20,7 +20,7 @@ from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.task import Task
 from s2sjax.reproduce.plan import Cell, needs_of
 from s2sjax.reproduce.provenance import COMMIT, commit
-from s2sjax.reproduce.table_file import forebears, like_name
+from s2sjax.reproduce.table_file import ancestors, like_name
 from s2sjax.training.config_file import read_config_file, with_changes
 from s2sjax.training.needs import run_need
 from s2sjax.training.run_config import RunConfig
@@ -98,7 +98,7 @@ def _of_table(path: Path, cells: Sequence[Cell], options: JobOptions) -> Submiss
             raise UserError(
                 f"row {peers[0]} needs PyTorch, which a TPU's workers lack; name others with --row"
             )
-        others = {like_name(depth): other for depth, other in enumerate(forebears(path))}
+        others = {like_name(depth): other for depth, other in enumerate(ancestors(path))}
         carried = job.table_job(path, others, work, chosen)
         return carried._replace(variables={**carried.variables, COMMIT: commit()})
 

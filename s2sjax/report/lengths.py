@@ -30,7 +30,7 @@ def score_by_length(
     starts = _band_starts(sorted(lengths))
     bands, options = [], Survey(references, config).options
     for place, start in enumerate(starts, 1):
-        rows = np.flatnonzero(np.digitize(lengths, starts) == place)
+        rows = np.flatnonzero(np.digitize(lengths, starts) == place).tolist()
         ours, *theirs = ([texts[row] for row in rows] for texts in (outputs, *references))
         written, wanted = (sum(map(count_words, texts)) for texts in (ours, first_references(theirs)))
         end = lengths[rows].max()

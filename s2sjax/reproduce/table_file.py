@@ -130,12 +130,12 @@ def like_name(depth: int) -> str:
     return f"like:{depth}"
 
 
-def forebears(path: Path) -> list[Path]:
+def ancestors(path: Path) -> list[Path]:
     """Lists the tables that a valid table inherits from, the nearest first."""
     if (like := read_config_file(str(path)).get("like")) is None:
         return []
     other = path.parent / str(like)
-    return [other, *forebears(other)]
+    return [other, *ancestors(other)]
 
 
 def recipe_of(table: Table, row: str, column: str) -> dict[str, Any]:

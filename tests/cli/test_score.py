@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from s2sjax.cli import main
 from s2sjax.cli.score import score
 from s2sjax.errors import UserError
+from s2sjax.metrics.display import format_scores
 
 OURS, REFERENCE = "The cat sat on the mat.", "The cat sat on a mat."
 FILES = {
@@ -57,6 +58,14 @@ def test_the_table_shows_the_baseline_the_signature_and_the_lengths(run):
     ]
     assert "p = 1.000" in run("--hypothesis long --reference long --baseline long")  # one line has no p
     assert lines[-1].split() == ["0-9", "1", "100.00", "83.33", "100.00"]
+
+
+def test_a_perplexity_has_blank_columns_where_the_other_scores_have_a_baseline():
+    bleu = {"score": 30, "signature": "a", "baseline": {"score": 20, "p_value": 0.5}}
+    assert format_scores({"bleu": bleu, "perplexity": {"score": 4, "signature": "b"}}).splitlines() == [
+        "bleu        30.00  baseline  20.00  p = 0.500  a",
+        "perplexity   4.00                              b",
+    ]
 
 
 @pytest.mark.parametrize(
