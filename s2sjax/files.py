@@ -64,6 +64,11 @@ def absolute(name: PathLike, *, follow_links: bool = False) -> Path:
     return Path(os.path.realpath(name) if follow_links else os.path.abspath(name))
 
 
+def anchored(name: str, folder: PathLike = ".") -> str:
+    """Gives a user's name for a file its full form: `~` is expanded, and a relative name lies in `folder`."""
+    return name if is_remote(name) else str(Path(folder, os.path.expanduser(name)).absolute())
+
+
 def file_identity(name: str | int) -> object:
     """Gives what all names and descriptors of one regular file have in common, or None if it is not one."""
     if isinstance(name, str) and is_remote(name):

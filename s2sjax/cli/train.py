@@ -54,12 +54,14 @@ def train(
     process_id: ProcessId = None,
 ) -> None:
     """Train a model, then score it on held-out pairs. The same command again resumes."""
+    from s2sjax.files import anchored
     from s2sjax.training.config_file import read_config_file, with_changes, with_value
 
     if not config and not files:
         raise UserError("name a config, or a corpus with --data FILE")
     values = read_config_file(config) if config else {}
-    if corpus := corpus_section([*map(_anchored, files or ())], columns, encoding, header, delimiter, sheet):
+    files = [*map(anchored, files or ())]  # or a file of the same name beside the config would be read
+    if corpus := corpus_section(files, columns, encoding, header, delimiter, sheet):
         values = with_value(values, ["data", "train"], corpus)
     values = with_changes(values, changes or ())
     with as_one_of_hosts(distributed, (coordinator, processes, process_id), training=True):
@@ -106,8 +108,3 @@ def show_results(results: dict[str, Any], out: str) -> None:
             for name, scores in ({split: results[split]} | sets).items():
                 print(format_scores({f"{name} {metric}": entry for metric, entry in scores.items()}))
     logging.getLogger(__name__).info(f"Next: s2sjax generate {shlex.quote(out)} --input FILE")
-
-
-def _anchored(name: str) -> str:
-    """Absolute, or a file of the same name beside the config would be read instead."""
-    return name if "://" in name else str(Path(name).expanduser().absolute())

@@ -9,7 +9,7 @@ from s2sjax.data.catalog import config_folder, locate
 from s2sjax.data.corpus import CorpusConfig, Pair, read_pairs
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.prepared import NOT_PREPARED, Prepared
-from s2sjax.files import STANDARD_INPUT, is_remote
+from s2sjax.files import STANDARD_INPUT, anchored
 from s2sjax.waiting import waiting
 
 Whole = tuple[Pairs, list[int]]  # the pairs that have both sides, and the numbers of the others
@@ -25,10 +25,10 @@ class Locator:
 
     def located(self, corpus: CorpusConfig) -> CorpusConfig:
         """Resolves the corpus's file names."""
-        if corpus.data_dir and not is_remote(corpus.data_dir):
-            folder = Path(corpus.data_dir).expanduser()
-            near = config_folder(self.beside) / folder
-            return corpus.model_copy(update={"data_dir": str((near if near.exists() else folder).absolute())})
+        if corpus.data_dir:
+            near = anchored(corpus.data_dir, config_folder(self.beside))
+            folder = near if os.path.exists(near) else anchored(corpus.data_dir)
+            return corpus.model_copy(update={"data_dir": folder})
         paths = {key: locate(name, self.beside, self.prepared) for key, name in corpus.files.items()}
         return corpus.model_copy(update=paths)
 
