@@ -4,7 +4,7 @@ import pytest
 
 from s2sjax import UserError
 from s2sjax.data.output import check_apart
-from s2sjax.files import replacing, write_whole
+from s2sjax.files import as_path, replacing, write_whole
 from tests.drafts import abandoned_draft
 
 
@@ -68,3 +68,10 @@ def test_a_redirected_stream_counts_as_its_file(tmp_path, stream):
         finally:
             os.dup2(before, stream)
             os.close(before)
+
+
+def test_a_path_on_a_bucket_leaves_the_environment_alone(monkeypatch):
+    monkeypatch.delenv("EPATH_USE_TF", raising=False)
+    before = dict(os.environ)
+    assert str(as_path("gs://bucket/run") / "config.yaml") == "gs://bucket/run/config.yaml"
+    assert os.environ == before
