@@ -20,6 +20,14 @@ _GERMAN_ORDINAL = regex.compile(
     r"|\d\. (?:und|bis|oder)) \d{1,3}\.\s+)"
     r"|(?<=\b\d\d?\.\s+)(?:\d|J[aä]n|Feb|März|Apr|Mai\b|Ju[nl]i\b|Aug|Sep|Okt|Nov|Dez|Jahrh|Jh\.)"
 )
+_ELLIPSIS = regex.compile(r"(?<=\w)… (?=\p{Lu}\p{Ll}|A )")
+# The library takes "no." and "etc." for abbreviations wherever they stand. Before a capital, few words in
+# small letters are. After "Inc." or "p.m.", a sentence shows by its verb.
+_ENGLISH_END = regex.compile(
+    rf"{_ELLIPSIS.pattern}|(?<=\s)(?!(?:vs|cf|viz|ca|al|approx|incl|esp|feat|st|mrs?|ms|dr|prof)\.)"
+    r"\p{Ll}{2,}+\. (?=\p{Lu})"
+    r"|\b(?:Inc|Ltd|Corp|Co|Jr|[ap]\.m)\. (?=\p{Lu}\p{Ll}* (?:is|are|was|were|has|have|will)\b)"
+)
 _UNSPACED_END = regex.compile(r"(?r)(?:[。！？]|[\p{Han}\p{Hiragana}\p{Katakana}])\p{P}*$")
 # A quoted question or cry goes on with its speaker, whose name has a capital as a new sentence would.
 _SPEAKER = regex.compile(
@@ -70,6 +78,7 @@ def _ends(line: str, language: str) -> Iterator[int]:
         ends += (
             end for end in _boundaries(_ENCLOSING.sub(" ", line), language) if _BARE_END.match(line, end)
         )
+    ends += (match.end() for match in (_ENGLISH_END if language == "en" else _ELLIPSIS).finditer(line))
     for end in ends:
         # After a quotation mark with no partner, it gives each of the others to the wrong sentence.
         if closing := _CLOSING_AFTER.match(line, end):

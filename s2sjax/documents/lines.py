@@ -1,6 +1,7 @@
 """Cuts each line into the sentences that a model can take, and says how to put their outputs together."""
 
 import bisect
+import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -72,7 +73,7 @@ class Cutter:
         if keeps_markup is None:
             keeps_markup = translates and not config.keep_special_tokens
         if not (splits or keeps_markup or translates):
-            part = self._part(line, 0, opening, text, [], translates=False)
+            part = self._part(line, 0, opening, text, [], translates=False, escapes=False)
             return Layout(line, [part], None, translates, keeps_markup)
 
         pieces = find_markup(text) if keeps_markup else []
@@ -81,10 +82,11 @@ class Cutter:
                 raise UserError(f"markup is copied from the source, so leave it out of the prefix {prefix!r}")
         spans = list(self._spans(text, pieces, splits=splits, skips=translates or keeps_markup))
         starts, parts = [piece.start for piece in pieces], list[Part]()
+        escapes = any(text[piece.start] in "<&" and piece.kind != "placeholder" for piece in pieces)
         for start, end in spans:
             own = pieces[bisect.bisect_left(starts, start) : bisect.bisect_left(starts, end)]
             own = [piece.moved(-start) for piece in own]
-            parts.append(self._part(line, len(parts), lead, text[start:end], own, translates=translates))
+            parts.append(self._part(line, len(parts), lead, text[start:end], own, translates, escapes))
         if line.target_prefix.strip() and not parts:
             raise UserError(
                 f"line {line.number:,} has no words, but has the target prefix {line.target_prefix!r}"
@@ -119,10 +121,17 @@ class Cutter:
                     yield start, end
 
     def _part(
-        self, line: Line, index: int, lead: str, text: str, pieces: list[Piece], *, translates: bool
+        self,
+        line: Line,
+        index: int,
+        lead: str,
+        text: str,
+        pieces: list[Piece],
+        translates: bool,
+        escapes: bool,
     ) -> Part:
         check_characters(text, line.number)
-        terms = list(self._terms(text, pieces))
+        terms = list(self._terms(text, pieces, escapes=escapes))
         sentence = self._sentence(line, text, _merged(terms, pieces), translates=translates)
         given = Input(lead + text, line.number, index, line.target_prefix * (index == 0))
         if sentence is None:
@@ -148,18 +157,20 @@ class Cutter:
             raise UserError(f"line {line.number:,} has more than {MOST_PIECES} tags or signs in one sentence")
         return Sentence(text, sorted(pieces), self._spelling, respell=translates)
 
-    def _terms(self, text: str, pieces: Sequence[Piece]) -> Iterator[Piece]:
+    def _terms(self, text: str, pieces: Sequence[Piece], *, escapes: bool) -> Iterator[Piece]:
         """The glossary's terms, each of the kind that suits the model.
 
         A model that copies reads the target term in the place of the source term, and must write it. Any
         other translates the sentence as it is, and the term then replaces the words aligned to it.
+        With `escapes`, a term is written as HTML's text.
         """
         if self._glossary is None:
             return
         bundle, tags = self._task.bundle, [piece for piece in pieces if piece.is_tag]
         for start, end, target in self._glossary.find(masked(text, pieces, "\ufffc")):
             end = max([end, *(piece.end for piece in pieces if piece.start < end)])  # of an entity
-            if not can_write(bundle.tokenizer, target):
+            is_escaped = escapes and target != (target := html.escape(target, quote=False))
+            if is_escaped or not can_write(bundle.tokenizer, target):
                 kind = "placeholder" if self._spelling.copies else "aligned term"
             else:
                 kind = "term" if self._spelling.copies or not bundle.has_attention else "aligned term"

@@ -15,8 +15,9 @@ _MARKUP = regex.compile(
         <!--.*?(?:-->|\Z) | <!\[CDATA\[ | \]\]> | <![A-Za-z][^<>]*+> | <\?(?:(?!<\?).)*?\?>
       | (?i:<(?P<raw>script|style|pre|svg)(?&attributes)(?<!/)>.*?(?:</(?P=raw)>|\Z))
       | \{%(?:(?!\{%).)*?%\} | <%(?!=)(?:(?!<%).)*?%> | \{\{(?:[\#/^][^{}]*+|else)\}\}
-      | (?<!\\)(?:\\[nrt])++ | \A\ *+(?:(?:\#{1,6}|[-*+•>]++|\[[\ x]\])\ ++)++ )
-  | (?P<address> <(?:(?&url)|(?&email))> | (?&url) | (?&email) | (?&path) | (?<![\w@])@\w{2,}+ )
+      | (?<!\\)(?:\\[nrt])++ | \A\ *+(?:(?:\#{1,6}|[-*+•>]++|\[[\ x]\]|(?&item))\ ++)++ )
+  | (?P<address> <(?:(?&url)|(?&email))> | (?&url) | (?&email) | (?&path) | (?&file)
+      | (?<![\w@])@\w{2,}+ | (?<!\S)(?:--|/)[a-z][\w=-]++ )
   | (?P<placeholder>
         (?i:<(?P<code>code|kbd|samp|var|math|ph|bpt|ept|xliff:g)(?&attributes)(?<!/)>
             (?:(?!<(?:code|samp|var|math|ph|bpt|ept|xliff:g)\b).){0,2000}?</(?P=code)>)
@@ -24,9 +25,10 @@ _MARKUP = regex.compile(
       | (?<![\w$])\$[A-Za-z_]\w*+ | (?<![\w$])\$\d(?![\w$-]|[.,]\d|\ (?i:[a-z]+illion|thousand|hundred))
       | (?<!\d)%[A-Za-z_]\w++%(?!\w) | %[A-Z_][A-Z_\d]++%
       | (?<!\d)(?&printf) | (?&printf)(?!\w) | (?<![\d%])%\d(?![\d$]) | %%
-      | (?<!\w)[A-Za-z][A-Za-z\d]*+(?:_[A-Za-z\d]++)++(?:\.[a-z]{1,4}\b)? )
+      | (?<!\w)[A-Za-z][A-Za-z\d]*+(?:_[A-Za-z\d]++)++
+      | (?:(?<!\w)(?:\d++|\p{L}{1,2}))?(?:<su[bp]>[-−+\d.]{1,8}</su[bp]>(?:\p{Lu}\p{Ll}?)*+)++ )
   | (?P<tag>
-        <(?P<closes>/)?(?P<name>[A-Za-z_][\w:.-]*+|\d++(?=/?>))(?&attributes)>
+        (?!(?<=\w)<\w++(?:\ \w++)++>)<(?P<closes>/)?(?P<name>[A-Za-z_][\w:.-]*+|\d++(?=/?>))(?&attributes)>
       | !?\[(?=[^\[\]]*+\]\((?&target)\)) | (?P<closes>\])\((?&target)\) )
   | (?P<emphasis> (?<!\*)\*{1,3}+(?!\*) | (?<!_)_{1,3}+(?!_) | (?<!~)~~(?!~) )
   | (?P<entity> &(?:[A-Za-z][A-Za-z\d]*+|\#[0-9]{1,7}|\#[xX][0-9A-Fa-f]{1,6}); )
@@ -40,6 +42,10 @@ _MARKUP = regex.compile(
         (?P<url> (?<![A-Za-z0-9])(?:[A-Za-z][A-Za-z0-9]*+://|www\.|mailto:)
             (?:[[^\s<>"`\\(){}\[\]]--[\p{P}--\p{ASCII}]] | \([^\s()<>]*+\) | \[[^\s\[\]<>]*+\] | (?&braces))+
             (?<![.,;:!?']) )
+        (?P<item> \d{1,3}[.)](?!\ (?:J[aä]n|Feb|März|Apr|Mai\b|Ju[nl]i\b|Aug|Sep|Okt|Nov|Dez|\p{Ll})) )
+        (?P<file> (?<![\w.-])[\w-]++(?:\.[\w-]++(?=\.\w))*+\.(?:com|org|net|edu|gov|io|de|fr|uk|pdf|txt|md
+            |csv|tsv|json|ya?ml|xml|html?|css|js|py|sh|exe|zip|gz|docx?|xlsx?|pptx?
+            |png|jpe?g|gif|svg|mp[34]|log|ini)\b(?:/[^\s<>"]*(?<![.,;:!?)]))? )
         (?P<path> (?:\b[A-Za-z]:|(?<!\S)\\|%\w++%)\\(?:[^\s\\/:<>",;%]++(?:\ [^\s\\/:<>",;%]++){0,3}+\\)*+
             (?:[^\s<>"]*(?<![.,;:!?)]))?
           | (?<![^\s("'])(?:~|\.\.?|/[\w.-]++)/[\w./-]*[\w/] )
@@ -54,6 +60,7 @@ _BLOCKS = regex.compile(  # the elements of HTML that no sentence runs through
 )
 _VOID = frozenset({"area", "col", "embed", "img", "input", "track", "wbr"})
 _STYLES = frozenset({"b", "em", "font", "i", "mark", "s", "small", "strong", "sub", "sup", "u"})
+_AS_A_WORD = regex.compile(r"(?<=\w )<\w+>(?=[ .,;:!?]|$)")  # such as <Enter>, if nothing closes it
 _UNTRANSLATED = regex.compile(r"""(?i)\stranslate\s*=\s*["']?no\b|[\s"'=]notranslate\b""")
 
 
@@ -77,10 +84,13 @@ def find_markup(line: str) -> list[Piece]:
     """The line's markup, in order."""
     pieces = _with_untranslated_whole(line, _paired(line, list(map(_piece, _MARKUP.finditer(line)))))
     found: list[Piece] = []
+    closed = {piece.name for piece in pieces if piece.kind == "close"} | _STYLES
     for piece in pieces:
         last = found[-1] if found and found[-1].end == piece.start else None
         if piece.kind in ("open", "close", "void") and _BLOCKS.fullmatch(piece.name):
             piece = piece._replace(kind="block")
+        elif piece.kind == "open" and piece.name not in closed and _AS_A_WORD.match(line, piece.start):
+            piece = Piece(piece.start, piece.end, "placeholder")
         elif last and (last.kind, piece.kind) == ("close", "open"):
             # The texts of <a>home</a><a>contact</a> are apart, but <b>un</b><i>able</i> is one word.
             before, after = line[last.start - 1 : last.start], line[piece.end : piece.end + 1]

@@ -1,7 +1,7 @@
 """Tells whether the long numbers of a source have come through with every digit."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 # With its separators. Spaces part only groups of three.
 NUMBER = r"(?:\d{1,3}(?:[ \xa0\u202f]\d{3})+(?!\d)|\d+)(?:[.,]\d+)*"
@@ -21,13 +21,35 @@ def long_numbers(source: str) -> Iterator[re.Match[str]]:
     return (match for match in _SOURCE_NUMBER.finditer(source) if match[1] and len(digits(match[1])) >= _LONG)
 
 
-def holds(output: str, number: str) -> bool:
-    """Whether the output has the number, with any separators, or with a word in place of its zeros."""
-    wanted = digits(number)
-    return any(
-        digits(found) == wanted or (scale and digits(found).rstrip("0") == wanted.rstrip("0"))
-        for found, scale in _OUTPUT_NUMBER.findall(output)
-    )
+def missing(wanted: Sequence[str], output: str) -> list[int]:
+    """Which of the numbers the output lacks. One that is wanted twice must come twice."""
+    found, lacking = _OUTPUT_NUMBER.findall(output), []
+    for place, number in enumerate(wanted):
+        # A word such as "million" may stand for zeros.
+        same = (
+            (text, scale)
+            for text, scale in found
+            if agree(text, number) or (scale and digits(text).rstrip("0") == digits(number).rstrip("0"))
+        )
+        if (match := next(same, None)) is None:
+            lacking.append(place)
+        else:
+            found.remove(match)
+    return lacking
+
+
+def agree(one: str, other: str) -> bool:
+    """Whether two numbers have the same digits and decimals, whatever their separators."""
+    return digits(one) == digits(other) and _decimals(one) == _decimals(other)
+
+
+def _decimals(number: str) -> int | None:
+    """How many digits follow the decimal mark. None if the same mark also parts thousands."""
+    *marks, last = ["", *re.findall(r"\D", number)]
+    size = len(re.split(r"\D", number)[-1])
+    if not last or (size == 3 and {*marks[1:]} <= {last}):
+        return 0
+    return None if last in marks else size
 
 
 def digits(text: str) -> str:

@@ -61,12 +61,13 @@ class Restoration:
 
     def _respelt(self, output: Sequence[Word], all_shouted: bool) -> list[Word]:
         """Gives words their capitals back, and replaces an <unk>, which would be taken for a tag."""
-        words = []
+        words, terms = [], {word for source in self.words for word in split_words(source.term)}
         for word in output:
             source = self.words[word.link]
             if word.text == UNKNOWN:
                 self.faults["unknown"], word = source.read, word._replace(text=source.read)
-            words.append(word._replace(text=word.text.upper()) if all_shouted or source.is_shouted else word)
+            is_shouted = (all_shouted or source.is_shouted) and word.text not in terms
+            words.append(word._replace(text=word.text.upper()) if is_shouted else word)
         return words
 
     def _kept(self, place: int, before: str, confidence: float) -> Word:
@@ -91,12 +92,13 @@ class Restoration:
     def _mend_numbers(self, words: list[Word]) -> list[int]:
         """Corrects each long number that the model wrote wrongly. Returns those that it did not write."""
         plain = "".join(word.before + word.text * (word.kind == "word") for word in self.words)
-        wanted = {match[1] for match in numbers.long_numbers(plain)}
-        known, missing = {numbers.digits(word.text) for word in self.words}, []
-        for place, source in enumerate(self.words):
-            if source.text not in wanted or numbers.holds(_joined(words), source.text):
-                continue
-            strays = [i for i, w in enumerate(words) if _is_number(w) and numbers.digits(w.text) not in known]
+        long = {match[1] for match in numbers.long_numbers(plain)}
+        places = [place for place, word in enumerate(self.words) if word.kind == "word" and word.text in long]
+        own = [word.text for word in self.words if re.fullmatch(numbers.NUMBER, word.text)]
+        written, missing = "".join(word.before + word.text for word in words), []
+        for index in numbers.missing([self.words[place].text for place in places], written):
+            place, source = places[index], self.words[places[index]]
+            strays = [i for i, word in enumerate(words) if _is_stray_number(word, own)]
             if strays:
                 best = max(strays, key=lambda i: words[i].weights[place])
                 text = numbers.punctuated_like(source.text, words[best].text)
@@ -262,13 +264,11 @@ def _counterpart(words: Sequence[Word], shares: Mapping[int, float], length: int
     return start, end
 
 
-def _joined(words: Sequence[Word]) -> str:
-    return "".join(word.before + word.text for word in words)
-
-
 def _is_free(word: Word) -> bool:
     return _is_wordlike(word) and not _is_kept(word)
 
 
-def _is_number(word: Word) -> bool:
-    return not _is_kept(word) and bool(re.fullmatch(numbers.NUMBER, word.text))
+def _is_stray_number(word: Word, own: Sequence[str]) -> bool:
+    """Whether the model wrote a number that is none of the source's."""
+    is_number = not _is_kept(word) and re.fullmatch(numbers.NUMBER, word.text)
+    return bool(is_number) and not any(numbers.agree(word.text, number) for number in own)

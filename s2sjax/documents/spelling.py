@@ -8,7 +8,6 @@ import regex
 
 from s2sjax.documents.alignments import JOINING, WORD, aligned_words, split_words
 from s2sjax.documents.markup import Piece
-from s2sjax.documents.numbers import long_numbers
 from s2sjax.inference.generator import Generator
 from s2sjax.inference.inspection import inspected
 from s2sjax.inference.results import Input, Output, Result
@@ -26,10 +25,14 @@ _PLAIN_MARKS = {
     **dict.fromkeys("−–—―‐‑‒", "-"),
     "…": "...",
 }
+# What a model that cannot copy garbles: a signed number, or three digits or more, as in 10:30 and 1990s.
+_FIGURE = regex.compile(
+    r"(?<![\w.,:])(?:[-+]\d|\d(?:[.,:]?\d|\s(?=\d{3}\b)\d){2})(?:[.,:]?\d|\s\d{3}\b)*+\p{Latin}*+"
+)
 _MINUS = regex.compile(r"(?<!\w)−\d")
 _APOSTROPHES = "’‘ʼ´′"
 _CAPITALS = regex.compile(r"(?<![\p{L}\p{N}])\p{Lu}[\p{Lu}\p{M}]*+(?![\p{L}\p{N}])")
-_SHOUTING = regex.compile(rf"{_CAPITALS.pattern}(?:[ ,'’-]++{_CAPITALS.pattern})*+")
+_SHOUTING = regex.compile(rf"{_CAPITALS.pattern}(?:[ ,:'’-]++{_CAPITALS.pattern})*+")
 _LONGEST_ACRONYM = 3
 _LIKELY = 0.2  # for a copy of a letter; models that do not copy give it far less
 
@@ -68,31 +71,31 @@ class Spelling:
 
     def is_plain(self, text: str) -> bool:
         """Whether the model can be given this text as it is."""
-        doubtful = _SIGN.search(text) or any(long_numbers(text))
+        doubtful = _SIGN.search(text) or _FIGURE.search(text)
         return self._can_read(text) and not _FRAGILE.search(text) and (not doubtful or self.copies)
 
     def kept(self, text: str) -> list[Piece]:
         """The stretches that must be carried past the model. Those that are neighbours make one piece."""
         words, pieces = list(WORD.finditer(text)), list[Piece]()
-        numbers = {match.start() for match in long_numbers(text)}
+        figures = dict(match.span() for match in _FIGURE.finditer(text) if not self.copies)
         for place, match in enumerate(words):
             word, (start, end) = match[2], match.span(2)
-            is_mark = (
-                word in _PLAIN_MARKS and not _is_apostrophe(text, start) and not _MINUS.match(text, start)
-            )
+            is_mark = word in _PLAIN_MARKS and not (_is_apostrophe(text, start) or _MINUS.match(text, start))
+            if pieces and end <= pieces[-1].end:
+                continue
             if is_mark and not self.can_read(word):
                 pieces.append(Piece(start, end, "entity", _PLAIN_MARKS[word]))
-            elif self._is_kept(word, is_long_number=start in numbers):
-                start, end = _whole_word(words, place)
-                if pieces and pieces[-1].kind == "placeholder" and not text[pieces[-1].end : start].strip():
-                    start = min(start, pieces.pop().start)
-                pieces.append(Piece(start, end, "placeholder"))
+            elif start in figures or self._is_kept(word):
+                first, last = _whole_word(words, place)
+                if pieces and pieces[-1].kind == "placeholder" and not text[pieces[-1].end : first].strip():
+                    first = min(first, pieces.pop().start)
+                pieces.append(Piece(first, max(last, figures.get(start, 0)), "placeholder"))
         return pieces
 
-    def _is_kept(self, word: str, *, is_long_number: bool) -> bool:
+    def _is_kept(self, word: str) -> bool:
         if _FRAGILE.search(word) or not self.can_read(self.respelt(word)):
             return True
-        return bool(is_long_number or _SIGN.match(word)) and not self.copies
+        return bool(_SIGN.match(word)) and not self.copies
 
     def _can_read(self, text: str) -> bool:
         return not self._tokenizer.lacking(text, target=False)
@@ -100,7 +103,7 @@ class Spelling:
 
 def shouted(text: str) -> Iterator[tuple[int, int]]:
     """The stretches that are in capitals for emphasis, as far as they can be told from acronyms."""
-    if text.isupper():
+    if sum(map(str.isupper, text)) > 10 * sum(map(str.islower, text)):
         if max(map(len, _CAPITALS.findall(text)), default=0) > _LONGEST_ACRONYM or _is_phrase(text):
             yield 0, len(text)
         return

@@ -112,6 +112,6 @@ class Documents:
 
     def _is_damaged(self, layout: Layout, part: Part, output: Output) -> bool:
         """Whether the output of a plain sentence has a wrong number, or markup that the model made up."""
-        wanted = numbers.long_numbers(part.text) if layout.translates else ()
-        is_wrong = any(not numbers.holds(output.text, match[1]) for match in wanted)
+        wanted = [match[1] for match in numbers.long_numbers(part.text) if layout.translates]
+        is_wrong = bool(wanted and numbers.missing(wanted, output.text))
         return is_wrong or (layout.keeps_markup and has_inventions(output.text))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import regex
 
+from s2sjax.data.languages import languages_asked_for
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.inference.engine import Engine
 from s2sjax.inference.inspection import inspect_pairs
@@ -22,7 +23,7 @@ _WORD_WITH_GAPS = regex.compile(rf"(?<![\p{{L}}\p{{N}}])(?:[\p{{L}}\p{{N}}]*+{UN
 _VOWELS = "aeiouéAEIOU"
 _AFTER_A_VOWEL = {"i": "ï", "e": "ë"}
 # The letters that may open a word in T5's languages, and that its vocabulary lacks.
-_INITIALS = {"de": "ÄÖ", "fr": "ÀÂÇÊÔœ", "ro": "ĂÂ"}
+_INITIALS = {"de": "ÄÖ", "fr": "ÀÂÇÊÔœ", "ro": "ĂŞŢ"}
 _SENTENCE_START = regex.compile(r"(?r)(?:^|[.!?:] |[«\"(] ?)$")
 _FINALISTS = 3  # how many plain letters the model chooses among
 _CONTEXT = 5  # letters on each side of a gap that are looked up in the vocabulary
@@ -85,28 +86,24 @@ def _accented(left: str, letter: str) -> str:
 
 def _with_letters(engine: Engine, task: Task, gaps: Sequence[_Gap]) -> list[_Gap]:
     """Fills the gaps in words. The model cannot write "Ö", but it can tell "österreich" from "ästerreich"."""
-    tokenizer, language = task.bundle.tokenizer, task.languages[1]
-    words = [_around(tokenizer, gap) for gap in gaps]
-    # Each word is settled once, in the shortest output that has it.
-    examples = {
-        word[1:]: (gap, word[0])
-        for gap, word in sorted(zip(gaps, words, strict=True), key=lambda pair: -len(pair[0].output.ids))
-        if gap.fill is None and word[2][:1].islower()
-    }
-    trials = [
-        (word, letter, gap.result.source.ids, tokenizer.encode_targets([before + near + word[1]])[0][:-1])
-        for word, (gap, before) in examples.items()
-        for near, letter in _likely_letters(tokenizer, language, *word).items()
+    offers, sources, targets = [], [], []
+    for gap in gaps:
+        before, left, right = _around(task.bundle.tokenizer, gap)
+        language = task.languages[1] or languages_asked_for({"prefix": gap.result.input.text})[1]
+        letters = {}
+        if gap.fill is None and right[:1].islower():
+            letters = _likely_letters(task.bundle.tokenizer, language, left, right)
+        elif gap.fill is None and language == "fr" and not right and _SENTENCE_START.search(before):
+            letters = {"à": "À"}
+        offers.append(letters)
+        sources += [gap.result.source.ids] * len(letters)
+        targets += task.bundle.tokenizer.encode_targets([before + near + right for near in letters])
+    views = inspect_pairs(engine, sources, [target[:-1] for target in targets])
+    log_probs = (seen.log_probs.sum() for seen in views)
+    return [
+        gap._replace(fill=max(letters.values(), key=lambda _: next(log_probs), default=gap.fill))
+        for gap, letters in zip(gaps, offers, strict=True)
     ]
-    views = inspect_pairs(engine, [trial[2] for trial in trials], [trial[3] for trial in trials])
-    ranked = sorted(zip(trials, views, strict=True), key=lambda pair: pair[1].log_probs.sum())
-    best = {word: letter for (word, letter, *_), _ in ranked}
-
-    def fill(gap: _Gap, before: str, left: str, right: str) -> str | None:
-        is_preposition = language == "fr" and not right and _SENTENCE_START.search(before)
-        return gap.fill or best.get((left, right)) or ("À" if is_preposition else None)
-
-    return [gap._replace(fill=fill(gap, *word)) for gap, word in zip(gaps, words, strict=True)]
 
 
 def _around(tokenizer: Tokenizer, gap: _Gap) -> tuple[str, str, str]:

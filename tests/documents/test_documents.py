@@ -26,6 +26,16 @@ def model(trained):
     [
         (["Mr. Doe paid 3.5 dollars, e.g. in the U.S. market.", "Why?", '"Why?" he asked.'], None),
         (['"The dog sleeps.', "We bake bread.", 'It rains."'], None),
+        (
+            [
+                "He said no.",
+                "Bring pens, etc.",
+                "Lunch is at Acme Inc.",
+                "Parking is free…",
+                "See no. 5 vs. Bo.",
+            ],
+            None,
+        ),
         (["1. First item.", "2. Second item."], None),
         (["Am 3. Mai kam er z.B. spät.", "Dann ging er."], "de-AT"),
         (

@@ -72,6 +72,7 @@ def assert_keeps(source, output, pieces):
         "%s|%1$s|%(name)s|%-5.2f|%lld|%@|%1|%%|%PATH%|`ls -l`|&amp;|&#39;|&#x1F600;|&product;",
         "https://a.org/b_(c)?d=1&amp;e=%20#f|www.a.org|<https://a.org>|a.b+c@d-e.co.uk|C:\\new\\table.txt",
         r"C:\Program Files\new folder\a.txt|\\host\my share\b|%TEMP%\a|/usr/bin/env|~/a.txt|@me|max_size",
+        "10<sup>6</sup>|H<sub>2</sub>O|report.pdf|my_file.tar.gz|a.example.com/a?b=1",
         "%color%|$2|<extra_id_0>",
         """<b translate="no">Save <b>and</b> go</b>|<i class='a notranslate'>Go</i>""",
         "&nbsp;&nbsp;&#160;",
@@ -85,14 +86,16 @@ def test_each_kind_of_markup_is_found_whole(pieces):
 def test_prose_is_no_markup():
     assert not find_markup("100% sure, 50%ig, 5 % off, $50 or US$m, a < b > c, <3, R&D [sic] (a) 1<2")
     assert not find_markup("$2.50 or $1 million, 2*3*4, a * b * c, a note*, and/or km/h, 10%-20%, f*** off")
+    assert not find_markup("x<y and y>z, e.g. at 5 p.m.")
 
 
 @pytest.mark.parametrize(
     ("line", "read"),
     [
         ("Hi <b>{a}</b>, see <img/> www.a.org.", "Hi X, see Y."),
+        ("Press <Enter> or run ls --all and /help", "Press X or run ls Y and Z"),
         ("X and {a}{b} file%d", "X and Y Z file XA"),
-        ("caf&eacute; &amp; 10&nbsp;km Do&shy;nau H<sub>2</sub>O", "café & 10 km Donau H2O"),
+        ("caf&eacute; &amp; 10&nbsp;km Do&shy;nau un<b>wise</b>", "café & 10 km Donau unwise"),
     ],
 )
 def test_the_model_reads_plain_text(line, read):
@@ -116,6 +119,8 @@ def test_the_model_reads_plain_text(line, read):
         ("you **cannot** _go_", "geh nicht du", [2, 1, 0], "_geh_ **nicht** du", ""),
         ("pay 1,250,000.75", "zahl 1.250,75", [0, 1], "zahl 1.250.000,75", ""),
         ("pay 1,250,000.75", "paie 1 250 000,75", [0, 1], "paie 1 250 000,75", ""),
+        ("12,345 or 12,345", "12.345 oder 12.45", [0, 1, 2], "12.345 oder 12.345", ""),
+        ("pay 1,000,000.25", "zahl 1,000,000,25", [0, 1], "zahl 1,000,000.25", ""),
         ("pay 2,000,000 now", "zahl 2 Millionen", [0, 1, 1], "zahl 2 Millionen", ""),
         ("at 10.30 pm", "um 22.30", [0, 1], "um 22.30", ""),
         ("7 of 123456 go.", "7 von gehen.", [0, 1, 3, 4], "7 von 123456 gehen.", "placed"),

@@ -54,6 +54,7 @@ T5_CASES = {
     "It is −5 °C.": "Es ist −5 °C.",
     "Use x < 5.": "Verwenden Sie x < 5.",
     "Your balance is 1,250,000.75 euros.": "Ihr Gesamtbetrag beträgt 1.250.000,75 Euro.",
+    "1. It is 10<sup>6</sup> cells.": "1. Es handelt sich um 10<sup>6</sup>-Zellen.",
     "Hello {name}": "Hallo {name}",
     "<p>A <b>dog</b> runs.</p>": "<p>Ein <b>Hund</b> läuft.</p>",
     '<a href="/">house</a><a href="/c">contact</a>': '<a href="/">Haus</a><a href="/c">Kontakt</a>',
@@ -78,8 +79,13 @@ def test_the_letters_that_t5_lacks_are_found_in_french_too_and_its_prefix_may_op
     lines = ["Corn is yellow.", "Christmas is near.", "It is the work of a boy."]
     outputs = t5.generate(lines * 6, prefix="translate English to French: ")
     assert outputs[:3] == ["Le maïs est jaune.", "Noël est proche.", "C'est l'œuvre d'un garçon."]
+    romanian = t5.generate(["The country is big."] * 18, prefix="translate English to Romanian: ")
+    assert romanian[0] == "Ţara este mare."
     typed = ["translate English to German: Open the door. It is −5 °C.", "We <extra_id_0> home."]
-    translated, filled, *_ = t5.generate(typed * 9, prefix="")
+    translated, filled, french, *_ = t5.generate(
+        [*typed, "translate English to French: At nine we eat."] * 6, prefix=""
+    )
+    assert french.startswith("À neuf")
     assert translated == "Öffnen Sie die Tür. Es ist −5 °C." and filled.startswith("<extra_id_0> ")
 
 
@@ -106,6 +112,12 @@ def test_a_term_takes_the_place_of_t5s_own_word(t5):
     assert re.fullmatch(r"Ein Vierbeiner \w+ in Łódź\.", dog) and hello == "Hallo {name}, willkommen."
 
 
+def test_a_term_is_written_as_it_is_given_and_stays_text_in_a_page(t5):
+    lines = ["<p>R&amp;D is good.</p>", "R&D is good.", "MY PHONE IS BROKEN."]
+    page, plain, loud, *_ = t5.generate(lines * 6, glossary={"R&D": "F&E", "phone": "iPhone"})
+    assert (page, plain) == ("<p>F&amp;E ist gut.</p>", "F&E ist gut.") and " iPhone IST " in loud
+
+
 def test_a_term_takes_the_place_of_the_word_of_a_model_that_cannot_copy(ours):
     plain, termed = (
         ours.generate(SOURCES, glossary=terms) for terms in (None, {"cat": "Zork", "dog": "jardin"})
@@ -118,6 +130,9 @@ def test_a_line_with_no_letters_is_copied_and_other_models_get_their_line_whole(
     lines = ["42", " --- ", "00:00:01,000 --> 00:00:03,500", f"{SOURCES[0]} {SOURCES[1]}", *SOURCES]
     outputs = ours.generate(lines)
     assert outputs[:4] == [*lines[:3], " ".join(outputs[4:6])]
+    figures = ["-5000", "10:30", "1990s", "1 250 000"]
+    outputs_with = ours.generate([f"The cat is {figure} ." for figure in figures] * 5)
+    assert all(figure in output for figure, output in zip(figures, outputs_with, strict=False))
     foreign, *_ = ours.records(["Привет, мир", *SOURCES])
     assert (foreign["text"], foreign["lost"][0]["kind"]) == ("Привет, мир", "copied")
     whole = ours.generate(lines, raw=True)
@@ -147,6 +162,7 @@ def test_the_attention_of_a_line_is_that_of_its_sentences(ours):
     [
         ("WARNING", ["WARNING"]),
         ("Please DO NOT open it, or I WILL BE CROSS.", ["DO NOT", "I WILL BE CROSS"]),
+        ("WARNING: DO NOT TOUCH THE iPHONE SCREEN.", ["WARNING: DO NOT TOUCH THE iPHONE SCREEN."]),
         ("FBI", []),
         ("The US NSA, NATO HQ and the UN, EU, WHO met.", []),
     ],
