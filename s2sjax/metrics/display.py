@@ -8,8 +8,8 @@ Scores = Mapping[str, Mapping[str, Any]]
 
 def format_scores(scores: Scores) -> str:
     """Formats a line for each score, and then a table by source length if the scores have one."""
-    columns = 5 if any("baseline" in entry for entry in scores.values()) else 2
-    rows = [[key, f"{entry['score']:.2f}", *_comparison(entry)][:columns] for key, entry in scores.items()]
+    compared = any("baseline" in entry for entry in scores.values())
+    rows = [[key, f"{entry['score']:.2f}", *_comparison(entry) * compared] for key, entry in scores.items()]
     signatures = [entry["signature"] for entry in scores.values()]
     lines = [f"{line}  {signature}" for line, signature in zip(aligned(rows), signatures, strict=True)]
     if by_length := {key: entry["by_length"] for key, entry in scores.items() if "by_length" in entry}:
