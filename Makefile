@@ -34,7 +34,7 @@ check: lint
 test: lint $(if $(filter Linux,$(shell uname)),$(VENV)/installed-gpu-compiler)
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
-# Slow: a launch from start to end, with real installs. See docs/tpus.md.
+# Slow: a launch from start to end, with real installs. See docs/hardware.md.
 rehearsal: $(VENV)/installed-dev
 	$(BIN)/python -m tests.cloud.rehearsal $(VENV)/rehearsal
 

@@ -56,7 +56,7 @@ def decode(
     from s2sjax.files import replacing
 
     given = {"prefix": prefix, "source_language": source_language, "target_language": target_language}
-    options = {"beam_size": beam_size, "batch_size": batch_size, "max_length": max_length}
+    options: dict[str, Any] = {"beam_size": beam_size, "batch_size": batch_size, "max_length": max_length}
     options |= {key: value for key, value in given.items() if value is not None}
     sources, references = lines[source], lines[reference] if reference else None
     with contextlib.ExitStack() as stack:

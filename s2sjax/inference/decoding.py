@@ -45,7 +45,7 @@ def warm_up(engine: Engine, task: Task, source_length: int) -> None:
     counts = {rows_for(count, engine.devices, most) for count in range(1, engine.devices * most + 1)}
     for length, count in itertools.product(lengths, counts):
         [group] = batches([length], count, engine.devices, engine.fine_shapes, task)
-        engine.run([_job(task, group, [], 0)])
+        engine.run([make_job(task, group, [], 0)])
 
 
 def batches(lengths: Sequence[int], rows: int, devices: int, fine: bool, task: Task) -> list[Group]:
@@ -66,7 +66,7 @@ def _search(engine: Engine, task: Task, rows: Sequence[_Row], batch_size: int) -
         lengths = [len(rows[place].source.ids) for place in places]
         for group in batches(lengths, batch_size, engine.devices, engine.fine_shapes, task):
             members.append([places[member] for member in group.members])
-            jobs.append(_job(task, group, [rows[place] for place in members[-1]], minimum))
+            jobs.append(make_job(task, group, [rows[place] for place in members[-1]], minimum))
     outputs: list[list[Output]] = [[] for _ in rows]
     for places, found in zip(members, engine.run(jobs), strict=True):
         for index, place in enumerate(places):
@@ -74,7 +74,8 @@ def _search(engine: Engine, task: Task, rows: Sequence[_Row], batch_size: int) -
     return outputs
 
 
-def _job(task: Task, group: Group, rows: Sequence[_Row], min_length: int) -> Job:
+def make_job(task: Task, group: Group, rows: Sequence[_Row], min_length: int) -> Job:
+    """Lays the rows out as one batch of the group's shape. With no rows, the batch is all padding."""
     limits, seeds = np.zeros(group.rows, np.int32), np.zeros((group.rows, 2), np.uint32)
     for index, row in enumerate(rows):
         limits[index] = task.limit(len(row.source.ids), row.constraints.size)

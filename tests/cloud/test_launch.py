@@ -385,7 +385,8 @@ def test_what_would_fail_on_the_workers_is_found_before_they_exist(
     ("words", "message"),
     [
         (["config.yaml", "--set=model={pretrained: run, lora: {rank: 99}}"], "model.lora.rank is 99"),
-        (["--", "generate", "run", "--input=pairs.tsv", "--glossary=terms.tsv"], "'Zyx' cannot be spelt"),
+        (["--", "generate", "run", "--input=pairs.tsv", "--banned-words=Zyx"], "'Zyx' cannot be spelt"),
+        (["--", "generate", "run", "--input=pairs.tsv", "--glossary=terms.tsv"], "is 'Katze' here"),
         (["--", "generate", "run", "unstarted", "--input=pairs.tsv"], "unstarted .*checkpoint"),
         (["config.yaml", "--set=model.pretrained=pickled"], "pickled has no model.safetensors"),
     ],
@@ -393,7 +394,7 @@ def test_what_would_fail_on_the_workers_is_found_before_they_exist(
 def test_a_model_here_is_tried_before_it_travels(cloud, trained, words, message):
     Path("run").symlink_to(trained)
     shutil.copytree(trained, "unstarted", ignore=shutil.ignore_patterns("checkpoints"))
-    Path("terms.tsv").write_text("dog\tZyx\n")
+    Path("terms.tsv").write_text("a dog\tHund\na  dog\tKatze\n")
     Path("pickled").mkdir()
     for name in ("config.json", "pytorch_model.bin"):
         Path("pickled", name).touch()

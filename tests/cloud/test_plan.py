@@ -15,6 +15,7 @@ from s2sjax.cloud.plan.devices import compile_devices, topology_options
 from s2sjax.cloud.plan.report import format_plan
 from s2sjax.data.corpus import Pair
 from s2sjax.errors import UserError
+from s2sjax.inference.task import Task
 from s2sjax.models.weights import named_weights
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.run_config import RunConfig
@@ -204,7 +205,8 @@ def test_a_continued_run_is_planned_with_the_very_state_that_it_trains(trained, 
     bundle = programs.abstract_bundle(config)
     planned = programs.train_step(config, bundle, jax.devices()[:1]).held
     assert jax.tree.map(np.shape, planned) == jax.tree.map(np.shape, state)
-    assert any("lora_a" in name for name in planned.weights) and bundle.defaults == real.defaults
+    assert any("lora_a" in name for name in planned.weights)
+    assert Task.of(bundle).config == Task.of(real).config
 
 
 @pytest.mark.parametrize(

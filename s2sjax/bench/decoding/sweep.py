@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from matplotlib.figure import Figure
 
 from s2sjax.bench.decoding.race import Measurement
 from s2sjax.bench.decoding.workload import Workload
 from s2sjax.metrics.scoring import score
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _LINES = 128
 _AXES = {"beam_size": (1, 2, 4, 8), "batch_size": (1, 8, 32, 64), "length": (16, 32, 64)}
@@ -51,10 +50,8 @@ def beams(
     return points
 
 
-def plot_beams(points: Sweep) -> "Figure":
+def plot_beams(points: Sweep) -> Figure:
     """Draws BLEU against speed."""
-    from matplotlib.figure import Figure
-
     figure = Figure(figsize=(7, 4), layout="constrained")
     panel = figure.subplots()
     for name, row in points.items():
@@ -72,10 +69,8 @@ def plot_beams(points: Sweep) -> "Figure":
     return figure
 
 
-def plot_sweep(points: Sweep) -> "Figure":
+def plot_sweep(points: Sweep) -> Figure:
     """Draws speed against each setting."""
-    from matplotlib.figure import Figure
-
     figure = Figure(figsize=(10, 3.2), layout="constrained")
     panels: Sequence[Any] = figure.subplots(1, len(points), sharey=True)
     for panel, (axis, row) in zip(panels, points.items(), strict=True):

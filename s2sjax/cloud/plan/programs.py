@@ -13,7 +13,7 @@ from s2sjax.data.pairs import Pairs
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.data.tokenizers.trained import TrainedTokenizer
 from s2sjax.inference.bundle import Bundle
-from s2sjax.inference.decoding import batches
+from s2sjax.inference.decoding import batches, make_job
 from s2sjax.inference.engine import on_mesh
 from s2sjax.inference.loading import is_run, open_run
 from s2sjax.inference.precision import abstract_for_accelerator
@@ -28,7 +28,6 @@ from s2sjax.pretrained.adaptation import adapted
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.hub import find_folder, read_json
 from s2sjax.runs.folder import RunFolder
-from s2sjax.search.problem import Request, Terms
 from s2sjax.search.run import search
 from s2sjax.training.flops import matmul_flops
 from s2sjax.training.preparation import row_lengths
@@ -96,7 +95,7 @@ def train_step(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Pro
     rows = max(1, config.train.batch_tokens // max(source, target))
     rows += -rows % (strategy.shards * config.train.accumulate)
     source, target = row_lengths(bundle, devices[0].platform, source, target)
-    batch = Batch(_tokens(rows, source), _tokens(rows, target), _array((rows,), np.uint32))
+    batch = Batch(_tokens(rows, source), _tokens(rows, target), jax.ShapeDtypeStruct((rows,), np.uint32))  # type: ignore[arg-type]
 
     model = jax.eval_shape(partial(to_train, config), bundle.model)
     learner = Learner(model, config.train, start=bundle.tokenizer.specials.start)
@@ -118,10 +117,7 @@ def decoding(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Progr
     task = task.with_stated_limit() or task  # the most room that any output is given
     options, longest = task.config, min(config.data.max_length, bundle.source_limit)
     (group,) = batches([longest], options.batch_size, len(devices), is_large(bundle.model), task)
-    rows, rules = group.rows, task.rules(group.length)
-    request = Request(_tokens(rows, group.length), _array((rows,), np.int32), _array((rows, 2), np.uint32))
-    if task.config.glossary:
-        request = request._replace(terms=Terms.of([], rows, rules.max_length))
+    request, rules = make_job(task, group, [], options.min_length)
 
     mesh = Mesh(np.array(devices), "batch")
     whole, by_rows = (
@@ -129,19 +125,16 @@ def decoding(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Progr
     )
     model = jax.tree.map(whole, abstract_for_accelerator(bundle.model, options.precision))
     program = jax.jit(on_mesh(partial(search, specials=task.bundle.tokenizer.specials), mesh))
-    sizes = {"strategy": task.search.strategy, "beams": options.beams, "rows": rows}
+    sizes = {"strategy": task.search.strategy, "beams": options.beams, "rows": group.rows}
     sizes |= {"source_length": group.length, "target_length": rules.max_length}
     return Program(
         program.lower(model, jax.tree.map(by_rows, request), jax.tree.map(whole, rules)), model, sizes
     )
 
 
-def _array(shape: tuple[int, ...], dtype: type) -> Any:
-    return jax.ShapeDtypeStruct(shape, dtype)
-
-
 def _tokens(rows: int, length: int) -> Tokens:
-    return Tokens(_array((rows, length), np.int32), _array((rows, length), np.int32))
+    shape: Any = jax.ShapeDtypeStruct((rows, length), np.int32)
+    return Tokens(shape, shape)
 
 
 def _placed(leaf: Any, sharding: NamedSharding) -> jax.ShapeDtypeStruct:
