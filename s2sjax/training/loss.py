@@ -1,4 +1,4 @@
-"""The training objective, as sums over target tokens. The step divides by the global token count."""
+"""Cross-entropy with label smoothing, computed in little memory."""
 
 import math
 from collections.abc import Callable
@@ -10,8 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from s2sjax import platforms
-from s2sjax.interface import IMPOSSIBLE, Memory, Seq2Seq, State, Tokens
-from s2sjax.noise import Noise
+from s2sjax.interface import Tokens
 from s2sjax.parallel.axes import batch_shards
 
 _MOST_LOGITS = 2**27  # at once on a device: half a gibibyte
@@ -88,7 +87,7 @@ def summed_cross_entropy(
 def _factored_loss(
     smoothing: float, dtype: Any, vocab: int, table: Array, features: Array, targets: Array, mask: Array
 ) -> Float[Array, ""]:
-    """Of the three terms of `cross_entropy`, only the normaliser needs all the logits.
+    """Sums `cross_entropy` over rows of features. Only its normaliser needs all the logits.
 
     The table's rows from `vocab` on are zeros, which only align it.
     """
@@ -99,9 +98,9 @@ def _factored_loss(
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _sum_over_chunks(loss: Callable[..., Array], table: Array, *chunks: Array) -> Float[Array, ""]:
-    """A sum's gradient is known but for a factor, so the forward pass takes it while it has the logits.
+    """Sums `loss` over the chunks, and takes its gradient in the same pass (Hsu et al. 2024).
 
-    They are then neither kept nor made again (Hsu et al. 2024).
+    A sum's gradient is known but for a factor, so the logits need be neither kept nor made again.
     """
     return _sum_over_chunks_forward(loss, table, *chunks)[0]
 
@@ -151,37 +150,3 @@ def _log_total_backward(
 
 
 _log_total.defvjp(_log_total_forward, _log_total_backward)
-
-
-def symmetric_divergence(first: Logits, second: Logits) -> PerToken:
-    """KL(p || q) + KL(q || p) = sum_v (p_v - q_v) (log p_v - log q_v), in which the normalisers cancel."""
-    first, second = jnp.maximum(first, IMPOSSIBLE), jnp.maximum(second, IMPOSSIBLE)
-    return ((jax.nn.softmax(first) - jax.nn.softmax(second)) * (first - second)).sum(-1)
-
-
-def coverage_loss(attention: Float[Array, "batch target source"]) -> PerToken:
-    """See et al. 2017, equation 12: sum_i min(a_ti, c_ti), where c_t is the sum of earlier attention."""
-    return jnp.minimum(attention, attention.cumsum(1) - attention).sum(-1)
-
-
-def mixed_inputs(
-    model: Seq2Seq, memory: Memory, inputs: Tokens, share: Float[Array, ""], noise: Noise
-) -> Tokens:
-    """Scheduled sampling (Bengio et al. 2015): with probability `share`, an input is the model's own sample.
-
-    No gradient flows through the choice, so teacher forcing on the result is the paper's method.
-    """
-    model, memory = jax.lax.stop_gradient((model, memory))
-    batch, length = inputs.ids.shape
-
-    def feed(carry: tuple[State, Array], column: tuple[Array, Array]) -> tuple[tuple[State, Array], Array]:
-        (state, own), (step, given) = carry, column
-        coin, pick = noise.fork(step).uniform((batch, 2)).T
-        token = jnp.where(coin < share, own, given)
-        prediction, state = model.step(memory, state, token[:, None])
-        running = jax.nn.softmax(prediction.logits[:, 0]).cumsum(-1)
-        return (state, (running > (pick * running[:, -1])[:, None]).argmax(-1)), token
-
-    start = (model.init_state(memory, 1, length), inputs.ids[:, 0])
-    _, ids = jax.lax.scan(feed, start, (jnp.arange(length), inputs.ids.T))
-    return inputs._replace(ids=ids.T)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from s2sjax.data.batches import Batch
-from s2sjax.errors import UserError
-from s2sjax.interface import Factorable, Seq2Seq
+from s2sjax.errors import UserError, first_line
+from s2sjax.interface import Seq2Seq
 from s2sjax.models.modes import for_decoding, for_training
 from s2sjax.models.weights import (
     Weights,
@@ -23,20 +23,18 @@ from s2sjax.models.weights import (
 )
 from s2sjax.noise import Noise
 from s2sjax.training.config import TrainConfig
-from s2sjax.training.loss import (
-    coverage_loss,
-    cross_entropy,
-    mixed_inputs,
-    summed_cross_entropy,
-    symmetric_divergence,
+from s2sjax.training.objectives import (
+    FLAX_STREAMS,
+    Loss,
+    Objective,
+    ObjectiveBatch,
+    Scalar,
+    build_objective,
+    for_two_passes,
 )
 from s2sjax.training.optimizer import build_optimizer, learning_rate
 
-Scalar = Float[Array, ""]
 Optimizer: TypeAlias = optax.GradientTransformation | optax.MultiSteps
-Loss = Callable[
-    [Float[Array, "batch target vocab"], Int[Array, "batch target"]], Float[Array, "batch target"]
-]
 
 
 class TrainState(NamedTuple):
@@ -63,6 +61,9 @@ class Learner:
             It sees the weights as a flat dictionary, by names such as `decoder.cell.kernel`.
         loss: `loss(logits, targets)`, in place of smoothed cross-entropy. It takes `[batch, target, vocab]`
             in float32 and `[batch, target]`, and gives each token's loss. The step leaves out padding.
+        objective: `objective(model, batch, noise)`, in place of the whole loss. It takes the model with
+            dropout on, an `ObjectiveBatch` and a `Noise`, and gives the loss summed over the batch, without
+            padding. The step divides it by the number of target tokens.
     """
 
     def __init__(
@@ -73,11 +74,17 @@ class Learner:
         *,
         optimizer: Optimizer | None = None,
         loss: Loss | None = None,
+        objective: Objective | None = None,
     ) -> None:
         if start is None:
             raise UserError("give start=, the token that the decoder is fed first")
+        if loss is not None and objective is not None:
+            raise UserError("objective= is the whole loss, so loss= would not be used; give one of them")
         self.config = config if isinstance(config, TrainConfig) else TrainConfig.parse(config or {})
-        self._model, self._start, self._loss = model, start, loss
+        self._model, self._start = model, start
+        self._objective = build_objective(self.config, loss and partial(_checked_loss, loss))
+        if objective is not None:
+            self._objective = partial(_checked_objective, objective)
         self._coverage, self._frozen = coverage_weights(model), frozen_weights(model)
         self.learning_rate = partial(learning_rate, self.config) if optimizer is None else None
         if optimizer is None:
@@ -132,53 +139,23 @@ class Learner:
         return for_decoding(with_weights(self._model, state.average or state.weights))
 
     def summed_loss(self, weights: Weights, batch: Batch, step: Int[Array, ""]) -> Scalar:
-        config, passes = self.config, 2 if self.config.rdrop else 1
-        batch = _twice(batch) if config.rdrop else batch
-        dropout, sampling, streams = Noise(batch.seeds).split(3)
-        layers: dict[str, Any] = {
-            "remat": config.remat,
-            "scan": config.scan_layers,
-            "fused_attention": config.fused_attention,
-        }
-        model = for_training(self._model, weights, streams, dtype=config.precision, **layers)
-        encoding, decoding = dropout.split(2)
-        memory, inputs = model.encode(batch.source, encoding), batch.target.shifted(self._start)
-        if config.scheduled_sampling:
-            share = config.scheduled_sampling * (step + 1) / config.steps
-            inputs = mixed_inputs(for_decoding(model), memory, inputs, share, sampling)
-        if (
-            factors := not (self._loss or config.rdrop)
-            and isinstance(model, Factorable)
-            and model.factors(memory, inputs, decoding)
-        ):
-            features, table, attention = factors
-            total = summed_cross_entropy(features, table, batch.target, config.label_smoothing)
-        else:
-            logits, attention, _ = model.teacher_force(memory, inputs, decoding)
-            logits = logits.astype(jnp.float32)
-            total = jnp.where(batch.target.mask, self._token_losses(logits, batch.target.ids), 0).sum()
-            if config.rdrop:  # Liang et al. 2021: alpha / 2 (KL(p || q) + KL(q || p))
-                pairs = logits.reshape(-1, 2, *logits.shape[1:])
-                apart = symmetric_divergence(pairs[:, 0], pairs[:, 1])
-                total += config.rdrop / 2 * jnp.where(batch.target.mask[::2], apart, 0).sum()
-        if attention is not None and self._coverage:
-            overlap = jnp.where(batch.target.mask, coverage_loss(attention), 0).sum()
-            total += config.coverage_loss * (step >= config.coverage_from) * overlap
-        return total / passes
-
-    def _token_losses(self, logits: Array, targets: Array) -> Float[Array, "batch target"]:
-        if self._loss is None:
-            return cross_entropy(logits, targets, self.config.label_smoothing, self._model.vocab_size)
-        call = f"loss(logits {logits.shape}, targets {targets.shape})"
-        try:
-            losses = self._loss(logits, targets)
-        except (TypeError, ValueError, IndexError) as error:
-            raise UserError(f"{call} raised {type(error).__name__}: {error}".partition("\n")[0]) from error
-        if (shape := getattr(losses, "shape", type(losses).__name__)) != targets.shape:
-            raise UserError(f"{call} returned {shape}, and should give each token's loss: {targets.shape}")
-        return losses
+        """The objective's value for the model with these weights, set up for training."""
+        config, noise = self.config, Noise(batch.seeds)
+        model = for_training(
+            self._model,
+            weights,
+            (for_two_passes(noise) if config.rdrop else noise).fork(FLAX_STREAMS),
+            dtype=config.precision,
+            remat=config.remat,
+            scan=config.scan_layers,
+            fused_attention=config.fused_attention,
+        )
+        inputs = batch.target.shifted(self._start)
+        return self._objective(model, ObjectiveBatch(batch.source, inputs, batch.target, step), noise)
 
     def _summed_gradients(self, state: TrainState, batch: Batch) -> tuple[Scalar, Weights]:
+        """Returns the loss and its gradients, summed over the micro-batches."""
+
         def loss(trained: Weights, rows: Batch) -> Scalar:
             return self.summed_loss(state.weights | trained, rows, state.step)
 
@@ -198,7 +175,7 @@ class Learner:
         return sums
 
     def _trained(self, weights: Weights) -> Weights:
-        """The others get no gradient and no place in the optimiser's state."""
+        """Leaves out the frozen weights, which get no gradient and no place in the optimiser's state."""
         return {name: weight for name, weight in weights.items() if name not in self._frozen}
 
     def _averaged(self, state: TrainState, trained: Weights) -> Any:
@@ -210,15 +187,28 @@ class Learner:
         return state.average | moved
 
 
-def _twice(batch: Batch) -> Batch:
-    """Each row, followed by a copy with other noise. On a mesh, the two are on one device."""
-    other: Any = Noise(batch.seeds).fork(3).seeds  # the step itself takes forks 0 to 2
-    seeds = jnp.stack([batch.seeds, other], 1).reshape(-1)
-    return jax.tree.map(partial(jnp.repeat, repeats=2, axis=0), batch)._replace(seeds=seeds)
+def _checked_loss(loss: Loss, logits: Array, targets: Array) -> Array:
+    call = f"loss(logits {logits.shape}, targets {targets.shape})"
+    return _checked(partial(loss, logits, targets), call, targets.shape, "each token's loss")
+
+
+def _checked_objective(objective: Objective, *arguments: Any) -> Scalar:
+    return _checked(partial(objective, *arguments), "objective(model, batch, noise)", (), "the summed loss")
+
+
+def _checked(compute: Callable[[], Array], call: str, wanted: tuple[int, ...], meaning: str) -> Array:
+    """Runs the caller's own function, and turns an error or a wrong shape into one line about `call`."""
+    try:
+        result = compute()
+    except (TypeError, ValueError, IndexError, AttributeError) as error:
+        raise UserError(f"{call} raised {first_line(error)}") from error
+    if (shape := getattr(result, "shape", type(result).__name__)) != wanted:
+        raise UserError(f"{call} returned {shape}, and should give {meaning}: {wanted}")
+    return result
 
 
 def _seeded(batch: Batch) -> Batch:
-    """With a seed for each row, where the caller gave one key for all."""
+    """Gives each row a seed, where the caller gave one key for all."""
     rows = len(batch.target.ids)
     if batch.seeds.shape == (rows,) and batch.seeds.dtype == jnp.uint32:
         return batch

@@ -14,13 +14,8 @@ from s2sjax.models.modes import for_training
 from s2sjax.models.weights import named_weights
 from s2sjax.noise import Noise
 from s2sjax.training.config import TrainConfig
-from s2sjax.training.loss import (
-    coverage_loss,
-    cross_entropy,
-    mixed_inputs,
-    summed_cross_entropy,
-    symmetric_divergence,
-)
+from s2sjax.training.loss import cross_entropy, summed_cross_entropy
+from s2sjax.training.objectives import coverage_loss, mixed_inputs, symmetric_divergence
 from s2sjax.training.optimizer import build_optimizer, learning_rate, scale_by_muon
 from s2sjax.training.step import Learner
 from tests.models.papers import softmax
