@@ -6,7 +6,7 @@ importing this package is quick. It changes no setting of the process.
 
 import importlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from s2sjax.models.contract import Builder, check_model
     from s2sjax.noise import Noise
     from s2sjax.search.functions import beam_search, greedy_search, sample
-    from s2sjax.training.step import Learner, Loss
+    from s2sjax.training.objectives import Loss, Objective, ObjectiveBatch
+    from s2sjax.training.step import Learner
 
     __version__: str
 
@@ -30,6 +31,7 @@ _MODULES = {
     "Batch": "data.batches",
     "Learner": "training.step",
     "Noise": "noise",
+    "ObjectiveBatch": "training.objectives",
     "Prediction": "interface",
     "Seq2Seq": "interface",
     "Tokens": "interface",
@@ -43,6 +45,7 @@ __all__ = [
     "Batch",
     "Learner",
     "Noise",
+    "ObjectiveBatch",
     "Prediction",
     "Seq2Seq",
     "Tokens",
@@ -77,6 +80,8 @@ def train(
     model: "Builder | None" = None,
     optimizer: "optax.GradientTransformation | optax.MultiSteps | None" = None,
     loss: "Loss | None" = None,
+    objective: "Objective | None" = None,
+    on_record: Callable[[dict[str, float]], object] | None = None,
 ) -> dict[str, Any]:
     """Does what `s2sjax train` does, and returns what it writes to `results.json`. The same call resumes.
 
@@ -89,6 +94,8 @@ def train(
             called as `model(vocab_size, rngs=rngs)`, with `nnx.Rngs` made from `train.seed`.
         optimizer: An Optax optimiser, as for `Learner`.
         loss: A function `loss(logits, targets)`, as for `Learner`.
+        objective: A function `objective(model, batch, noise)` that gives the summed loss, as for `Learner`.
+        on_record: A function such as `wandb.log`. The first host gives it each record of `metrics.jsonl`.
     """
     from s2sjax.data.locator import Locator
     from s2sjax.runs.folder import RunFolder
@@ -99,11 +106,13 @@ def train(
     check_not_forked()
     if not isinstance(config, Mapping | str | os.PathLike):
         raise UserError(f"config should be the path of a YAML file or a dictionary, not {config!r}")
+    if on_record is not None and not callable(on_record):
+        raise UserError(f"on_record= takes a function that is given each record, not {on_record!r}")
     values = dict(config) if isinstance(config, Mapping) else read_config_file(os.fspath(config))
-    custom = job.Custom(model, optimizer, loss)
+    custom = job.Custom(model, optimizer, loss, objective)
     settings = RunConfig.parse({"custom": custom.given} | values)
     locator = Locator(None if isinstance(config, Mapping) else Path(config))
-    return job.train(settings, RunFolder(out), locator, custom)
+    return job.train(settings, RunFolder(out), locator, custom, on_record=on_record)
 
 
 def load(

@@ -18,10 +18,11 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import IO, Any, cast
 
+import filelock
 from etils import epath
 from etils.epath import backend, gpath
 
-from s2sjax.drafts import draft_in
+from s2sjax.drafts import draft_in, remove_abandoned_drafts
 from s2sjax.errors import UserError, WriteError
 
 PathLike = str | os.PathLike[str]
@@ -227,6 +228,49 @@ def _write_object(path: Path) -> Iterator[IO[bytes]]:
             path.write_bytes(spool.read())
         else:
             backend.fsspec_backend.fs(path).put_file(spool.name, str(path))
+
+
+class GrowingFile:
+    """A file that is added to. A bucket's cannot be, so there it grows in memory and `flush` uploads it."""
+
+    def __init__(self, path: Path, content: bytes = b"") -> None:
+        self._path = path
+        self._in_memory = bytearray(content) if is_remote(path) else None
+        if self._in_memory is None:
+            make_folder(path.parent)
+            write_whole(path, content)
+
+    def write(self, content: bytes) -> None:
+        if self._in_memory is not None:
+            self._in_memory += content
+            return
+        with explain_write_faults(self._path), self._path.open("ab") as stream:
+            stream.write(content)
+
+    def flush(self) -> None:
+        if self._in_memory is not None:
+            write_whole(self._path, bytes(self._in_memory))
+
+
+@contextlib.contextmanager
+def locked(folder: Path, if_taken: str) -> Iterator[None]:
+    """Makes a folder and holds its lock, or raises `UserError(if_taken)`. A bucket has no locks.
+
+    The system frees the lock however a process ends. The drafts that a killed one left are removed here.
+    """
+    if is_remote(folder):
+        yield
+        return
+    make_folder(folder)
+    with explain_write_faults(folder):
+        try:
+            lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(if_taken) from None
+    with lock:
+        for inner in {draft.parent for pattern in (".*.part", "*/.*.part") for draft in folder.glob(pattern)}:
+            remove_abandoned_drafts(inner)
+        yield
 
 
 def storage_faults(path: PathLike) -> tuple[type[Exception], ...]:

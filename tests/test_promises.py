@@ -8,7 +8,7 @@ import pytest
 
 import s2sjax
 from s2sjax.runs.folder import RunFolder
-from s2sjax.training.resumption import as_begun, check_config
+from s2sjax.training.resumption import as_stored, check_resumable, stored_config
 from s2sjax.training.run_config import RunConfig
 from tests.jobs import records, run
 
@@ -35,5 +35,5 @@ def test_a_run_folder_of_format_1_trains_on_with_the_compiler_set_as_for_a_user(
 def test_a_stored_run_keeps_one_tokenizer_for_all_its_references():
     folder = RunFolder(FIXTURES / "format-1/run")
     given = RunConfig.parse({key: value for key, value in folder.read_config().items() if key != "score"})
-    check_config(folder, begun := as_begun(folder, given))
+    check_resumable(folder, stored := stored_config(folder), begun := as_stored(given, stored))
     assert given.score.by_script and not begun.score.by_script

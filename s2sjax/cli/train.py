@@ -83,7 +83,7 @@ def as_one_of_hosts(
 
 
 def _train(values: dict[str, Any], config: str | None, out: str, prepared: str | None) -> None:
-    """Its imports come after the hosts have joined, which must be before JAX first looks for devices."""
+    """Runs the job. The imports come late, since the hosts must join before JAX looks for devices."""
     from s2sjax.data.locator import Locator
     from s2sjax.data.prepared import Prepared
     from s2sjax.runs.folder import RunFolder

@@ -26,6 +26,11 @@ class Bundle(NamedTuple):
     tagged: Tagging = Tagging()  # joins a source, its prefix and the target language's tag
     first_token: int | None = None  # the target language's code, where every output must open with it
 
+    @property
+    def decoding(self) -> DecodeConfig:
+        """Its own decoding options, merged. `Task.of` adds a caller's."""
+        return DecodeConfig.layered(*self.defaults)
+
     def in_languages(self, source_language: str | None, target_language: str | None) -> "Bundle":
         """Sets the bundle to translate between these. A model that is told no languages ignores them."""
         if isinstance(self.tokenizer, Coded):
@@ -38,7 +43,7 @@ class Bundle(NamedTuple):
 
     def for_fine_tuning(self, *, tagged: bool = False) -> "Bundle":
         """Sets the bundle to its own languages. Unless the pairs are `tagged`, its tag joins their prefix."""
-        config = DecodeConfig.layered(*self.defaults)
+        config = self.decoding
         bundle = self.in_languages(config.source_language, config.target_language)
         if tagged and config.prefix and leading_tags(self.tokenizer):
             raise UserError("Marian finds a tag only at the start of a source, so leave out decode.prefix")

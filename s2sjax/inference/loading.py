@@ -36,7 +36,9 @@ def open_models(names: Sequence[str], checkpoint: str = "best", build: Builder |
 
 
 def open_run(folder: RunFolder, checkpoint: str = "best", build: Builder | None = None) -> Bundle:
-    stored, weights = folder.read_config(), folder.read_weights(checkpoint)
+    from s2sjax.runs import checkpoints  # Orbax takes a second to import
+
+    stored, weights = folder.read_config(), checkpoints.read_weights(folder, checkpoint)
     origin = folder.read_origin()
     if folder.is_described():
         bundle = pretrained_bundle(Description(folder.pretrained), weights)

@@ -7,9 +7,7 @@ from s2sjax.data.config import DataConfig
 from s2sjax.errors import UserError
 from s2sjax.files import read_bytes
 from s2sjax.metrics.scoring import check_aligned
-from s2sjax.runs.folder import RunFolder
-from s2sjax.runs.journal import read_records
-from s2sjax.training.job import TEACHER
+from s2sjax.runs.folder import TEACHER, RunFolder
 from s2sjax.training.validation import reference_name
 
 
@@ -46,7 +44,7 @@ def read_history(folder: RunFolder, *, test: bool = True) -> History:
     held_out = _held_out(folder, ("test", "valid") if finished and test else ("valid",), finished)
     held_out = held_out and held_out._replace(tags=DataConfig.parse(config["data"]).tags)
     teachers = (folder.read_json(TEACHER) or {}).get("teachers", [])
-    return History(config, read_records(folder.path), results if finished else {}, held_out, teachers)
+    return History(config, folder.read_records(), results if finished else {}, held_out, teachers)
 
 
 def _held_out(folder: RunFolder, splits: tuple[str, ...], finished: bool) -> HeldOut | None:

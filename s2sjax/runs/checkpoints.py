@@ -1,14 +1,16 @@
-"""A run's Orbax checkpoints, a folder for each step.
+"""Reads and verifies a run's Orbax checkpoints, of which there is a folder for each step.
 
 One holds parts (`weights`, `optimizer`, and perhaps `average`), each a flat dictionary of arrays,
 and a JSON record of the training's progress, with a checksum of each part and the run's fingerprint.
 """
 
 import contextlib
+import itertools
 import json
 import logging
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +19,11 @@ from etils import epath
 from jax.sharding import Sharding
 
 from s2sjax.errors import UserError
-from s2sjax.files import explain_read_faults, write_whole
+from s2sjax.files import absolute, explain_read_faults, explain_write_faults, write_whole
 from s2sjax.models.lora import merged
 from s2sjax.parallel import hosts
-from s2sjax.runs.checkpoint_folders import CheckpointFolders
 from s2sjax.runs.checksums import own_share, summed, weighted_sum
-from s2sjax.runs.folder import RunFolder
+from s2sjax.runs.folder import STEP_NAME, RunFolder
 from s2sjax.waiting import waiting
 
 Arrays = dict[str, Any]
@@ -32,6 +33,8 @@ Onto = Callable[[str, tuple[int, ...]], Sharding | None]
 _log = logging.getLogger(__name__)
 
 _RECORD = "record/metadata"
+# A step's folder, also half written or half removed. Any other, such as `200-keep`, is the user's.
+_OWN_NAME = re.compile(rf"{STEP_NAME}(\.removed|\.orbax-checkpoint-tmp(-\d+)?)?")
 # How TensorStore words a file that is missing, cut off or garbled.
 _BAD_CONTENT = re.compile(r"(DATA_LOSS|OUT_OF_RANGE|NOT_FOUND):|FAILED_PRECONDITION:.*(Zstd|ZSTD)", re.DOTALL)
 
@@ -45,12 +48,27 @@ class DamagedCheckpoint(UserError):
     pass
 
 
-class Checkpoints(CheckpointFolders):
+def read_weights(folder: RunFolder, choice: str = "best") -> Arrays:
+    """Returns the weights to decode with, with any adapters merged. See `Checkpoints.weights`."""
+    kept = folder.read_config()["train"]["keep_checkpoints"]
+    return merged(Checkpoints(folder.path).weights(choice, kept))
+
+
+class Checkpoints:
+    def __init__(self, run: Path) -> None:
+        self.run, self.directory = RunFolder(run), absolute(run) / "checkpoints"
+
+    def path(self, step: int) -> Path:
+        return self.directory / str(step)
+
+    def steps(self) -> list[int]:
+        return self.run.checkpoint_steps()
+
     def read(self, step: int, *, for_training: bool, onto: Onto | None = None) -> Checkpoint:
-        """All parts for training; otherwise only `weights`, which are the averaged ones if there are any.
+        """Reads all parts for training, or else only `weights`: the averaged ones, if there are any.
 
         With `onto`, all hosts read together, each only its own shards, and they agree on the outcome.
-        Damage counts as proven when two readings both find wrong content. No other fault proves anything.
+        Damage counts as proven when two readings both find wrong content. No other error proves it.
         """
         with waiting(f"Reading checkpoint {step} of {self.run}"):
             for _ in range(2):
@@ -59,14 +77,29 @@ class Checkpoints(CheckpointFolders):
         raise DamagedCheckpoint(f"checkpoint {step} of {self.run} is damaged")
 
     def amend(self, step: int, progress: dict[str, Any]) -> None:
-        """Replaces the progress on record, in one move."""
+        """Replaces a checkpoint's record of progress, atomically."""
         path = self.path(step) / _RECORD
         with explain_read_faults(path):
             record = json.loads(path.read_bytes())
         write_whole(path, json.dumps(record | {"progress": progress}).encode())
 
+    def roll_back_to(self, step: int) -> None:
+        """Sets aside the checkpoints after `step`, which proved damaged, and removes unfinished ones.
+
+        Orbax's own clean-up would also remove the user's folders on a bucket.
+        """
+        steps = self.steps()
+        with explain_write_faults(self.directory):
+            for entry in self.run.checkpoint_entries():
+                if _OWN_NAME.fullmatch(entry.name) and entry.name not in map(str, steps):
+                    epath.Path(entry).rmtree()
+            for damaged in (later for later in steps if later > step):  # some of its arrays may be of use
+                endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+                places = (self.directory / f"unreadable-{damaged}{ending}" for ending in endings)
+                self.path(damaged).rename(next(place for place in places if not place.exists()))
+
     def latest(self, *, for_training: bool, onto: Onto | None = None) -> Checkpoint | None:
-        """The latest that is whole. None if there has never been one."""
+        """Reads the latest checkpoint that is not damaged. Returns None if there has never been one."""
         steps = hosts.on_first(self.steps) if onto else self.steps()
         for place in reversed(range(len(steps))):
             try:
@@ -78,7 +111,7 @@ class Checkpoints(CheckpointFolders):
         return None
 
     def weights(self, choice: str, latest_kept: int) -> Arrays:
-        """Those of `best`, `last` or a step, or for `last:N` the mean of the latest N.
+        """Returns the weights of `best`, `last` or a step, or for `last:N` the mean of the latest N.
 
         A checkpoint before the `latest_kept` is there for being the best, and may be much older.
         """
@@ -104,7 +137,7 @@ class Checkpoints(CheckpointFolders):
         )
 
     def _mean(self, steps: list[int]) -> Arrays:
-        """Adapters are merged first, since the mean of products is not the product of means."""
+        """Averages weights. Adapters are merged first, as a mean of products is no product of means."""
         total: Arrays = {}
         for step in steps:
             weights = merged(self.read(step, for_training=False).parts["weights"])
@@ -112,6 +145,7 @@ class Checkpoints(CheckpointFolders):
         return total
 
     def _read_if_whole(self, step: int, for_training: bool, onto: Onto | None) -> Checkpoint | None:
+        """Reads a checkpoint once. Returns None if any host finds its content wrong."""
         folder, found, fault = epath.Path(self.path(step)), None, None
         try:
             record = json.loads((folder / _RECORD).read_bytes())
@@ -133,7 +167,7 @@ class Checkpoints(CheckpointFolders):
         if None in shares or summed(shares) != expected:
             return None
         if "fingerprint" in record:  # the first versions wrote none
-            RunFolder(self.run).check_fingerprint(record["fingerprint"])
+            self.run.check_fingerprint(record["fingerprint"])
         return Checkpoint(parts, progress)
 
 
@@ -147,7 +181,7 @@ def _shows_bad_content(error: BaseException | None) -> bool:
 
 
 def _restore(folder: epath.Path, onto: Onto | None) -> Arrays:
-    """By a bare handler, since a `Checkpointer` would wait for the other hosts."""
+    """Reads one part. A `CheckpointManager` would wait for the other hosts, even after an error here."""
 
     def arguments(name: str, shape: tuple[int, ...]) -> ocp.RestoreArgs:
         sharding = onto(name, shape) if onto else None

@@ -17,10 +17,10 @@ def weighted_sum(arrays: Mapping[str, Any]) -> int:
 
 
 def later_sum(arrays: Mapping[str, Any], keep: Callable[..., np.ndarray] = np.array) -> Callable[[], int]:
-    """Each value's bits times an odd number that depends on its place, summed over this host's shards.
+    """Copies this host's shards now, and returns a function that computes their checksum.
 
-    The hosts' sums add up to the same total however the arrays are divided. The shards are copied to the
-    host now, and the function returned does the arithmetic.
+    That is the sum of each value's bits times an odd number that depends on its place. So the hosts' sums
+    add up to the same total however the arrays are divided.
     """
     shards = [
         (name, array.shape, index, keep(values))
@@ -42,12 +42,12 @@ def later_sum(arrays: Mapping[str, Any], keep: Callable[..., np.ndarray] = np.ar
 
 
 def own_share(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that this host counts. An array that every host has whole counts only on the first."""
+    """Picks the arrays that this host counts. One that every host has whole counts only on the first."""
     return {name: array for name, array in arrays.items() if isinstance(array, jax.Array) or hosts.is_first()}
 
 
 def summed(shares: Sequence[Mapping[str, int]]) -> dict[str, int]:
-    """Each part's checksum, from each host's share of it."""
+    """Adds up the hosts' shares of each part's checksum."""
     return {part: sum(share[part] for share in shares) % _MODULUS for part in shares[0]}
 
 
@@ -59,6 +59,6 @@ def _own_shards(array: Any) -> Iterator[tuple[tuple[slice, ...], Any]]:
 
 
 def _odd_numbers(count: int, axis: int) -> np.ndarray:
-    """Hashed here, since NumPy's generators may change from one version to the next."""
+    """Makes pseudo-random odd numbers by hashing, since NumPy's generators may change between versions."""
     mixed = (np.arange(count, dtype=np.uint64) + (axis << 40) + 1) * 0x9E3779B97F4A7C15
     return ((mixed ^ (mixed >> 31)) * 0xBF58476D1CE4E5B9) | 1

@@ -1,4 +1,4 @@
-"""A run folder's files. None is a pickle or names a path inside it, so it is safe to move and share."""
+"""Reads and writes a run folder's files. None is a pickle or names a path inside it, so it can be moved."""
 
 import contextlib
 import functools
@@ -6,37 +6,30 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
 from ruamel.yaml.error import YAMLError
 
+from s2sjax import files
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.data.tokenizers.config import TOKENIZERS
 from s2sjax.data.yaml_values import dump_yaml, load_yaml, plain
-from s2sjax.drafts import remove_abandoned_drafts
 from s2sjax.errors import UserError
-from s2sjax.files import (
-    as_path,
-    explain_read_faults,
-    explain_write_faults,
-    is_remote,
-    read_bytes,
-    write_whole,
-)
+from s2sjax.files import as_path, explain_read_faults, explain_write_faults, read_bytes
 from s2sjax.runs import ownership
-from s2sjax.runs.checkpoint_folders import CheckpointFolders
 
 FORMAT_VERSION = 1
 PRETRAINED = "pretrained"
 DATA_HASHES = "data.json"
+METRICS = "metrics.jsonl"
+RESULTS = "results.json"
+TEACHER = "distilled/teacher.json"  # which only a student's folder has
+STEP_NAME = "(0|[1-9][0-9]*)"  # the pattern of a checkpoint's folder
 
 _CONFIG = "config.yaml"
-_RESULTS = "results.json"
 _ORIGIN = f"{PRETRAINED}/origin.json"
-_LOCK = ".lock"
 _SECTIONS = ("data", "model", "train", "decode", "score")  # which a config of format 1 always has
 _TOKENIZER_FILES = tuple(kind.file_name for kind in TOKENIZERS)
 _PRETRAINED_FILES = ("config.json", "tokenizer.json", "vocab.json", "source.spm", "target.spm", "origin.json")
@@ -57,7 +50,7 @@ class Origin(NamedTuple):
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = as_path(path) if is_remote(path) else Path(path).expanduser()
+        self.path = as_path(os.path.expanduser(path))
 
     def __str__(self) -> str:
         return str(self.path)
@@ -72,7 +65,7 @@ class RunFolder:
         return "pretrained" in self.read_config()["model"] and self.read_origin().model is None
 
     def read_origin(self) -> Origin:
-        """Empty unless the run began with another run's model, or had to fit a limit to its pairs."""
+        """Returns what the run took over from another, and the decoding limits fitted to its pairs."""
         try:
             return Origin(**(self.read_json(_ORIGIN) or {}))
         except TypeError:
@@ -87,11 +80,28 @@ class RunFolder:
         with explain_read_faults(self.path):
             if not self.holds_run():
                 return False
-            checkpoints = CheckpointFolders(self.path)
+            steps = self.checkpoint_steps()
             if (self.path / DATA_HASHES).exists():
-                return bool(checkpoints.steps()) or (self.path / _RESULTS).exists()
+                return bool(steps) or (self.path / RESULTS).exists()
             # Other programs number their checkpoints too.
-            return any((checkpoints.path(step) / "record").exists() for step in checkpoints.steps())
+            return any((self.path / f"checkpoints/{step}/record").exists() for step in steps)
+
+    def checkpoint_entries(self) -> list[Path]:
+        """Lists all that `checkpoints` holds, the user's own files included."""
+        folder = self.path / "checkpoints"
+        with explain_read_faults(folder):
+            # To `is_dir` alone, a bucket that cannot be reached has no such folder, so a run would restart.
+            return list(folder.iterdir()) if folder.exists() and folder.is_dir() else []
+
+    def checkpoint_steps(self) -> list[int]:
+        """Lists the steps whose checkpoints were written to their end."""
+        numbered = [entry for entry in self.checkpoint_entries() if re.fullmatch(STEP_NAME, entry.name)]
+        if not numbered:
+            return []
+        from orbax.checkpoint import step  # it takes a second to import
+
+        with explain_read_faults(self.path):
+            return sorted(int(entry.name) for entry in numbered if step.is_path_finalized(entry))
 
     def check_unused(self) -> None:
         """Refuses a folder that is neither new, nor empty, nor that of an attempt with no checkpoint."""
@@ -106,30 +116,14 @@ class RunFolder:
                     path.unlink()
             self.write(ownership.MARK, b"\n")
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Makes the folder, and keeps other trainers out. The system frees the lock if we are killed.
-
-        A bucket has neither folders nor locks.
-        """
-        if is_remote(self.path):
-            yield
-            return
-        with explain_write_faults(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                held = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
-            except filelock.Timeout:
-                raise UserError(f"another process is training in {self}") from None
-        with held:
-            for pattern in (".*.part", "*/.*.part"):
-                for folder in {draft.parent for draft in self.path.glob(pattern)}:
-                    remove_abandoned_drafts(folder)
-            yield
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        """Makes the folder, and keeps other trainers out."""
+        return files.locked(self.path, f"another process is training in {self}")
 
     def read_config(self) -> dict[str, Any]:
+        """Returns the sections of the stored config, and refuses a damaged one or a newer format."""
         try:
-            config = plain(_parsed(read_bytes(str(self.path / _CONFIG))))
+            config = plain(_parsed(read_bytes(self.path / _CONFIG)))
             version = config.pop("format")
         except (YAMLError, AttributeError, KeyError, TypeError, ValueError, RecursionError):
             raise UserError(f"{self.path / _CONFIG} is not the config of an s2sjax run") from None
@@ -153,23 +147,23 @@ class RunFolder:
         for kind in TOKENIZERS:
             if (path := self.path / kind.file_name).exists():
                 try:
-                    return kind(read_bytes(str(path)))
+                    return kind(read_bytes(path))
                 except (RuntimeError, ValueError, TypeError, LookupError):
                     raise UserError(f"{path} is damaged") from None
         return None
 
     def fingerprint(self) -> dict[str, dict[str, Any]]:
-        """What gives the weights their meaning: the model's keys, and the hashes of the tokenizer's files."""
+        """Returns what gives the weights their meaning: the model's keys and the tokenizer files' hashes."""
         if not self.holds_run():
             return {"keys": {}, "files": {}}
         with explain_read_faults(self.path):
             names = [*_TOKENIZER_FILES, *(f"{PRETRAINED}/{name}" for name in _PRETRAINED_FILES)]
-            files = {name: _hash(self.path / name) for name in names if (self.path / name).is_file()}
+            hashes = {name: _hash(self.path / name) for name in names if (self.path / name).is_file()}
         keys = _flat(self.read_config()["model"], "model")
-        return {"keys": {key: keys[key] for key in keys if not _HARMLESS_KEY.fullmatch(key)}, "files": files}
+        return {"keys": {key: keys[key] for key in keys if not _HARMLESS_KEY.fullmatch(key)}, "files": hashes}
 
     def check_fingerprint(self, recorded: Mapping[str, Mapping[str, Any]]) -> None:
-        """Keys that later versions add to the config are not on record, and so pass."""
+        """Refuses a model or tokenizer that changed after a checkpoint. Keys that are not on record pass."""
         found = self.fingerprint()
         for key, value in recorded["keys"].items():
             if (now := found["keys"].get(key)) != value:
@@ -183,18 +177,21 @@ class RunFolder:
             if found["files"][name] != recorded["files"].get(name):
                 raise UserError(f"{self.path / name} is not the file that the checkpoint was trained with")
 
-    def read_weights(self, checkpoint: str = "best") -> dict[str, Any]:
-        from s2sjax.models.lora import merged
-        from s2sjax.runs.checkpoints import Checkpoints  # Orbax takes a second to import
-
-        kept = self.read_config()["train"]["keep_checkpoints"]
-        return merged(Checkpoints(self.path).weights(checkpoint, kept))
+    def read_records(self) -> list[dict[str, Any]]:
+        """Returns the record of each step that has been logged."""
+        path = self.path / METRICS
+        # What follows the last line feed is still being written, or was cut off.
+        lines = read_bytes(path).split(b"\n")[:-1] if path.exists() else []
+        try:
+            return [record | {"step": int(record["step"])} for record in map(json.loads, lines)]
+        except (ValueError, KeyError, TypeError):
+            raise UserError(f"{path} has a line that is no record; mend or remove that line") from None
 
     def read_json(self, name: str) -> Any:
-        """None if there is no such file."""
+        """Returns a JSON file's value, or None if there is no such file."""
         path = self.path / name
         try:
-            return json.loads(read_bytes(str(path))) if path.exists() else None
+            return json.loads(read_bytes(path)) if path.exists() else None
         except (ValueError, RecursionError):
             raise UserError(f"{path} is damaged") from None
 
@@ -202,16 +199,13 @@ class RunFolder:
         self.write(name, json.dumps(value, indent=2).encode() + b"\n")
 
     def write(self, name: str, content: bytes) -> None:
-        path = self.path / name
-        if not is_remote(path):
-            with explain_write_faults(path):
-                path.parent.mkdir(exist_ok=True)
-        write_whole(path, content)
+        files.make_folder((self.path / name).parent)
+        files.write_whole(self.path / name, content)
 
 
 def _hash(path: Path) -> str:
-    """Git on Windows changes the line ends of a text file, which is no other file for that."""
-    content = read_bytes(str(path))
+    """Hashes a file, ignoring the line ends of JSON, which Git on Windows changes."""
+    content = read_bytes(path)
     return hashlib.sha256(content.replace(b"\r\n", b"\n") if path.suffix == ".json" else content).hexdigest()
 
 

@@ -53,7 +53,7 @@ def leftovers(folder: Path) -> list[Path]:
 
 
 def _names(folder: Path) -> Iterator[str]:
-    """What it holds, and in place of each of a run's own folders, what that holds."""
+    """Lists a folder, with the contents of a run's own subfolders in their place."""
     for entry in _visible(folder):
         if entry.name in _FOLDERS and entry.is_dir():
             yield from (f"{entry.name}/{inner.name}" for inner in _visible(entry))
@@ -68,6 +68,6 @@ def _visible(folder: Path) -> list[Path]:
 
 def _holds_hashes(path: Path) -> bool:
     try:
-        return bool(re.fullmatch("[0-9a-f]{64}", json.loads(read_bytes(str(path)))["train"]))
+        return bool(re.fullmatch("[0-9a-f]{64}", json.loads(read_bytes(path))["train"]))
     except (ValueError, KeyError, TypeError, RecursionError):
         return False

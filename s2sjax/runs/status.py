@@ -1,4 +1,4 @@
-"""How far a run has come, from its files alone. It writes nothing, so the run may be going on."""
+"""Reports how far a run has come, from its files. It writes nothing, so the run may be going on."""
 
 import datetime
 import time
@@ -6,17 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from s2sjax.errors import UserError
-from s2sjax.files import explain_read_faults, is_remote, read_bytes
+from s2sjax.files import explain_read_faults, modified_time, read_bytes
 from s2sjax.metrics.display import format_scores
-from s2sjax.runs.checkpoint_folders import CheckpointFolders
 from s2sjax.runs.folder import RunFolder
-from s2sjax.runs.journal import read_records
 
 Status = dict[str, Any]
 
 
 def read_status(name: str) -> Status:
-    """Of a run, or of a table: its runs, and the passes over a test set that are finished."""
+    """Reads the status of a run, or of a table: its runs, and its finished passes over test sets."""
     folder = RunFolder(name)
     with explain_read_faults(name):
         if folder.holds_run():
@@ -30,7 +28,7 @@ def read_status(name: str) -> Status:
                 for config in sorted(work.glob("runs/*/config.yaml"))
             },
             "decoded": [record.parent.name for record in records],
-            "tables": [read_bytes(str(path)).decode() for path in sorted(folder.path.glob("*.md"))],
+            "tables": [read_bytes(path).decode() for path in sorted(folder.path.glob("*.md"))],
             "last_written": _last_written(
                 [*records, *folder.path.glob("*.json"), *work.glob("runs/*/metrics.jsonl")]
             ),
@@ -38,8 +36,8 @@ def read_status(name: str) -> Status:
 
 
 def _of_run(folder: RunFolder) -> Status:
-    planned, records = folder.read_config()["train"]["steps"], read_records(folder.path)
-    results, saved = folder.read_json("results.json") or {}, CheckpointFolders(folder.path).steps()
+    planned, records = folder.read_config()["train"]["steps"], folder.read_records()
+    results, saved = folder.read_json("results.json") or {}, folder.checkpoint_steps()
     finished = results.get("planned_steps") == planned
     validated = [record for record in records if "valid_loss" in record]
     return {
@@ -62,11 +60,9 @@ def _of_run(folder: RunFolder) -> Status:
 
 
 def _last_written(paths: list[Path]) -> str | None:
-    stats: list[Any] = [path.stat() for path in paths if path.exists()]
-    if not stats:
+    if not (times := [modified_time(path) for path in paths if path.exists()]):
         return None
-    seconds = max(stat.mtime if is_remote(paths[0]) else stat.st_mtime for stat in stats)
-    return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="seconds")
+    return datetime.datetime.fromtimestamp(max(times), datetime.UTC).isoformat(timespec="seconds")
 
 
 def format_status(status: Status) -> str:

@@ -18,7 +18,7 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def check_capacity(model: ModelConfig, train: TrainConfig, vocab_size: int) -> None:
-    """By a lower bound, which leaves the activations out, so nothing that could train is refused."""
+    """Refuses a model that is too large by a lower bound, so nothing that could train is refused."""
     count = _count_weights(model, vocab_size)
     copies = 2 + _OPTIMIZER_COPIES.get(train.optimizer, 0) + bool(train.average_decay)
     host = _host_memory()
@@ -37,7 +37,7 @@ def check_capacity(model: ModelConfig, train: TrainConfig, vocab_size: int) -> N
 
 
 def _count_weights(model: ModelConfig, vocab_size: int) -> int:
-    """A deep stack is counted from its first layers, since tracing a million would take hours."""
+    """Counts the weights, those of a deep stack from its first layers, since tracing it could take hours."""
     stacks = {"encoder": model.encoder, "decoder": model.decoder}
     shallow = {
         name: half.model_copy(update={"layers": min(half.layers, _MOST_TRACED_LAYERS)})

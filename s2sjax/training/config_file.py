@@ -44,7 +44,7 @@ def with_changes(values: dict[str, Any], changes: Sequence[str]) -> dict[str, An
 
 
 def with_value(section: Any, keys: Sequence[str], value: Any) -> Any:
-    """An entry of a list is named by its place, from 0."""
+    """Returns a copy with the value at the path `keys`. An entry of a list is named by its place, from 0."""
     key, *inner = keys
     if isinstance(section, list):
         entries = {str(place): entry for place, entry in enumerate(section)}
@@ -57,7 +57,7 @@ def with_value(section: Any, keys: Sequence[str], value: Any) -> Any:
 
 
 def _parse_value(text: str) -> Any:
-    """As YAML would, except that plain text stays whole: `summarize: ` is a prefix, not a mapping."""
+    """Parses as YAML, except that plain text stays whole: `summarize: ` is a prefix, not a mapping."""
     marked = text.startswith(("{", "[", "'", '"'))
     try:
         value = load_yaml(text)

@@ -43,7 +43,7 @@ class Display:
             self._bar.stop()
 
     def stepped(self, step: int, *, logged: bool) -> None:
-        """A step that is about to be `logged` gets its line then."""
+        """Moves the bar, or now and then prints a line. A step that is about to be `logged` gets one then."""
         if self._bar.tasks[0].description == "compiling":
             self._bar.update(self._task, description="training")
         self._bar.update(self._task, completed=step)

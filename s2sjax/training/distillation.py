@@ -18,8 +18,6 @@ import numpy as np
 from s2sjax import machine
 from s2sjax.data.config import DataConfig
 from s2sjax.data.corpus import Pair
-from s2sjax.data.glossary import read_glossary
-from s2sjax.data.languages import languages_asked_for
 from s2sjax.data.locator import Locator
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.splits import Splits
@@ -37,13 +35,13 @@ from s2sjax.inference.loading import open_models
 from s2sjax.metrics.scoring import ScoreOptions, score
 from s2sjax.models.weights import named_weights
 from s2sjax.pretrained.languages import TAG, Coded, code_of, matching
-from s2sjax.runs.folder import DATA_HASHES, RunFolder
+from s2sjax.runs.folder import DATA_HASHES, TEACHER, RunFolder
 from s2sjax.training import job
-from s2sjax.training.inferred import with_translation
-from s2sjax.training.resumption import as_begun, check_config, splits_of
+from s2sjax.training.inferred import inherited_decoding, with_strategy, with_translation
+from s2sjax.training.resumption import as_stored, check_resumable, splits_of, stored_config
 from s2sjax.training.run_config import RunConfig
 
-_FOLDER = PurePath(job.TEACHER).parent.name
+_FOLDER = PurePath(TEACHER).parent.name
 _SHARD = 2048  # pairs in a file, which is written whole. A stop loses little more than one.
 
 _UNKNOWN = "<unk>"
@@ -77,22 +75,22 @@ def distill(
         options: Keys of a `decode` section, laid over the teacher's own.
     """
     config = config.with_terms()
-    config = as_begun(folder, config)
     config.check_custom()
     if options.setdefault("n_best", 1) != 1:
         raise UserError("a student learns one output for each source, so n_best must be 1")
-    is_student = bool(folder.read_json(job.TEACHER))
-    if folder.holds_work() and not is_student:
-        raise UserError(f"{folder} holds a run that is no student; name a new folder with --out")
-    check_config(folder, config)
+    if stored := stored_config(folder):
+        if not folder.read_json(TEACHER):
+            raise UserError(f"{folder} holds a run that is no student; name a new folder with --out")
+        check_resumable(folder, stored, config := as_stored(config, stored))
+    else:
+        with_strategy(config, inherited_decoding(config))  # to refuse it before the teacher's hours of work
+        if folder.holds_run() and _has_shards(folder):
+            config = as_stored(config, RunConfig.parse(folder.read_config()), is_settled=False)
     splits = splits_of(folder, config, Locator(beside))
     _translate(open_models(teachers, checkpoint), teachers, options, config, splits, folder)
     machine.release_freed_memory()
-    if not folder.holds_work() and "translation" not in config.decode:
-        # The real targets tell the task better than a weak teacher's do.
-        config = (
-            real if (real := with_translation(config, splits.train)).decode.get("translation") else config
-        )
+    # The real targets tell the task better than a weak teacher's do.
+    config = config if stored else with_translation(config, splits.train)
     return job.train(config, folder, splits=_distilled(splits, folder))
 
 
@@ -105,11 +103,9 @@ def _translate(
     folder: RunFolder,
 ) -> None:
     """Writes the shards that the folder lacks, once all that can be checked has been."""
-    if isinstance(path := DecodeConfig.layered(*teacher.defaults, options).glossary, str):
-        asked = languages_asked_for(DecodeConfig.layered(*teacher.defaults, options).model_dump())
-        source, target = asked if any(asked) else config.data.languages
-        terms = read_glossary(path, source_language=source, target_language=target)
-        options = {**options, "glossary": terms}  # so that the record has its terms
+    asked = DecodeConfig.layered(*teacher.defaults, options)
+    if isinstance(asked.glossary, str):  # so that the record has its terms
+        options = {**options, "glossary": config.read_terms(asked.glossary, asked.model_dump())}
     if _began_line_by_line(folder):
         options = {"translation": False, **options}
     generator = Generator(teacher, one_precision=True)
@@ -133,7 +129,7 @@ def _translate(
     with folder.locked():
         _check_record(folder, record)  # again: another process may have come and gone meanwhile
         folder.claim()
-        folder.write_json(job.TEACHER, record)
+        folder.write_json(TEACHER, record)
         if not folder.holds_run():
             folder.write_config(config.stored())
         for part, reading in enumerate(readings):
@@ -144,7 +140,7 @@ def _translate(
 
 
 def readings_of(data: DataConfig, tokenizer: Tokenizer) -> list[Reading]:
-    """The teacher sees the tags that it knows. Of the others, a multilingual one is told the languages."""
+    """Decides how the teacher reads each corpus: with a tag that it knows, or by being told languages."""
     coded, own = isinstance(tokenizer, Coded), [tag for tag in tokenizer.tags if TAG.fullmatch(tag)]
     readings, followed = [], {}  # for each tag that says what to write, whether the teacher can follow it
     for corpus in data.corpora("train"):
@@ -168,7 +164,7 @@ def readings_of(data: DataConfig, tokenizer: Tokenizer) -> list[Reading]:
 
 
 def _weights_hash(teacher: Bundle) -> str:
-    """Of the weights themselves, so that a teacher may be moved."""
+    """Hashes the weights themselves, so that a teacher may be moved."""
     digest = hashlib.sha256()
     for _, weight in sorted(named_weights(teacher.model).items()):
         digest.update(np.asarray(weight).tobytes())
@@ -181,24 +177,21 @@ def _has_shards(folder: RunFolder) -> bool:
 
 def _began_line_by_line(folder: RunFolder) -> bool:
     """Whether it was begun by a release that gave every teacher its lines whole, as it must then go on."""
-    stored = folder.read_json(job.TEACHER)
+    stored = folder.read_json(TEACHER)
     return isinstance(stored, dict) and "translation" not in stored.get("decode", ()) and _has_shards(folder)
 
 
 def _check_record(folder: RunFolder, record: Mapping[str, Any]) -> None:
-    """Anything may change until the first shard is written."""
-    stored = folder.read_json(job.TEACHER)
+    """Refuses another teacher, other options or other pairs, once the first shard is written."""
+    stored = folder.read_json(TEACHER)
     if not stored or not _has_shards(folder):
         return
     try:
         changed = [key for key in ("weights", "pairs") if stored[key] != record[key]]
-        old, new, teachers = (
-            {"translation": False, **stored["decode"]},
-            record["decode"],
-            " and ".join(stored["teachers"]),
-        )
+        old, new = {"translation": False, **stored["decode"]}, record["decode"]
+        teachers = " and ".join(stored["teachers"])
     except (KeyError, TypeError):
-        raise UserError(f"{folder.path / job.TEACHER} is damaged") from None
+        raise UserError(f"{folder.path / TEACHER} is damaged") from None
     if "weights" in changed:
         fault = f"by other weights, those that {teachers} had then"
     elif "pairs" in changed:
@@ -219,7 +212,7 @@ def _part(pairs: Pairs, part: int) -> Iterator[Pair]:
 
 
 def _shards(pairs: Pairs, part: int) -> Iterator[tuple[str, list[Pair]]]:
-    """The name of each file, and the real pairs that it stands for."""
+    """Yields the name of each shard's file, and the real pairs that it stands for."""
     own = _part(pairs, part)
     for first in range(0, pairs.parts[part].size, _SHARD):
         yield f"{_FOLDER}/{part}-{first:09}.jsonl", list(itertools.islice(own, _SHARD))
@@ -228,7 +221,7 @@ def _shards(pairs: Pairs, part: int) -> Iterator[tuple[str, list[Pair]]]:
 def _translated(
     model: TextModel, reading: Reading, pairs: Pairs, part: int, missing: Collection[str]
 ) -> Iterator[tuple[str, bytes]]:
-    """Each of the missing shards, with its name."""
+    """Yields the name and the content of each missing shard."""
     size, done = pairs.parts[part].size, 0
     # Blank lines cost nothing and keep each source's number, which seeds its sampling.
     sources = (
@@ -251,7 +244,7 @@ def _translated(
 
 
 def _as_line(source: str, record: Mapping[str, Any]) -> str:
-    """Notes an unknown token, which a pretrained teacher's text leaves out with no trace."""
+    """Makes a shard's line. It notes an unknown token, which a pretrained teacher's text leaves out."""
     has_unknown = any(_UNKNOWN in best["tokens"] for best in record["hypotheses"][:1])
     return json_line(
         {"source": source, "target": record["text"]} | ({"unknown": True} if has_unknown else {})
@@ -293,9 +286,9 @@ def _with_outputs(splits: Splits, folder: RunFolder, *, keep_unknown: bool) -> S
 
 
 def _read_shard(path: Path, real: Sequence[Pair]) -> list[tuple[Pair, bool]]:
-    """Each pair, and whether the teacher wrote the unknown token in it."""
+    """Returns each pair, and whether the teacher wrote the unknown token in it."""
     try:
-        records = list(map(json.loads, read_bytes(str(path)).splitlines()))
+        records = list(map(json.loads, read_bytes(path).splitlines()))
         pairs = [Pair(record["source"], record["target"].strip()) for record in records]
     except (ValueError, KeyError, TypeError, AttributeError):
         records, pairs = [], []

@@ -1,4 +1,4 @@
-"""The arithmetic in a traced program."""
+"""Counts the arithmetic in a traced program."""
 
 import math
 
@@ -6,7 +6,7 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 
 
 def matmul_flops(program: Jaxpr) -> int:
-    """Over all devices. XLA's own count takes a loop's body once, and so misses most of a scan."""
+    """Counts the matmuls' operations, over all devices. XLA's own count takes a scan's body only once."""
     total = 0
     for equation in program.eqns:
         if equation.primitive.name == "dot_general":

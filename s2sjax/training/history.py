@@ -21,7 +21,7 @@ from s2sjax.errors import UserError
 from s2sjax.files import read_bytes, split_zip
 from s2sjax.inference.loading import is_run
 from s2sjax.models.config import PretrainedConfig
-from s2sjax.runs.folder import RunFolder
+from s2sjax.runs.folder import DATA_HASHES, RunFolder
 from s2sjax.training.run_config import RunConfig
 
 _SEEN = "seen.npz"
@@ -31,11 +31,11 @@ _log = logging.getLogger(__name__)
 
 
 def read_seen(folder: RunFolder) -> Seen | None:
-    """The run's record of its training texts. Runs from before there were such records have none."""
+    """Reads the hashes of the run's training texts. Older runs have none."""
     if not (path := folder.path / _SEEN).exists():
         return None
     try:
-        with np.load(io.BytesIO(read_bytes(str(path)))) as arrays:
+        with np.load(io.BytesIO(read_bytes(path))) as arrays:
             return Seen(arrays["before"], arrays["own"])
     except (zipfile.BadZipFile, ValueError, KeyError, EOFError, TypeError):
         raise UserError(f"{path} is damaged") from None
@@ -52,7 +52,7 @@ def write_seen(folder: RunFolder, seen: Seen) -> None:
 
 
 def new_splits(config: RunConfig, locator: Locator) -> Splits:
-    """The splits of a run that has not begun, given what the run that it continues has been trained on."""
+    """Splits a new run's corpora, given what the run that it continues has been trained on."""
     before = NO_HASHES
     if isinstance(config.model, PretrainedConfig) and is_run(config.model.pretrained):
         before = _trained_on([RunFolder(config.model.pretrained)], config.data, locator)
@@ -60,7 +60,7 @@ def new_splits(config: RunConfig, locator: Locator) -> Splits:
 
 
 def _trained_on(chain: Sequence[RunFolder], new: DataConfig, locator: Locator) -> Hashes:
-    """The texts of the last run of the chain and of its ancestors. Each run continues the one after it."""
+    """Hashes the texts of the chain's last run and its ancestors. Each run continues the one after it."""
     run = chain[-1]
     if seen := read_seen(run):
         return seen.texts()
@@ -77,7 +77,7 @@ def _trained_on(chain: Sequence[RunFolder], new: DataConfig, locator: Locator) -
 
 
 def _read_again(run: RunFolder, old: DataConfig, new: DataConfig, locator: Locator) -> Hashes:
-    """The training texts of a run with no record, from whichever files give the hash that it stored."""
+    """Hashes the texts of a run with no record, from whichever files give the hash that it stored."""
     own = [locator.located(corpus) for corpus in new.corpora("train")]
     folders = [
         config_folder(locator.beside).absolute(),
@@ -95,7 +95,7 @@ def _read_again(run: RunFolder, old: DataConfig, new: DataConfig, locator: Locat
         except UserError:
             return None
 
-    digest = (run.read_json("data.json") or {}).get("train")
+    digest = (run.read_json(DATA_HASHES) or {}).get("train")
     for guess in itertools.islice(_guesses(old.corpora("train"), found, own), _MOST_GUESSES):
         if (splits := read(guess)) and splits.hashes()["train"] == digest:
             return splits.seen.own
@@ -112,7 +112,7 @@ def _read_again(run: RunFolder, old: DataConfig, new: DataConfig, locator: Locat
 def _guesses(
     old: Sequence[CorpusConfig], found: dict[CorpusConfig, CorpusConfig | None], own: Sequence[CorpusConfig]
 ) -> Iterator[Sequence[CorpusConfig]]:
-    """For each old corpus, the files of its name, or else a new corpus that is read as it was."""
+    """Yields guesses at the old corpora: for each, the files of its name, or else one of the new corpora."""
 
     def candidates(corpus: CorpusConfig) -> list[CorpusConfig]:
         way = corpus.model_dump(include={"tag", "direction", "reverse_tag"})
@@ -125,7 +125,7 @@ def _guesses(
 def _at_hand(
     corpus: CorpusConfig, folders: Sequence[Path], own: Sequence[CorpusConfig]
 ) -> CorpusConfig | None:
-    """The corpus with its files' full names, if it can be read with no download and from no pipe."""
+    """Returns the corpus with its files' full names, if it can be read with no download and from no pipe."""
     if corpus.tfds:
         from s2sjax.data.tfds import is_prepared
 

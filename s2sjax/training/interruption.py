@@ -4,25 +4,34 @@ import contextlib
 import signal
 import threading
 from collections.abc import Iterator
+from typing import Self
 
 
 class Interrupted(KeyboardInterrupt):
     pass
 
 
-class Signals:
-    def __init__(self) -> None:
-        self.received = 0  # the signal's number
-        self._urgent = False
+class DeferredSignals(contextlib.ExitStack):
+    """While it is entered, the first signal is only noted. A second one acts at once."""
 
-    def note(self, number: int) -> None:
+    received = 0  # the signal's number
+    _urgent = False
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self.callback(signal.signal, number, signal.signal(number, self._note))
+        return self
+
+    def _note(self, number: int, _: object) -> None:
+        self.close()  # which puts the earlier handlers back
         self.received = number
         if self._urgent:
             raise Interrupted
 
     @contextlib.contextmanager
     def interrupting(self) -> Iterator[None]:
-        """For work that can be done again: a signal raises `Interrupted` in the middle of it."""
+        """Lets a signal raise `Interrupted` in the middle of work that can be done again."""
         self._urgent = True
         try:
             if self.received:
@@ -30,26 +39,3 @@ class Signals:
             yield
         finally:
             self._urgent = False
-
-
-@contextlib.contextmanager
-def deferred_signals() -> Iterator[Signals]:
-    """The first signal is only noted. A second one acts at once."""
-    signals = Signals()
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    handlers = {number: signal.getsignal(number) for number in numbers}
-
-    def restore() -> None:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-
-    def note(number: int, _: object) -> None:
-        restore()
-        signals.note(number)
-
-    for number in numbers:
-        signal.signal(number, note)
-    try:
-        yield signals
-    finally:
-        restore()

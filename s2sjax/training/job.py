@@ -1,4 +1,4 @@
-"""A whole run: from raw text to scored outputs in a run folder."""
+"""A whole run, from top to bottom: from raw text to scored outputs in a run folder."""
 
 import contextlib
 import logging
@@ -9,18 +9,16 @@ from typing import Any, NamedTuple
 import jax
 
 from s2sjax import machine
-from s2sjax.data.batches import Batches
+from s2sjax.data.batches import Batch
 from s2sjax.data.leaks import Seen
 from s2sjax.data.locator import Locator
 from s2sjax.data.splits import Splits
 from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
-from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.generator import Generator
 from s2sjax.interface import Seq2Seq
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.models.contract import Builder
-from s2sjax.models.lora import merged
 from s2sjax.models.modes import has_layer_stacks
 from s2sjax.models.weights import (
     Weights,
@@ -32,21 +30,19 @@ from s2sjax.models.weights import (
 )
 from s2sjax.parallel import hosts
 from s2sjax.parallel.strategy import Strategy, build_strategy
-from s2sjax.runs.folder import DATA_HASHES, RunFolder
-from s2sjax.training.config import TrainConfig
+from s2sjax.runs.checkpoints import read_weights
+from s2sjax.runs.folder import DATA_HASHES, RESULTS, TEACHER, RunFolder
 from s2sjax.training.history import write_seen
-from s2sjax.training.inferred import as_stored, settled
-from s2sjax.training.loop import Loop
+from s2sjax.training.inferred import settled
+from s2sjax.training.loop import Loop, OnRecord
+from s2sjax.training.objectives import Loss, Objective
 from s2sjax.training.preparation import training_batches
-from s2sjax.training.progress import Progress
-from s2sjax.training.resumption import as_begun, check_config, check_data, check_hosts, splits_of
+from s2sjax.training.resumption import as_stored, check_hosts, check_resumable, splits_of, stored_config
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model, to_train
-from s2sjax.training.step import Learner, Loss, Optimizer
+from s2sjax.training.step import Learner, Optimizer
 from s2sjax.training.validation import HeldOut, evaluate, validate
 
-_RESULTS = "results.json"
-TEACHER = "distilled/teacher.json"  # which only a student's folder has
 # The keys of `train` that each of the caller's own parts stands in for.
 _REPLACED = {
     "optimizer": (
@@ -54,6 +50,7 @@ _REPLACED = {
         *("betas", "epsilon", "weight_decay", "clip_norm"),
     ),
     "loss": ("label_smoothing",),
+    "objective": ("label_smoothing", "rdrop", "scheduled_sampling", "coverage_loss"),
 }
 
 _log = logging.getLogger(__name__)
@@ -65,6 +62,7 @@ class Custom(NamedTuple):
     model: Builder | None = None
     optimizer: Optimizer | None = None
     loss: Loss | None = None
+    objective: Objective | None = None
 
     @property
     def given(self) -> list[str]:
@@ -77,6 +75,7 @@ def train(
     locator: Locator | None = None,
     custom: Custom | None = None,
     splits: Splits | None = None,
+    on_record: OnRecord | None = None,
 ) -> dict[str, Any]:
     """Starts or resumes the run, and returns its results. All input is checked before anything is written.
 
@@ -85,118 +84,111 @@ def train(
     if splits is None and folder.read_json(TEACHER):
         raise UserError(f"{folder} holds a student; carry it on with s2sjax distill, or name a new folder")
     config, custom = config.with_terms(), custom or Custom()
-    config = as_begun(folder, config)
     config.check_custom(custom.given)
     devices = build_strategy(config.parallel)
-    # The data first, since a config that was sized to it changes when it does.
-    hosts.on_first(lambda: check_config(folder, config, "data."))
+
+    # The data, and the keys that the config leaves unset: as the run stored them, or to suit the data.
+    if stored := stored_config(folder):
+        config = as_stored(config, stored)
     splits = splits or splits_of(folder, config, locator or Locator())
     hashes = splits.hashes()
     check_hosts(config, hashes)
-    stored = hosts.on_first(lambda: folder.read_config() if folder.holds_work() else None)
-    config = as_stored(config, RunConfig.parse(stored)) if stored else settled(config, splits.train)
-    if results := hosts.on_first(lambda: _earlier_results(config, folder, hashes)):
-        _log.info(f"{folder} is already finished")
-        return results
+    if stored:
+        hosts.on_first(partial(check_resumable, folder, stored, config, hashes))
+        results = hosts.on_first(lambda: folder.read_json(RESULTS))
+        if results and results["planned_steps"] == config.train.steps:
+            _log.info(f"{folder} is already finished")
+            return results
+    else:
+        config = settled(config, splits.train)
     sets = {split: splits.by_reference(split) for split in ("valid", "test") if getattr(splits, split)}
     held_out = {split: HeldOut(split, pairs, config, splits.parts[split]) for split, pairs in sets.items()}
     valid = held_out.get("valid")
 
-    with contextlib.ExitStack() as lock:
-        # The first host trains the tokenizer, and the others read it from the folder.
+    # The model and its batches. The first host trains the tokenizer, and the others read it from the folder.
+    if not hosts.is_first():
+        hosts.wait_for_all()
+        if not folder.holds_run():
+            raise UserError(f"{folder} is not shared with the first host; use gs:// or a shared file system")
+    with _in_host_memory():
+        bundle, files = first_model(config, splits.train, folder, custom.model)
+        model = to_train(config, bundle.model)
+        weights, model = named_weights(model), without_weights(model)
+    bundle = bundle._replace(model=without_weights(bundle.model))
+    for each in held_out.values():
+        each.check(bundle)
+    batches = training_batches(config, splits.train, bundle, devices.shards)
+    learner = Learner(
+        model,
+        valid.selecting(config.train) if valid else config.train,
+        start=bundle.tokenizer.specials.start,
+        optimizer=custom.optimizer,
+        loss=custom.loss,
+        objective=custom.objective,
+    )
+    if custom.given:
+        _trace_step(learner, weights, batches[0])
+
+    with folder.locked() if hosts.is_first() else contextlib.nullcontext():
         if hosts.is_first():
-            bundle, model, files, batches = _prepare(config, splits, held_out, folder, devices.shards, custom)
-            lock.enter_context(folder.locked())
-            _open(config, folder, hashes, splits.seen, files)
+            _begin(folder, config, stored, hashes, splits.seen, files)
             if valid:  # now, so that a report of an unfinished run has sentences to show
                 valid.save(folder)
-        hosts.wait_for_all()
-        if not hosts.is_first():
-            if not folder.holds_run():
-                raise UserError(
-                    f"{folder} is not shared with the first host; use gs:// or a shared file system"
-                )
-            bundle, model, _, batches = _prepare(config, splits, held_out, folder, devices.shards, custom)
-        parameters = sum(weight.size for weight in named_weights(bundle.model).values())
+            hosts.wait_for_all()
         _announce(splits, model, config.train.steps / batches.per_epoch)
-        _tell_what_is_unused(config, bundle, devices)
+        _warn_of_unused_keys(config, bundle.model, devices)
 
-        weights, model = named_weights(model), without_weights(model)
-        bundle = bundle._replace(model=without_weights(bundle.model))
-        settings = valid.selecting(config.train) if valid else config.train
-        learner = _learner(settings, model, bundle, custom)
-        on_valid = partial(_validate, settings, bundle, valid) if valid else None
-        loop = Loop(learner, weights, devices, folder, on_valid)
+        on_valid = partial(validate, learner.config, bundle, valid) if valid else None
+        loop = Loop(learner, weights, devices, folder, on_valid, on_record)
         del weights
         loop.run(batches, validate_first=isinstance(config.model, PretrainedConfig))
-        results = _summary(config, loop.progress) | {"parameters": parameters}
+        results = {"planned_steps": config.train.steps, **loop.progress.summary()}
+        results["parameters"] = sum(weight.size for weight in named_weights(bundle.model).values())
         del loop  # decoding needs the devices' memory
 
-        bundle = bundle._replace(model=with_weights(bundle.model, folder.read_weights()))
+        # The scores of the best checkpoint.
+        bundle = bundle._replace(model=with_weights(bundle.model, read_weights(folder)))
         trained = TextModel(Generator(bundle), {"raw": True}, across_hosts=True)
         for each in held_out.values():
             results |= evaluate(trained, each, folder)
         results |= {"raw": True, "data": hashes, "machine": machine.describe()}
         if hosts.is_first():
-            folder.write_json(_RESULTS, results)
+            folder.write_json(RESULTS, results)
     return results
 
 
-def _earlier_results(config: RunConfig, folder: RunFolder, hashes: Mapping[str, str]) -> Any:
-    check_data(folder, hashes)
-    check_config(folder, config)
-    results = folder.read_json(_RESULTS)
-    return results if results and results["planned_steps"] == config.train.steps else None
-
-
-def _prepare(
-    config: RunConfig,
-    splits: Splits,
-    held_out: Mapping[str, HeldOut],
-    folder: RunFolder,
-    shards: int,
-    custom: Custom,
-) -> tuple[Bundle, Seq2Seq, Mapping[str, bytes], Batches]:
-    """The bundle has the model that decodes, and beside it comes the one that trains."""
-    with _in_host_memory():
-        bundle, files = first_model(config, splits.train, folder, custom.model)
-        model = to_train(config, bundle.model)
-    for each in held_out.values():
-        each.check(bundle)
-    batches = training_batches(config, splits.train, bundle, shards)
-    if custom.given:  # so that a fault in the caller's code shows before anything is written
-        learner = _learner(config.train, model, bundle, custom)
-        state, _ = jax.eval_shape(lambda: learner.step(learner.init(), jax.device_put(batches[0])))
-        if any(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(state)):
-            raise UserError("the optimiser keeps a PRNG key in its state, which a run folder cannot store")
-    return bundle, model, files, batches
-
-
-def _learner(config: TrainConfig, model: Seq2Seq, bundle: Bundle, custom: Custom) -> Learner:
-    start = bundle.tokenizer.specials.start
-    return Learner(model, config, start=start, optimizer=custom.optimizer, loss=custom.loss)
-
-
-def _validate(config: TrainConfig, bundle: Bundle, valid: HeldOut, weights: Weights) -> dict[str, float]:
-    return validate(config, bundle, valid, merged(weights))
+def _trace_step(learner: Learner, weights: Weights, batch: Batch) -> None:
+    """Traces one step, so that an error in the caller's code shows before anything is written."""
+    state, _ = jax.eval_shape(
+        lambda weights, batch: learner.step(learner.init(weights), batch), weights, batch
+    )
+    if any(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(state)):
+        raise UserError("the optimiser keeps a PRNG key in its state, which a run folder cannot store")
 
 
 def _in_host_memory() -> contextlib.AbstractContextManager[None]:
-    """For the first weights, which may be too many for one accelerator."""
+    """Makes the CPU the default device, since the first weights may be too many for one accelerator."""
     try:
         return jax.default_device(jax.local_devices(backend="cpu")[0])
     except RuntimeError:  # JAX_PLATFORMS leaves the CPU out
         return contextlib.nullcontext()
 
 
-def _open(
-    config: RunConfig, folder: RunFolder, hashes: Mapping[str, str], seen: Seen, files: Mapping[str, bytes]
+def _begin(
+    folder: RunFolder,
+    config: RunConfig,
+    stored: RunConfig | None,
+    hashes: Mapping[str, str],
+    seen: Seen,
+    files: Mapping[str, bytes],
 ) -> None:
-    check_config(folder, config)  # again: another process may have come and gone meanwhile
+    """Writes what a locked folder must hold before the first step."""
+    if stored != (RunConfig.parse(folder.read_config()) if folder.holds_work() else None):
+        raise UserError(f"another process has trained in {folder} meanwhile; run the command again")
     folder.claim()
     folder.write_json(DATA_HASHES, hashes)  # first, since it shows whose the other files are
     folder.write_config(config.stored())
-    if not folder.holds_work():
+    if not stored:
         write_seen(folder, seen)
     for name, content in files.items():
         folder.write(name, content)
@@ -216,15 +208,12 @@ def _announce(splits: Splits, model: Seq2Seq, epochs: float) -> None:
     _log.info(f"Training {weights} on {len(splits.train):,} pairs, {epochs:.1f} epochs, on {devices}")
 
 
-def _tell_what_is_unused(config: RunConfig, bundle: Bundle, devices: Strategy) -> None:
-    """Whatever the config asks for and this run cannot do."""
-    train, model = config.train, bundle.model
+def _warn_of_unused_keys(config: RunConfig, model: Seq2Seq, devices: Strategy) -> None:
+    """Warns of whatever the config asks for and this run cannot do."""
+    train = config.train
+    changed = train.model_dump(exclude_defaults=True)
     for part in config.custom:
-        keys = [
-            f"train.{key}"
-            for key in _REPLACED.get(part, ())
-            if key in train.model_dump(exclude_defaults=True)
-        ]
+        keys = [f"train.{key}" for key in _REPLACED.get(part, ()) if key in changed]
         if part == "model" and config.model != RunConfig.model_fields["model"].default:
             keys = ["the model section"]
         if keys:
@@ -244,14 +233,3 @@ def _tell_what_is_unused(config: RunConfig, bundle: Bundle, devices: Strategy) -
             name for name, sharding in shardings.items() if sharding and sharding.is_fully_replicated
         ]:
             _log.warning(f"Whole on every device, since the mesh does not divide them: {', '.join(whole)}")
-
-
-def _summary(config: RunConfig, progress: Progress) -> dict[str, Any]:
-    return {
-        "planned_steps": config.train.steps,
-        "steps": progress.step,
-        "best_step": progress.best_step,
-        "train_seconds": round(progress.seconds, 1),
-        "train_tokens_per_second": round(progress.tokens / progress.seconds),
-        "input_stall": round(progress.stalled / progress.seconds, 5),
-    }

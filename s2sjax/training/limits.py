@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import regex
@@ -23,20 +23,19 @@ Ids = list[int]
 _log = logging.getLogger(__name__)
 
 
-def fitted_limits(bundle: Bundle, pairs: Pairs, chosen: Collection[str], longest: int) -> dict[str, Any]:
+def fitted_limits(bundle: Bundle, chosen: Mapping[str, Any], pairs: Pairs, longest: int) -> dict[str, Any]:
     """Returns a layer of `decode` options that lifts whatever rules out the training targets.
 
     Args:
-        bundle: The run's first model, with all its options.
+        bundle: The run's first model, with the options that it inherits.
+        chosen: The options that the run's own config sets, which stay as they are.
         pairs: The training pairs.
-        chosen: The keys that the run's own config sets, which stay as they are.
         longest: The most tokens that a target may have and still be trained on.
     """
     # The minimum is put in unchecked, since it may be above the maximum until both are fitted.
-    least = [layer["min_length"] for layer in bundle.defaults if "min_length" in layer] or [0]
-    options = DecodeConfig.layered(*bundle.defaults, {"min_length": 0}).model_copy(
-        update={"min_length": least[-1]}
-    )
+    layers = [*bundle.defaults, chosen]
+    least = [layer["min_length"] for layer in layers if "min_length" in layer] or [0]
+    options = DecodeConfig.layered(*layers, {"min_length": 0}).model_copy(update={"min_length": least[-1]})
     sample = list(pairs.sample(_SAMPLE_CHARACTERS))
     encoded = bundle.tokenizer.encode_targets([target for _, target in sample])
     kept = [place for place, ids in enumerate(encoded) if len(ids) <= min(longest, bundle.target_limit)]
@@ -60,7 +59,7 @@ def fitted_limits(bundle: Bundle, pairs: Pairs, chosen: Collection[str], longest
 def _conflicts(
     bundle: Bundle, options: DecodeConfig, sample: Sequence[Pair], targets: Sequence[Ids]
 ) -> Iterator[tuple[str, int, Any]]:
-    """For each limit: its key, how many targets it rules out, and a value that rules out none."""
+    """Yields for each limit its key, how many targets it rules out, and a value that rules out none."""
 
     def count(rules_out: Callable[[Ids], bool]) -> int:
         return sum(map(rules_out, targets))
@@ -102,7 +101,7 @@ def _repeats(size: int, ids: Ids) -> bool:
 def _without_used(
     bans: dict[Any, tuple[Any, ...]], targets: Iterable[Sequence[Any]]
 ) -> tuple[int, list[Any]]:
-    """How many targets break a ban, and the bans that none breaks."""
+    """Counts the targets that break a ban, and lists the bans that none breaks."""
     broken = list(_found(bans, targets)) if bans else []
     used = set().union(*broken)
     return sum(map(bool, broken)), [ban for ban in bans if ban not in used]
@@ -124,7 +123,7 @@ def _without_contradicted(
 
 
 def _found(phrases: dict[Any, tuple[Any, ...]], texts: Iterable[Sequence[Any]]) -> Iterator[set[Any]]:
-    """For each text, the keys of the phrases that it holds."""
+    """Yields for each text the keys of the phrases that it holds."""
     by_first = defaultdict(list)
     for key, phrase in phrases.items():
         by_first[phrase[:1]].append((key, phrase))

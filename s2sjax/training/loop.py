@@ -24,15 +24,16 @@ from s2sjax.parallel import hosts
 from s2sjax.parallel.strategy import Strategy
 from s2sjax.runs.checkpoints import Checkpoint, Checkpoints
 from s2sjax.runs.folder import RunFolder
-from s2sjax.runs.journal import Journal
+from s2sjax.runs.metrics_writer import MetricsWriter
 from s2sjax.runs.saver import Saver
 from s2sjax.training.display import Display
-from s2sjax.training.interruption import Interrupted, Signals, deferred_signals
+from s2sjax.training.interruption import DeferredSignals, Interrupted
 from s2sjax.training.progress import Progress
 from s2sjax.training.step import Learner, StepReport, TrainState
 from s2sjax.waiting import waiting
 
 Validate = Callable[[Weights], dict[str, float]]
+OnRecord = Callable[[dict[str, float]], object]
 
 # A step's report is read this many steps later, so the devices never wait for the host.
 _STEPS_IN_FLIGHT = 2
@@ -49,20 +50,24 @@ class Loop:
         devices: Strategy,
         folder: RunFolder,
         validate: Validate | None,
+        on_record: OnRecord | None = None,
     ) -> None:
         """Starts from the folder's latest checkpoint, or if it has none, from `weights`."""
-        self._config, self._devices, self._folder, self._validate = learner.config, devices, folder, validate
+        self._config, self._devices = learner.config, devices
+        self._validate, self._on_record = validate, on_record
         self._checkpoints = Checkpoints(folder.path)
-        self._saver = Saver(self._checkpoints, self._config.keep_checkpoints)
         if saved := self._checkpoints.latest(for_training=True, onto=devices.sharding):
             state, self.progress = _from_checkpoint(saved, jax.eval_shape(learner.init, weights))
             self._state = devices.place(state)
             _log.info(f"Resuming {folder} after step {self.progress.step}")
         else:
             self._state, self.progress = devices.place(weights, learner.init), Progress()
-        if hosts.is_first():
-            self._checkpoints.set_aside_after(self.progress.step)
-            self._checkpoints.keep_only(self._checkpoints.steps())
+        done = self.progress.step
+        hosts.on_first(lambda: self._checkpoints.roll_back_to(done))
+        self._saver = Saver(self._checkpoints, self._config.keep_checkpoints)
+        recorded = done - (self.progress.validation_due or not done)
+        self._metrics = MetricsWriter(folder, recorded) if hosts.is_first() else None
+        self._display, self._signals = Display(done, self._config.steps), DeferredSignals()
         self._step = devices.compile(learner.step)
         self._learning_rate = learner.learning_rate and jax.jit(learner.learning_rate)
         self._reports: collections.deque[StepReport] = collections.deque()
@@ -70,47 +75,40 @@ class Loop:
         self._clock = time.perf_counter()
 
     def run(self, batches: Batches, *, validate_first: bool = False) -> None:
-        devices, done, steps = self._devices, self.progress.step, self._config.steps
+        """Trains to the last step, or until patience runs out. After a signal it raises `SystemExit`."""
+        devices, progress = self._devices, self.progress
         feed = prefetched(
             lambda step: devices.feed(batches.share(step, devices.own_shards, devices.shards)),
-            range(done, steps),
+            range(progress.step, self._config.steps),
         )
-        recorded = done - (self.progress.validation_due or not done)
-        journal = Journal(self._folder.path, recorded) if hosts.is_first() else None
-        with contextlib.closing(feed), Display(done, steps) as display, deferred_signals() as signals:
+        with contextlib.closing(feed), self._display, self._signals:
             try:
                 with contextlib.suppress(Interrupted):
-                    if validate_first and self._validate and not done:
-                        self._validate_start(journal, display, signals)
-                    if self.progress.validation_due:
-                        self._validate_saved_step(journal, display, signals)
-                    self._take_steps(feed, journal, display, signals)
+                    if validate_first and self._validate and not progress.step:
+                        self._record(self._validated())  # with no checkpoint, so it is never the best
+                        self._clock = time.perf_counter()
+                    if progress.validation_due:
+                        self._validate_saved_step()
+                    self._take_steps(feed)
                 self._saver.wait()
             finally:
-                if journal:
-                    journal.close()
-            signal = max(hosts.gather(signals.received))
+                self._flush_metrics()
+            signal = max(hosts.gather(self._signals.received))
         if signal:
-            kept = f"with step {self.progress.step} saved" if self.progress.step else "before the first step"
+            kept = f"with step {progress.step} saved" if progress.step else "before the first step"
             _log.warning(f"Stopped, {kept}. The same command resumes.")
             raise SystemExit(128 + signal)
-        if self.progress.is_no_better_than_at_first():
+        if progress.is_no_better_than_at_first():
             _log.warning(f"No checkpoint has a better validation {self._config.select_by} than step 0 had")
 
-    def _take_steps(
-        self,
-        feed: Iterator[tuple[Batch, float]],
-        journal: Journal | None,
-        display: Display,
-        signals: Signals,
-    ) -> None:
+    def _take_steps(self, feed: Iterator[tuple[Batch, float]]) -> None:
         config, progress = self._config, self.progress
         for step, (batch, waited) in enumerate(feed, progress.step + 1):
             if progress.is_out_of_patience(config):
                 _log.info(f"Stopping early: no better {config.select_by} in {progress.stale} validations")
                 return
             # Asked before the step and read after it, so the devices have work while the hosts wait.
-            signal = hosts.greatest(signals.received)
+            signal = hosts.greatest(self._signals.received)
             with self._compiling(batch):
                 self._state, report = self._step(self._state, batch)
             self._reports.append(report)
@@ -122,15 +120,15 @@ class Loop:
             validate = self._validate is not None and (last or step % config.validate_every == 0)
             save = last or validate or stopping or step % config.checkpoint_every == 0
             self._read_reports(leave=0 if log or save else _STEPS_IN_FLIGHT)
-            display.stepped(step, logged=log or validate)
+            self._display.stepped(step, logged=log or validate)
             if log or save:
                 progress.validation_due = validate
-                if log and not validate:
-                    self._record(journal, self._take_figures(display))
+                if log and not validate:  # a validated step has one record, with its scores
+                    self._record(self._take_figures())
                 if save:
-                    self._save(journal)
+                    self._save()
                 if validate and not stopping:
-                    self._validate_saved_step(journal, display, signals)
+                    self._validate_saved_step()
                 self._clock = time.perf_counter()
             if stopping:
                 return
@@ -145,6 +143,7 @@ class Loop:
         )
 
     def _read_reports(self, leave: int) -> None:
+        """Adds all but the last `leave` steps to the progress, and ends a run that has diverged."""
         while len(self._reports) > leave:
             loss, tokens, norm = map(float, self._devices.fetch(self._reports.popleft()))
             if not math.isfinite(loss + norm):
@@ -162,51 +161,49 @@ class Loop:
         intact = f" (checkpoint {kept} is intact)" if kept else ""
         return UserError(f"training diverged at step {step}: {fault}; try a lower {rate}{intact}")
 
-    def _take_figures(self, display: Display) -> dict[str, float]:
+    def _take_figures(self) -> dict[str, float]:
+        """Returns and shows the training figures since the last logged step."""
         step, figures = self.progress.step, self.progress.take_recent()
         if self._learning_rate:
             figures["learning_rate"] = float(self._learning_rate(step - 1))
         figures["gradient_norm"] = self.progress.gradient_norm
-        display.logged(step, figures)
+        self._display.logged(step, figures)
         return figures
 
-    def _validate_start(self, journal: Journal | None, display: Display, signals: Signals) -> None:
-        """What later validations are compared with. It has no checkpoint, so it is never the best."""
-        self._record(journal, self._validated(display, signals))
+    def _validate_saved_step(self) -> None:
+        """Validates a step after its save, so that one cut short loses nothing and is done on resuming."""
+        self._record(self._take_figures() | self._validated())
+        self._flush_metrics()
+        self._saver.amend(self.progress.step, dataclasses.asdict(self.progress))
         self._clock = time.perf_counter()
 
-    def _validate_saved_step(self, journal: Journal | None, display: Display, signals: Signals) -> None:
-        """The step is saved first, so a validation that is cut short loses nothing, and resuming does it."""
-        progress, figures = self.progress, self._take_figures(display)
-        self._record(journal, figures | self._validated(display, signals))
-        if journal:
-            journal.upload()
-        self._saver.amend(progress.step, dataclasses.asdict(progress))
-        self._clock = time.perf_counter()
-
-    def _validated(self, display: Display, signals: Signals) -> dict[str, float]:
-        """Several hosts see a validation through, since one cannot leave the others waiting."""
+    def _validated(self) -> dict[str, float]:
+        """Runs a validation. A signal cuts it short, unless other hosts would be left waiting."""
         assert self._validate is not None
         progress = self.progress
-        interruptible = signals.interrupting() if hosts.count() == 1 else contextlib.nullcontext()
+        interruptible = self._signals.interrupting() if hosts.count() == 1 else contextlib.nullcontext()
         with waiting(f"Validating step {progress.step}"), interruptible:
             measured = self._validate(self._devices.local_copy(self._state.average or self._state.weights))
         progress.validation_due = False
         progress.add_validation(self._config, measured)
-        display.validated(progress.step, measured, best=progress.best_step == progress.step)
+        self._display.validated(progress.step, measured, best=progress.best_step == progress.step)
         return {f"valid_{name}": value for name, value in measured.items()}
 
-    def _record(self, journal: Journal | None, figures: dict[str, float]) -> None:
-        """One record a step, so a step that is validated is also logged."""
-        if journal:
-            journal.add(self.progress.step, figures)
+    def _record(self, figures: dict[str, float]) -> None:
+        if self._metrics:
+            self._metrics.write(self.progress.step, figures)
+            if self._on_record is not None:
+                self._on_record({"step": self.progress.step, **figures})
 
-    def _save(self, journal: Journal | None) -> None:
+    def _flush_metrics(self) -> None:
+        if self._metrics:
+            self._metrics.flush()
+
+    def _save(self) -> None:
         # A step's loss is that of the weights before it, so it says nothing of these.
         if not _is_finite(state := self._devices.snapshot(self._state)):
             raise self._divergence(self.progress.step, "the weights are not finite")
-        if journal:
-            journal.upload()  # first, or a resumed run could lack records that it will not make again
+        self._flush_metrics()  # first, or a resumed run could lack records that it will not make again
         self._saver.start(self.progress.step, _as_checkpoint(state, self.progress))
 
 
@@ -226,12 +223,10 @@ def _as_checkpoint(state: TrainState, progress: Progress) -> Checkpoint:
 
 
 def _from_checkpoint(checkpoint: Checkpoint, like: TrainState) -> tuple[TrainState, Progress]:
-    """`like` gives the structure of the optimiser's state."""
+    """Rebuilds the train state. `like` gives the structure of the optimiser's."""
     parts, progress = checkpoint.parts, Progress(**checkpoint.progress)
     wanted, stored = named(like.optimizer), parts.get("optimizer", {})
-    if {name: leaf.shape for name, leaf in wanted.items()} != {
-        name: leaf.shape for name, leaf in stored.items()
-    }:
+    if jax.tree.map(np.shape, wanted) != jax.tree.map(np.shape, stored):
         raise UserError(
             "the run was started with another optimiser, or with an Optax that lays out its state differently"
         )
@@ -243,7 +238,7 @@ def _from_checkpoint(checkpoint: Checkpoint, like: TrainState) -> tuple[TrainSta
 def prefetched(
     make: Callable[[int], Batch], steps: Iterable[int]
 ) -> Generator[tuple[Batch, float], None, None]:
-    """`make(step)` for each step in turn, on a thread, with the seconds that were spent waiting for it."""
+    """Yields `make(step)` for each step, made ahead on a thread, with the seconds spent waiting for it."""
     with ThreadPoolExecutor(1) as thread:
         orders = (thread.submit(make, step) for step in steps)
         queue = collections.deque(itertools.islice(orders, _BATCHES_AHEAD))

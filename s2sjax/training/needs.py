@@ -19,7 +19,6 @@ from s2sjax.data.tokenized import tokenized
 from s2sjax.data.tokenizers.config import TOKENIZERS
 from s2sjax.errors import UserError
 from s2sjax.files import STANDARD_INPUT, is_remote, open_bytes
-from s2sjax.inference.config import DecodeConfig
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.pretrained.hub import DESCRIPTION_FILES
 from s2sjax.retries import with_retries
@@ -36,12 +35,14 @@ _log = logging.getLogger(__name__)
 
 
 class Need(NamedTuple):
+    """One piece of work that can be done ahead."""
+
     corpora: list[CorpusConfig]
     settings: Any  # all else that the result depends on, as JSON
     make: Callable[[Locator], object]
 
     def receipt(self, beside: Path) -> str:
-        """A file in the prepared folder, which lists the others that were made for this."""
+        """Names the file in the prepared folder that lists all that was made for this need."""
         corpora = [identity(corpus, beside) for corpus in self.corpora]
         return f"receipts/{key_of([metadata.version('s2sjax'), corpora, self.settings])}.json"
 
@@ -52,7 +53,7 @@ def file_names(corpus: CorpusConfig) -> list[str]:
 
 
 def identity(corpus: CorpusConfig, beside: Path | None, *, read_buckets: bool = False) -> Any:
-    """The same on every machine: a file is known by its contents, wherever it lies."""
+    """Identifies a corpus by its keys and its files' contents, and so alike on every machine."""
 
     def known_by(name: str) -> str:
         if name == STANDARD_INPUT:
@@ -68,6 +69,7 @@ def identity(corpus: CorpusConfig, beside: Path | None, *, read_buckets: bool = 
 
 
 def run_need(config: RunConfig) -> Need:
+    """Describes the tokenising of a run's corpus."""
     model, data = config.model, config.data
     if isinstance(model, PretrainedConfig):
         languages = [config.decode.get(f"{side}_language") for side in ("source", "target")]
@@ -86,7 +88,7 @@ def run_need(config: RunConfig) -> Need:
 
 
 def _model_identity(name: str) -> Any:
-    """A folder here is known by its settings and its tokenizer, wherever it lies."""
+    """Identifies a local model by its settings and its tokenizer, and any other by its name."""
     folder = Path(name).expanduser()
     names = ["config.yaml", "seen.npz", "pretrained/origin.json", *(kind.file_name for kind in TOKENIZERS)]
     names += [inner + file for inner in ("", "pretrained/") for file in DESCRIPTION_FILES]
@@ -95,20 +97,20 @@ def _model_identity(name: str) -> Any:
 
 
 def tokenize_corpus(config: RunConfig, locator: Locator) -> None:
-    """As training does, but a new model's weights are not drawn, for a cheap machine may not hold them."""
-    pairs, layers = new_splits(config, locator).train, [config.decode]
+    """Tokenises as training does, but draws no new weights, which a cheap machine may not hold."""
+    pairs = new_splits(config, locator).train
     config = settled(config, pairs)
     if isinstance(config.model, PretrainedConfig):
         with tempfile.TemporaryDirectory() as empty:
             bundle, _ = first_model(config, pairs, RunFolder(empty))
-        tokenizer, copying, layers = bundle.tokenizer, bundle.copies, list(map(dict, bundle.defaults))
+        tokenized(pairs, bundle.tokenizer, copying=bundle.copies, prefix=bundle.decoding.prefix)
     else:
-        tokenizer, copying = new_tokenizer(config, pairs), config.model.pointer
-    tokenized(pairs, tokenizer, copying=copying, prefix=DecodeConfig.layered(*layers).prefix)
+        prefix = config.decode.get("prefix", "")
+        tokenized(pairs, new_tokenizer(config, pairs), copying=config.model.pointer, prefix=prefix)
 
 
 def prepare(needs: Sequence[Need], beside: Path, out: str) -> None:
-    """What is there already is left alone, so a new try only does the rest."""
+    """Fills the prepared folder `out`. What it holds already is kept, so a new try does only the rest."""
     distinct = {need.receipt(beside): need for need in needs}
     for place, (receipt, need) in enumerate(distinct.items(), 1):
         names = [corpus.tfds or file_names(corpus)[0] for corpus in need.corpora]

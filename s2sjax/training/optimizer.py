@@ -32,7 +32,7 @@ def learning_rate(config: TrainConfig, done: Array | int) -> Array:
 
 
 def build_optimizer(config: TrainConfig, hidden: Container[str]) -> optax.GradientTransformation:
-    """`hidden` names the matrices that suit Muon."""
+    """Chains clipping, the optimiser, weight decay and the schedule. Muon takes the `hidden` matrices."""
     return optax.chain(
         optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
         _direction(config, hidden),

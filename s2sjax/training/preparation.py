@@ -27,7 +27,6 @@ from s2sjax.data.tokenizers.words import WordTokenizer
 from s2sjax.errors import UserError
 from s2sjax.files import read_bytes
 from s2sjax.inference.bundle import Bundle
-from s2sjax.inference.config import DecodeConfig
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.sizing import distinct_characters
@@ -41,6 +40,8 @@ _FEWEST_PAIRS = 10_000  # to train from scratch without a warning
 
 
 def new_tokenizer(config: RunConfig, pairs: Pairs) -> Tokenizer:
+    """Trains the config's tokenizer on a sample of the pairs, unless a prepared folder has it."""
+
     def train() -> Tokenizer:
         tags = config.data.tags
         texts: Iterable[str] = (text for pair in pairs.sample(_SAMPLE_CHARACTERS) for text in pair)
@@ -69,14 +70,15 @@ def new_tokenizer(config: RunConfig, pairs: Pairs) -> Tokenizer:
 
 
 def _lacking(tokenizer: SubwordTokenizer, characters: str) -> list[str]:
-    """A tokenizer that composes accents never sees most of them alone."""
+    """Lists the pieces that it lacks for these characters, but for accents that it would compose."""
     alone = (char for char in characters if not (tokenizer.normalizes and unicodedata.combining(char)))
     return [piece for char in alone for piece in tokenizer.lacking(char, target=True)]
 
 
 def training_batches(config: RunConfig, pairs: Iterable[Pair], bundle: Bundle, shards: int) -> Batches:
+    """Tokenises the pairs, leaves out the long ones, and makes batches for `shards` devices."""
     train, tokenizer = config.train, bundle.tokenizer
-    pairs, prefix = Pairs.of(pairs), DecodeConfig.layered(*bundle.defaults).prefix
+    pairs, prefix = Pairs.of(pairs), bundle.decoding.prefix
     positions, rate = (bundle.source_limit, bundle.target_limit), config.data.subword_dropout
     dropout = SubwordDropout(tokenizer, rate, positions, prefix) if rate else None
     corpus = tokenized(pairs, tokenizer, copying=bundle.copies, prefix=prefix)
@@ -135,7 +137,7 @@ def training_batches(config: RunConfig, pairs: Iterable[Pair], bundle: Bundle, s
 def _shares(
     parts: Sequence[Part], sizes: Int[np.ndarray, " parts"], temperature: float
 ) -> Float[np.ndarray, " parts"]:
-    """Of the pairs that are drawn: by weight, or by size with a temperature (Arivazhagan et al. 2019)."""
+    """Gives each corpus its share: by weight, or by size with a temperature (Arivazhagan et al. 2019)."""
     if any(part.weight for part in parts):
         odds = np.array([part.weight or 1.0 for part in parts])
     else:
@@ -144,7 +146,7 @@ def _shares(
 
 
 def row_lengths(bundle: Bundle, platform: str, source: int, target: int) -> tuple[int, int]:
-    """With the padding that the platform wants, as far as the model has positions for it."""
+    """Pads two row lengths as the platform wants, as far as the model has positions for it."""
 
     def aligned(length: int, limit: int) -> int:
         padded = platforms.aligned(length, platform)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from s2sjax.training.config import TrainConfig
 
@@ -39,6 +40,7 @@ class Progress:
         self.recent_stalled += seconds
 
     def take_recent(self) -> dict[str, float]:
+        """Returns the means since the last logged step, and starts them anew."""
         figures = {
             "loss": self.recent_loss / self.recent_tokens,
             "tokens_per_second": self.recent_tokens / self.recent_seconds,
@@ -59,6 +61,16 @@ class Progress:
             self.best_step, self.best_score, self.stale = self.step, score, 0
         else:
             self.stale += 1
+
+    def summary(self) -> dict[str, Any]:
+        """Returns what `results.json` says of the training."""
+        return {
+            "steps": self.step,
+            "best_step": self.best_step,
+            "train_seconds": round(self.seconds, 1),
+            "train_tokens_per_second": round(self.tokens / self.seconds),
+            "input_stall": round(self.stalled / self.seconds, 5),
+        }
 
     def is_no_better_than_at_first(self) -> bool:
         return self.first_score is not None and (self.best_score or 0) <= self.first_score

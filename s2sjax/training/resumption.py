@@ -1,4 +1,4 @@
-"""Whether a run folder may be carried on with a given config and data."""
+"""Decides whether a run folder may be resumed with a given config and data."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,10 +8,10 @@ from s2sjax.data.leaks import Seen
 from s2sjax.data.locator import Locator
 from s2sjax.data.splits import Splits, read_splits
 from s2sjax.errors import UserError
+from s2sjax.models.config import PretrainedConfig
 from s2sjax.parallel import hosts
 from s2sjax.runs.folder import DATA_HASHES, RunFolder
 from s2sjax.training.history import new_splits, read_seen
-from s2sjax.training.inferred import as_stored
 from s2sjax.training.run_config import RunConfig
 
 # These change no result, but for rounding.
@@ -28,31 +28,51 @@ _FREE_TO_CHANGE = (
 )
 
 
-def check_config(folder: RunFolder, config: RunConfig, section: str = "") -> None:
-    if not folder.holds_work():
-        folder.check_unused()
-        return
-    earlier = RunConfig.parse(folder.read_config())
-    for key, old, new in _differences(_compared(earlier), _compared(as_stored(config, earlier))):
-        free = key.startswith(_FREE_TO_CHANGE) or (key == "train.steps" and _only_extends(earlier, new))
-        free |= key == "score.tokenize" and {old, new} == {"13a", None}  # older folders wrote out 13a
-        if key.startswith(section) and not free:
-            raise UserError(
-                f"{folder} was made with another config: {key} is {_shown(old)} there "
-                f"and {_shown(new)} here; name a new folder with --out"
-            )
+def stored_config(folder: RunFolder) -> RunConfig | None:
+    """Returns the config of the run to resume, or None for a new run. It refuses a folder of other files."""
+    stored = hosts.on_first(lambda: folder.read_config() if folder.holds_work() else folder.check_unused())
+    return RunConfig.parse(stored) if stored else None
 
 
-def as_begun(folder: RunFolder, config: RunConfig) -> RunConfig:
-    """Gives a run that has begun its stored value of each unset key whose default was once false."""
-    translating = folder.holds_run() and any((folder.path / "distilled").glob("*.jsonl"))
-    if not (folder.holds_work() or translating):
-        return config
-    stored = folder.read_config()
-    for name, key in (("data", "drop_overlap"), ("score", "by_script")):
-        if key not in (section := getattr(config, name)).model_fields_set:
-            config = config.model_copy(update={name: section.updated(**{key: stored[name].get(key, False)})})
+def as_stored(config: RunConfig, stored: RunConfig, *, is_settled: bool = True) -> RunConfig:
+    """Takes from a stored run each unset key that `settled` would choose, or whose default has changed.
+
+    A student's stored config is not settled while its teacher is still translating.
+    """
+    keys = [("data", "drop_overlap"), ("score", "by_script")]
+    if is_settled:
+        is_tuned = isinstance(config.model, PretrainedConfig)
+        keys += [
+            ("data", "max_length"),
+            ("model", "add_characters") if is_tuned else ("tokenizer", "normalize"),
+        ]
+        if is_tuned and not config.sets("train", "steps"):
+            keys += [("train", key) for key in ("steps", "warmup_steps", "learning_rate")]
+        chosen = {key: value for key, value in stored.decode.items() if key in ("translation", "strategy")}
+        config = config.changed("decode", **chosen | config.decode)
+    for section, key in keys:
+        if not config.sets(section, key):
+            config = config.changed(section, **{key: getattr(getattr(stored, section), key, None)})
     return config
+
+
+def check_resumable(
+    folder: RunFolder, stored: RunConfig, config: RunConfig, hashes: Mapping[str, str] | None = None
+) -> None:
+    """Refuses a config that differs from the stored one, or pairs with other `hashes`."""
+    changes = [
+        (key, old, new)
+        for key, old, new in _differences(_compared(stored), _compared(config))
+        if not _may_change(stored, key, old, new)
+    ]
+    # Changed pairs are named first, unless a key changed them, since a config may be sized to them.
+    if hashes is not None and not any(key.startswith("data.") for key, _, _ in changes):
+        _check_pairs(folder, hashes)
+    for key, old, new in changes:
+        raise UserError(
+            f"{folder} was made with another config: {key} is {_shown(old)} there "
+            f"and {_shown(new)} here; name a new folder with --out"
+        )
 
 
 def splits_of(folder: RunFolder, config: RunConfig, locator: Locator) -> Splits:
@@ -63,15 +83,11 @@ def splits_of(folder: RunFolder, config: RunConfig, locator: Locator) -> Splits:
     return read_splits(config.data, locator, before=(seen or Seen()).before, legacy=seen is None)
 
 
-def _stored_hashes(folder: RunFolder) -> dict[str, str]:
-    stored = (folder.read_json(DATA_HASHES) or {}) if folder.holds_work() else {}
+def _check_pairs(folder: RunFolder, hashes: Mapping[str, str]) -> None:
+    stored = folder.read_json(DATA_HASHES) or {}
     if not isinstance(stored, dict):
         raise UserError(f"{folder.path / DATA_HASHES} is damaged")
-    return stored
-
-
-def check_data(folder: RunFolder, hashes: Mapping[str, str]) -> None:
-    for split, earlier in _stored_hashes(folder).items():
+    for split, earlier in stored.items():
         if hashes.get(split) != earlier:
             raise UserError(
                 f"the pairs of data.{split} have changed since {folder} was started; "
@@ -80,7 +96,7 @@ def check_data(folder: RunFolder, hashes: Mapping[str, str]) -> None:
 
 
 def check_hosts(config: RunConfig, hashes: Mapping[str, str]) -> None:
-    """Hosts that differ would wait for each other for ever, or train on a muddle."""
+    """Refuses hosts whose configs or pairs differ, which would hang or train on a mixture."""
     (first_config, first_hashes), *_ = shown = hosts.gather((_compared(config), hashes))
     own_config, own_hashes = shown[hosts.index()]
     for key, first, own in _differences(first_config, own_config):
@@ -91,7 +107,7 @@ def check_hosts(config: RunConfig, hashes: Mapping[str, str]) -> None:
 
 
 def _compared(config: RunConfig) -> dict[str, Any]:
-    """Of a corpus, only its weight. Its pairs and tags are compared by their hash, so that it may move."""
+    """Returns the keys to compare. A corpus may move, so it has only its weight; its pairs are hashed."""
     stored = config.stored()
     for split in SPLITS:
         corpora = enumerate(config.data.corpora(split))
@@ -99,14 +115,13 @@ def _compared(config: RunConfig) -> dict[str, Any]:
     return stored
 
 
-def _only_extends(earlier: RunConfig, steps: int) -> bool:
-    """True if the steps so far would have been the same in the longer run."""
-    train = earlier.train
-    return (
-        steps > train.steps
-        and train.schedule in ("inverse-sqrt", "constant")
-        and not train.scheduled_sampling
-    )
+def _may_change(stored: RunConfig, key: str, old: Any, new: Any) -> bool:
+    if key == "train.steps":  # if the steps so far would have been the same in the longer run
+        is_open_ended = stored.train.schedule in ("inverse-sqrt", "constant")
+        return new > old and is_open_ended and not stored.train.scheduled_sampling
+    if key == "score.tokenize":  # older folders wrote out 13a
+        return {old, new} == {"13a", None}
+    return key.startswith(_FREE_TO_CHANGE)
 
 
 def _differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:

@@ -50,12 +50,12 @@ class RunConfig(Settings):
     decode: dict[str, Any] = pydantic.Field(default_factory=dict)
     score: ScoreConfig = ScoreConfig()
     # The parts that a caller of `s2sjax.train` gave as Python objects. A run folder holds no code.
-    custom: tuple[Literal["model", "optimizer", "loss"], ...] = ()
+    custom: tuple[Literal["model", "optimizer", "loss", "objective"], ...] = ()
 
     @pydantic.field_validator("train")
     @classmethod
     def _save_memory(cls, train: TrainConfig, known: pydantic.ValidationInfo) -> TrainConfig:
-        """Under LoRA most of a step's memory is activations, so it recomputes them unless told not to."""
+        """Turns `remat` on by default under LoRA, where most of a step's memory is activations."""
         if getattr(known.data.get("model"), "lora", None) and "remat" not in train.model_fields_set:
             return train.model_copy(update={"remat": True})
         return train
@@ -106,7 +106,7 @@ class RunConfig(Settings):
 
     @property
     def may_pack(self) -> bool:
-        """Whatever is carried along a row would leak from one sentence into the next."""
+        """Whether pairs may share a row. State carried along it would leak from one into the next."""
         if self.train.scheduled_sampling:
             return False
         if "model" in self.custom:
@@ -114,23 +114,38 @@ class RunConfig(Settings):
         return isinstance(self.model, PretrainedConfig) or self.model.can_pack
 
     def check_custom(self, given: Sequence[str] = ()) -> None:
+        """Refuses a config that was made with other Python parts than those `given`."""
         if tuple(given) != self.custom:
-            parts = ", ".join(f"{name}=..." for name in self.custom) or "none of model=, optimizer= and loss="
+            parts = ", ".join(f"{name}=..." for name in self.custom) or "none of your own parts"
             raise UserError(
                 f"this config is that of a run from Python, which needs s2sjax.train with {parts}"
             )
 
+    def sets(self, section: str, key: str) -> bool:
+        """Whether the config gives this key a value, and does not leave it to the run."""
+        values = getattr(self, section)
+        return key in values.model_fields_set and getattr(values, key) is not None
+
+    def changed(self, section: str, **keys: Any) -> Self:
+        """Returns a copy with these keys of one section changed. They are not checked again."""
+        old = getattr(self, section)
+        new = old | keys if section == "decode" else old.model_copy(update=keys)
+        return self.model_copy(update={section: new})
+
     def with_terms(self) -> Self:
-        """With a glossary's terms in place of its file's name, so that the run opens without that file."""
+        """Puts a glossary's terms in place of its file's name, so that the run opens without that file."""
         if not isinstance(name := self.decode.get("glossary"), str):
             return self
-        asked = languages_asked_for(self.decode)
+        return self.changed("decode", glossary=self.read_terms(name, self.decode))
+
+    def read_terms(self, glossary: str, decode: Mapping[str, Any]) -> dict[str, str]:
+        """Reads a glossary file in the languages that `decode` asks for, or else in those of the corpus."""
+        asked = languages_asked_for(decode)
         source, target = asked if any(asked) else self.data.languages
-        terms = read_glossary(name, source_language=source, target_language=target)
-        return self.model_copy(update={"decode": self.decode | {"glossary": terms}})
+        return read_glossary(glossary, source_language=source, target_language=target)
 
     def stored(self) -> dict[str, Any]:
-        """With every default written out."""
+        """Returns the config as a run folder stores it, with every default written out."""
         unused = {"tokenizer": isinstance(self.model, PretrainedConfig), "custom": not self.custom}
         stored = self.model_dump(mode="json", exclude={name for name in unused if unused[name]})
         return stored | {"model": {}} if "model" in self.custom else stored

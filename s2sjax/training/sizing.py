@@ -1,4 +1,4 @@
-"""A config for someone who has only a corpus: a vocabulary, a model and a schedule to suit its size."""
+"""Writes a config for a bare corpus: a vocabulary, a model and a schedule to suit its size."""
 
 import itertools
 import math
@@ -79,7 +79,7 @@ def fine_tuning_steps(tokens: float, batch_tokens: int) -> int:
 
 
 def fine_tuning_rate(model: Mapping[str, Any]) -> float:
-    """Low-rank factors start from nothing, and need larger steps than weights that are nearly right."""
+    """Returns the learning rate, which is larger for LoRA since its factors start from nothing."""
     return 3e-4 if model.get("lora") is None else 3e-3
 
 
@@ -105,7 +105,7 @@ def _schedule(size: _Size, tokens: float, steps: Any) -> dict[str, Any]:
 
 
 def _model(size: _Size, given: Mapping[str, Any]) -> dict[str, Any]:
-    """A Transformer, unless the user has named a preset or another kind of encoder or decoder."""
+    """Sizes a Transformer, unless the user has named a preset or another kind of encoder or decoder."""
     if "preset" in given:
         return {}
     stack = {"layers": size.layers, "heads": max(4, size.width // 64), "feedforward": 2 * size.width}
@@ -115,7 +115,7 @@ def _model(size: _Size, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _section(values: Mapping[str, Any], name: str) -> Mapping[str, Any]:
-    """What is no mapping is left for the config's own checks to refuse."""
+    """Returns a section, or an empty one if it is no mapping, which the config's own checks refuse later."""
     return section if isinstance(section := values.get(name), Mapping) else {}
 
 

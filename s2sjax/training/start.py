@@ -1,4 +1,4 @@
-"""The model that a run starts from. Nothing here writes to the run folder."""
+"""Builds or opens the model that a run starts from. Nothing here writes to the run folder."""
 
 import itertools
 import logging
@@ -25,7 +25,8 @@ from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.hub import find_folder
 from s2sjax.pretrained.languages import CODE, TAG, Coded, listed, matching
 from s2sjax.pretrained.weights import read_weights
-from s2sjax.runs.folder import PRETRAINED, Origin, RunFolder
+from s2sjax.runs import checkpoints
+from s2sjax.runs.folder import PRETRAINED, RESULTS, Origin, RunFolder
 from s2sjax.training.capacity import check_capacity
 from s2sjax.training.limits import fitted_limits
 from s2sjax.training.preparation import new_tokenizer
@@ -40,57 +41,33 @@ class Start(NamedTuple):
     files: Mapping[str, bytes]  # what the run folder must hold to open it again
 
 
-# A `Start` that lacks the run's own decoding options, and what the run takes over from others.
-_Inherited = tuple[Bundle, Mapping[str, bytes], Origin]
-
-
 def first_model(
     config: RunConfig, pairs: Iterable[Pair], folder: RunFolder, build: Builder | None = None
 ) -> Start:
     """Returns the model of step 0, with the limits on its outputs fitted to the pairs."""
-    pairs = Pairs.of(pairs)
-    if isinstance(config.model, PretrainedConfig):
-        bundle, files, origin = _pretrained_start(config, config.model, pairs, folder)
+    pairs, model = Pairs.of(pairs), config.model
+    if isinstance(model, PretrainedConfig):
+        (bundle, files), origin = _pretrained_start(config, model, pairs, folder)
     else:
-        bundle, files, origin = _new_start(config, config.model, pairs, folder, build)
+        (bundle, files), origin = _new_start(config, model, pairs, folder, build), Origin()
     if not folder.holds_work():
         with waiting("Comparing the targets with the limits on outputs"):
-            unfitted = bundle._replace(defaults=[*bundle.defaults, config.decode])
-            limits = fitted_limits(unfitted, pairs, config.decode, config.data.max_length)
+            limits = fitted_limits(bundle, config.decode, pairs, config.data.max_length)
         if limits:
             origin = origin._replace(decode=[*origin.decode, limits])
             bundle = bundle._replace(defaults=[*bundle.defaults, limits])
         files = {**files, **(origin.files() if origin != Origin() else {})}
     bundle = bundle._replace(defaults=[*bundle.defaults, config.decode])
-    if not isinstance(config.model, PretrainedConfig):
-        return Start(bundle, files)
-    decode = DecodeConfig.layered(*bundle.defaults)
+    decode = bundle.decoding
     _check_tags(config.data, bundle.tokenizer, decode, pairs)
-    in_file = decode.target_language and _opens_with_language(pairs, 0, bundle.tokenizer)
-    return Start(bundle.for_fine_tuning(tagged=bool(_training_tags(config.data) or in_file)), files)
-
-
-def _new_start(
-    config: RunConfig, shape: ModelConfig, pairs: Pairs, folder: RunFolder, build: Builder | None
-) -> _Inherited:
-    origin = folder.read_origin() if folder.holds_work() else Origin()
-    # Until it has a checkpoint, a folder's tokenizer may be that of an attempt with another config.
-    if not (tokenizer := folder.read_tokenizer() if folder.holds_work() or not hosts.is_first() else None):
-        tokenizer = new_tokenizer(config, pairs)
-    _check_tags(config.data, tokenizer, DecodeConfig.layered(config.decode), pairs)
-    if build is not None:
-        custom, member = custom_model(build, tokenizer.vocab_size, config.train.seed)
-        if config.train.pack:
-            check_packing(custom)
-        return Bundle(custom, tokenizer, [member], origin.decode), tokenizer.files, origin
-    check_capacity(shape, config.train, tokenizer.vocab_size)
-    with waiting("Drawing the first weights"):
-        model = build_model(shape, tokenizer.vocab_size, tokenizer.specials.unknown, config.train.seed)
-    return Bundle(model, tokenizer, [shape], origin.decode), tokenizer.files, origin
+    if isinstance(model, PretrainedConfig):
+        in_file = decode.target_language and _opens_with_language(pairs, 0, bundle.tokenizer)
+        bundle = bundle.for_fine_tuning(tagged=bool(_training_tags(config.data) or in_file))
+    return Start(bundle, files)
 
 
 def to_train(config: RunConfig, model: Seq2Seq) -> Seq2Seq:
-    """The model as the step sees it. `lora.merged` turns its weights back into those of `model`."""
+    """Adds LoRA's factors, if the config asks for them. `lora.merged` gives back the weights of `model`."""
     section = config.model
     if not isinstance(section, PretrainedConfig) or not section.lora:
         return model
@@ -98,30 +75,49 @@ def to_train(config: RunConfig, model: Seq2Seq) -> Seq2Seq:
     return with_lora(model, section.lora.rank, config.train.seed, train_vocabulary=grows)
 
 
+def _new_start(
+    config: RunConfig, shape: ModelConfig, pairs: Pairs, folder: RunFolder, build: Builder | None
+) -> Start:
+    """Builds a model from scratch, by the config or by the caller's `build`."""
+    fitted = folder.read_origin().decode if folder.holds_work() else ()
+    # Until it has a checkpoint, a folder's tokenizer may be that of an attempt with another config.
+    if not (tokenizer := folder.read_tokenizer() if folder.holds_work() or not hosts.is_first() else None):
+        tokenizer = new_tokenizer(config, pairs)
+    if build is not None:
+        custom, member = custom_model(build, tokenizer.vocab_size, config.train.seed)
+        if config.train.pack:
+            check_packing(custom)
+        return Start(Bundle(custom, tokenizer, [member], fitted), tokenizer.files)
+    check_capacity(shape, config.train, tokenizer.vocab_size)
+    with waiting("Drawing the first weights"):
+        model = build_model(shape, tokenizer.vocab_size, tokenizer.specials.unknown, config.train.seed)
+    return Start(Bundle(model, tokenizer, [shape], fitted), tokenizer.files)
+
+
 def _pretrained_start(
     config: RunConfig, model: PretrainedConfig, pairs: Pairs, folder: RunFolder
-) -> _Inherited:
-    """A run that has begun keeps what it began with, whatever has since become of the model that it names."""
-    files: Mapping[str, bytes]
-    origin = Origin()
+) -> tuple[Start, Origin]:
+    """Opens the model to fine-tune. A run that has begun opens its own, as the named one may be gone."""
     if folder.holds_work():
-        bundle, files = open_run(folder, "last"), {}
-        bundle = bundle._replace(defaults=bundle.defaults[:-1])  # all but the run's own, which may change
+        own = open_run(folder, "last")
+        # Without the layer of the run's own options, which may change.
+        start, origin = Start(own._replace(defaults=own.defaults[:-1]), {}), Origin()
     elif is_run(model.pretrained):
-        bundle, files, origin = _continued(config, model, pairs, RunFolder(model.pretrained))
+        start, origin = _continued(config, model, pairs, RunFolder(model.pretrained))
     else:
         description = Description(find_folder(model.pretrained))
-        bundle, files = _fitted(config, model, pairs, description, read_weights(description))
+        start, origin = _fitted(config, model, pairs, description, read_weights(description)), Origin()
+    bundle = start.bundle
     (shape,) = bundle.members
     assert isinstance(shape, ModelConfig)
     shape = shape.with_dropout(model.dropout)
     abstract = abstract_model(shape, bundle.model.vocab_size, bundle.tokenizer.specials.unknown)
     tuned = with_weights(abstract, named_weights(bundle.model))
-    return bundle._replace(model=tuned, members=[shape]), files, origin
+    return Start(bundle._replace(model=tuned, members=[shape]), start.files), origin
 
 
 def _opens_with_language(pairs: Pairs, place: int, tokenizer: Tokenizer) -> bool:
-    """A file may hold its own tags."""
+    """Whether the source at `place` opens with a language's tag, as a file may hold its own."""
     source, _ = next(itertools.islice(pairs, place, None))
     return source.startswith(tuple(filter(TAG.fullmatch, tokenizer.tags)))
 
@@ -131,7 +127,7 @@ def _training_tags(data: DataConfig) -> list[str]:
 
 
 def _check_tags(data: DataConfig, tokenizer: Tokenizer, decode: DecodeConfig, pairs: Pairs) -> None:
-    """Training must tell the model its languages as decoding will."""
+    """Refuses tags by which training would tell the model other languages than decoding will."""
     for split in ("valid", "test"):
         for name, tag, _ in data.directions(split):
             if tag and tag not in tokenizer.tags:
@@ -167,16 +163,18 @@ def _check_tags(data: DataConfig, tokenizer: Tokenizer, decode: DecodeConfig, pa
         start += size
 
 
-def _continued(config: RunConfig, model: PretrainedConfig, pairs: Pairs, run: RunFolder) -> _Inherited:
-    """From the best checkpoint of an earlier run, whose decoding options carry over."""
+def _continued(
+    config: RunConfig, model: PretrainedConfig, pairs: Pairs, run: RunFolder
+) -> tuple[Start, Origin]:
+    """Starts from the best checkpoint of an earlier run, whose decoding options carry over."""
     stored, origin = run.read_config(), run.read_origin()
     if "model" in stored.get("custom", ()):
         raise UserError(f"model.pretrained needs a built-in model, and that of {run} was built in Python")
-    if run.holds_work() and not run.read_json("results.json"):
+    if run.holds_work() and not run.read_json(RESULTS):
         _log.warning(f"{run} has not finished training, so this run begins with its best checkpoint so far")
     origin = origin._replace(decode=[*origin.decode, stored["decode"]])
     if run.is_described():
-        description, weights = Description(run.pretrained), run.read_weights()
+        description, weights = Description(run.pretrained), checkpoints.read_weights(run)
         bundle, files = _fitted(config, model, pairs, description, weights, origin.decode)
     else:
         earlier, origin = open_run(run), origin._replace(model=origin.model or stored["model"])
@@ -190,7 +188,7 @@ def _continued(config: RunConfig, model: PretrainedConfig, pairs: Pairs, run: Ru
         )
         bundle = built_in_bundle(ModelConfig.parse(origin.model or {}), tokenizer, weights)
         files = tokenizer.files
-    return bundle._replace(defaults=[*bundle.defaults, *origin.decode]), files, origin
+    return Start(bundle._replace(defaults=[*bundle.defaults, *origin.decode]), files), origin
 
 
 def _fitted(
@@ -201,7 +199,7 @@ def _fitted(
     weights: Weights,
     inherited: Sequence[Mapping[str, Any]] = (),
 ) -> Start:
-    """From a model in the Hugging Face format."""
+    """Starts from a model in the Hugging Face format, with its vocabulary grown to suit the pairs."""
     chosen = {key for options in (*inherited, config.decode) for key in options}
     _suggest_prefix(chosen, description, pairs)
     description.warn_before_training()

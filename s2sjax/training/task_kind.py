@@ -50,7 +50,7 @@ class TaskKind(enum.Enum):
 def task_kind(
     pairs: Pairs, source_language: str | None = None, target_language: str | None = None
 ) -> TaskKind:
-    """Judges each corpus and direction alone, since in a mixture both sides may have the same languages."""
+    """Classifies the pairs. Each corpus is judged alone, as a mixture's two sides may share languages."""
     if source_language and source_language == target_language:
         return TaskKind.OTHER
     named = bool(source_language and target_language)
@@ -64,7 +64,7 @@ def task_kind(
 
 
 def _samples(pairs: Pairs) -> Iterator[tuple[bool, list[Pair]]]:
-    """Evenly spaced pairs of each part, without their tags, and whether a tag names their language."""
+    """Yields whether a tag names each part's language, and evenly spaced pairs of it without their tags."""
     unread = iter(pairs)
     for direction, size, _ in pairs.parts:
         by_tag = defaultdict(list)  # a file may hold its own tags
@@ -116,13 +116,13 @@ def _is_prose(source: str, target: str) -> bool:
 
 
 def _words(text: str) -> list[str]:
-    """In a script with no spaces, each character is one."""
+    """Splits into case-folded words. In a script with no spaces, each character is one."""
     bare = _LATIN_ACCENTS.sub("", unicodedata.normalize("NFD", text.casefold()))
     return _WORD.findall(unicodedata.normalize("NFC", bare))
 
 
 def _length(text: str) -> float:
-    """In letters, where a character that stands for a syllable counts as two and a half."""
+    """Counts letters, where a character that stands for a syllable counts as two and a half."""
     return 1 + len(text) + 1.5 * len(_SYLLABLE.findall(text))
 
 

@@ -19,6 +19,7 @@ from s2sjax.inference.results import Input
 from s2sjax.inference.task import Task
 from s2sjax.metrics.scoring import score
 from s2sjax.metrics.survey import Survey, composed, present
+from s2sjax.models.lora import merged
 from s2sjax.models.weights import Weights, with_weights
 from s2sjax.parallel import hosts
 from s2sjax.runs.folder import RunFolder
@@ -42,7 +43,7 @@ class HeldOut:
         config: RunConfig,
         parts: Sequence[Part] = (),
     ) -> None:
-        """With several `parts`, each is also scored alone."""
+        """`by_reference` has the pairs once for each reference. Several `parts` are also scored alone."""
         self.split, self._metrics = split, config.score.metrics
         self.sources = [pair.source for pair in by_reference[0]]
         given = [[pair.target for pair in pairs] for pairs in by_reference]
@@ -60,7 +61,7 @@ class HeldOut:
             )
 
     def check(self, bundle: Bundle) -> None:
-        """Finds now what would otherwise end the run after hours of training."""
+        """Refuses now any text or option that would otherwise end the run after hours of training."""
         task = Task.of(bundle)
         try:
             task.encode(self.sources)
@@ -69,7 +70,7 @@ class HeldOut:
             raise UserError(f"data.{self.split}: {error}".replace("--truncate", "decode.truncate")) from None
 
     def selecting(self, config: TrainConfig) -> TrainConfig:
-        """With a score that can tell checkpoints apart on these references."""
+        """Makes `select_by` a score that can tell checkpoints apart on these references."""
         if config.select_by != "bleu" or self._survey.suits_bleu():
             return config
         _log.warning("chrF chooses the best checkpoint, as BLEU would stay at 0 on these references")
@@ -80,7 +81,7 @@ class HeldOut:
         return score(texts, self._references, metrics or self._metrics, self._survey.options)
 
     def score_sets(self, outputs: Sequence[str], metrics: Sequence[str] = ()) -> dict[str, Scores]:
-        """Each with the tokenizer that suits its own references."""
+        """Scores each part alone, with the tokenizer that suits its own references."""
         scores = {}
         for name, own in self._sets.items():
             references = [
@@ -100,7 +101,7 @@ class HeldOut:
 
 
 def _sets(parts: Sequence[Part]) -> dict[str, slice]:
-    """Each is known by its tag and its file, and where those are not enough, by its place."""
+    """Names each part's rows by its tag and its file, and where those are not enough, by its place."""
     names = [direction.tagged(os.path.basename(direction.name), "").source for direction, *_ in parts]
     names = [name + f" ({place})" * (names.count(name) > 1) for place, name in enumerate(names)]
     edges = itertools.pairwise(itertools.accumulate((part.size for part in parts), initial=0))
@@ -117,7 +118,7 @@ def validate(config: TrainConfig, bundle: Bundle, valid: HeldOut, weights: Weigh
     That is several times quicker than a beam, and ranks checkpoints much as it does.
     """
     sources, targets = valid.sources, valid.targets
-    generator = Generator(bundle._replace(model=with_weights(bundle.model, weights)), cached=False)
+    generator = Generator(bundle._replace(model=with_weights(bundle.model, merged(weights))), cached=False)
     task = Task.of(bundle, {"strategy": "greedy", "n_best": 1, "raw": True, "precision": "float32"})
 
     def measure(own: slice) -> list[tuple[str, float, int]]:
@@ -133,7 +134,7 @@ def validate(config: TrainConfig, bundle: Bundle, valid: HeldOut, weights: Weigh
 
 
 def evaluate(model: TextModel, held_out: HeldOut, folder: RunFolder) -> dict[str, Any]:
-    """Leaves the set's sources, references and outputs in the folder, a line for each pair."""
+    """Decodes and scores a set, and saves its sources, references and outputs in the folder."""
     split, sources = held_out.split, held_out.sources
     _log.info(f"Decoding the {len(sources):,} sources of the {split} set raw, as generate --raw does")
     started = time.perf_counter()

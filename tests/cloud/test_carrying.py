@@ -26,6 +26,7 @@ from s2sjax.cloud.launch.wheel import Code, this_code
 from s2sjax.errors import UserError
 from s2sjax.reproduce.plan import needs_of, plan
 from s2sjax.reproduce.table_file import read_table
+from s2sjax.runs.checkpoints import read_weights
 from s2sjax.runs.folder import RunFolder
 from tests.cloud.conftest import program
 from tests.cloud.test_launch import HOSTILE, TWO
@@ -125,7 +126,7 @@ def test_a_run_that_is_continued_travels_and_a_revision_or_a_bucket_is_only_name
     job = carried(["config.yaml"], changes=[f"model={{pretrained: {trained}, lora: {{rank: 2}}}}"])
     on_a_worker(job, monkeypatch, tmp_path)
     assert section(job)["lora"] == {"rank": 2}
-    np.testing.assert_equal(*(RunFolder(run).read_weights() for run in (section(job)["pretrained"], trained)))
+    np.testing.assert_equal(*(read_weights(RunFolder(run)) for run in (section(job)["pretrained"], trained)))
 
 
 def test_a_glossary_travels_inside_a_config_and_beside_a_command(cloud):

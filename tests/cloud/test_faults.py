@@ -17,7 +17,8 @@ from s2sjax.data.catalog import Download, _fetch
 from s2sjax.errors import UserError, exit_status
 from s2sjax.files import explain_write_faults
 from s2sjax.parallel import cluster
-from s2sjax.runs import journal
+from s2sjax.runs.folder import RunFolder
+from s2sjax.runs.metrics_writer import MetricsWriter
 
 
 class Answering(http.server.BaseHTTPRequestHandler):
@@ -93,11 +94,13 @@ def test_gpu_hosts_never_wait_for_one_that_found_its_program_in_a_cache(monkeypa
 
 
 def test_a_failed_upload_of_metrics_is_made_up_for_by_the_next(tmp_path, monkeypatch):
-    monkeypatch.setattr(journal, "is_remote", lambda _: True)
-    curves = journal.Journal(run := tmp_path / "bucket", 0)
-    curves.add(1, {"loss": 2.0})
-    curves.upload()  # there is no such folder yet
+    folder = RunFolder(run := tmp_path / "bucket")
+    with monkeypatch.context() as patch:
+        patch.setattr("s2sjax.files.is_remote", lambda _: True)
+        curves = MetricsWriter(folder, 0)
+    curves.write(1, {"loss": 2.0})
+    curves.flush()  # there is no such folder yet
     Path(run, "tensorboard").mkdir(parents=True)
-    curves.add(2, {"loss": 1.0})
-    curves.close()
+    curves.write(2, {"loss": 1.0})
+    curves.flush()
     assert len((run / "metrics.jsonl").read_text().splitlines()) == 2

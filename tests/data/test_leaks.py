@@ -14,7 +14,7 @@ from s2sjax.data.splits import read_splits
 from s2sjax.reproduce.corpora import Preparation, rewritten
 from s2sjax.runs.folder import DATA_HASHES, RunFolder
 from s2sjax.training.history import write_seen
-from s2sjax.training.resumption import as_begun, check_config, check_data, splits_of
+from s2sjax.training.resumption import as_stored, check_resumable, splits_of, stored_config
 from s2sjax.training.run_config import RunConfig
 from tests.jobs import write_pairs
 
@@ -175,6 +175,6 @@ def test_a_stored_run_with_no_record_resumes_on_the_pairs_that_it_began_with(cor
     run.write_config(RunConfig.parse({"data": data | {"drop_overlap": bool(asked)}}).stored())
     for name in (DATA_HASHES, "results.json"):
         run.write_json(name, {"train": digest(train), "valid": digest(valid), "test": digest(EN_DE[:5])})
-    check_config(run, config := as_begun(run, RunConfig.parse({"data": data | asked})))
-    check_data(run, (splits := splits_of(run, config, Locator())).hashes())
+    config = as_stored(RunConfig.parse({"data": data | asked}), stored := stored_config(run))
+    check_resumable(run, stored, config, (splits := splits_of(run, config, Locator())).hashes())
     assert list(splits.train) == train

@@ -14,7 +14,7 @@ from s2sjax.demo.grammar import make_pairs
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.config_file import with_changes
 from s2sjax.training.preparation import new_tokenizer, training_batches
-from s2sjax.training.resumption import check_config
+from s2sjax.training.resumption import check_resumable
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.validation import HeldOut
 from tests.jobs import write_pairs
@@ -145,17 +145,16 @@ def test_a_held_out_pair_leaks_in_neither_direction(corpus, form):
     )
 
 
-def test_a_run_does_not_resume_with_other_weights_tags_or_borders(corpus, tmp_path, monkeypatch):
+def test_a_run_does_not_resume_with_other_weights_tags_or_borders(corpus, tmp_path):
     values = {"data": {"train": [corpus(PAIRS[:9]), corpus(PAIRS[9:20])]}}
     first, weighted, tagged = (
         RunConfig.parse(with_changes(values, changes))
         for changes in ([], ["data.train.1.weight=2"], ["data.train.0.tag=<a>"])
     )
-    (folder := RunFolder(tmp_path)).write_config(first.stored())
-    monkeypatch.setattr(RunFolder, "holds_work", lambda _: True)
-    check_config(folder, first)
+    folder, stored = RunFolder(tmp_path), RunConfig.parse(first.stored())
+    check_resumable(folder, stored, first)
     with pytest.raises(UserError, match=r"data.train.1.weight is not set there and 2.0 here"):
-        check_config(folder, weighted)
+        check_resumable(folder, stored, weighted)
     moved = splits_of(train=[corpus(PAIRS[:10]), corpus(PAIRS[10:20])])
     assert (
         len(

@@ -66,6 +66,18 @@ def test_added_characters_are_written_by_the_run_and_known_to_its_export(checkpo
     assert tokenizer(text_target=text).input_ids == ids
 
 
+def test_a_fine_tune_of_a_greedy_model_gets_the_beam_that_its_options_need(copy, tmp_path):
+    model = copy("t5", generation_config={"num_beams": 1})
+    assert open_models([str(model)]).decoding.strategy == "greedy"
+    begin(model, name="plain")
+    for earlier, name in ((model, "run"), (tmp_path / "plain", "continued")):
+        begin(earlier, decode={"alpha": 2}, name=name)
+        options = open_models([str(tmp_path / name)]).decoding
+        assert (options.strategy, options.alpha) == ("beam", 2) and options.beam_size > 1
+    with pytest.raises(s2sjax.UserError, match="decode: alpha applies to beam search"):
+        begin(model, decode={"alpha": 2, "strategy": "greedy"}, name="refused")
+
+
 def test_a_fine_tune_keeps_the_line_breaks_and_signs_that_its_tokenizer_would_rewrite(copy, tmp_path):
     texts = ["Le chat {\n    10⁶ ½\n\tLe\n}", "Le chat… ２"]
     for model, name, text in ((copy("t5"), "first", texts[0]), (tmp_path / "first", "run", texts[1])):

@@ -37,8 +37,8 @@ def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("table")
     path, save = saved(tiny_table(folder), folder), Loop._save
 
-    def save_and_stop(loop, journal):
-        save(loop, journal)
+    def save_and_stop(loop):
+        save(loop)
         if loop.progress.step == 20:
             signal.raise_signal(signal.SIGTERM)
 

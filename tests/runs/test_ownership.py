@@ -1,7 +1,9 @@
 """A run removes and replaces only what a run wrote."""
 
 import json
+import shutil
 
+import numpy as np
 import pytest
 
 from s2sjax import UserError
@@ -10,8 +12,9 @@ from s2sjax.cli import launched
 from s2sjax.cli.report import report
 from s2sjax.pretrained.hub import DESCRIPTION_FILES
 from s2sjax.reproduce.store import Store
-from s2sjax.runs.checkpoint_folders import CheckpointFolders
+from s2sjax.runs.checkpoints import Checkpoint, Checkpoints
 from s2sjax.runs.folder import RunFolder
+from s2sjax.runs.saver import Saver
 from tests.jobs import contents, small_config, train
 
 USERS = [
@@ -105,8 +108,11 @@ def test_copied_translations_do_not_make_a_folder_a_students(tmp_path):
 def test_a_users_copies_of_checkpoints_and_those_set_aside_are_never_pruned(tmp_path):
     kept = ["1-keep", "1.bak", "001", "2", "unreadable-3"]
     put(tmp_path / "checkpoints", *(f"{name}/x" for name in [*kept, "1", "3", "4.orbax-checkpoint-tmp"]))
-    CheckpointFolders(tmp_path).set_aside_after(2)
-    CheckpointFolders(tmp_path).keep_only([2])
+    (checkpoints := Checkpoints(tmp_path)).roll_back_to(2)
+    saver = Saver(checkpoints, keep=1)
+    saver.start(5, Checkpoint({"weights": {"table": np.ones(2)}}, {"best_step": 2}))
+    saver.wait()
+    shutil.rmtree(checkpoints.path(5))
     assert names(tmp_path / "checkpoints") == {f"{name}/x" for name in [*kept, "unreadable-3-2"]}
 
 

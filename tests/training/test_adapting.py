@@ -20,6 +20,7 @@ from s2sjax.models.build import build_model
 from s2sjax.models.config import ModelConfig
 from s2sjax.models.lora import merged, with_lora
 from s2sjax.models.weights import named_weights, with_weights
+from s2sjax.runs.checkpoints import read_weights
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.inferred import settled
 from s2sjax.training.run_config import RunConfig
@@ -63,7 +64,7 @@ def adapted(trained, tmp_path_factory):
 
 def test_a_run_begins_with_the_weights_and_the_tokenizer_of_the_run_that_it_names(trained, tmp_path):
     bundle, earlier = begin(adapting(tmp_path, trained, dropout=0.3), tmp_path), RunFolder(trained)
-    jax.tree.map(np.testing.assert_array_equal, named_weights(bundle.model), earlier.read_weights())
+    jax.tree.map(np.testing.assert_array_equal, named_weights(bundle.model), read_weights(earlier))
     assert bundle.tokenizer.files == earlier.read_tokenizer().files
     assert bundle.model.encoder.dropout == 0.3
 
@@ -77,12 +78,12 @@ def test_an_adapted_run_writes_its_new_token_without_the_run_that_it_began_with(
 
 
 def test_lora_leaves_the_layers_as_they_were_and_keeps_no_moments_for_them(adapted, trained):
-    parts, before = last_checkpoint(adapted[1]).parts, RunFolder(trained).read_weights()
+    parts, before = last_checkpoint(adapted[1]).parts, read_weights(RunFolder(trained))
     for name in before.keys() - {"embedding.table"}:
         np.testing.assert_array_equal(parts["weights"][name], before[name])
         assert not any(moment.endswith(f".{name}") for moment in parts["optimizer"])
     layer = "decoder.layers.0.feedforward.up"
-    change = RunFolder(adapted[1]).read_weights()[f"{layer}.weight"] - before[f"{layer}.weight"]
+    change = read_weights(RunFolder(adapted[1]))[f"{layer}.weight"] - before[f"{layer}.weight"]
     assert np.linalg.matrix_rank(change, tol=1e-4) == 2
 
 
@@ -100,7 +101,7 @@ def test_an_adapted_run_resumes_to_the_same_bits(adapted, tmp_path, trained):
 def test_a_third_run_inherits_the_merged_weights_and_the_options_of_the_first(adapted, tmp_path):
     bundle = begin(adapting(tmp_path, adapted[1]), tmp_path)
     jax.tree.map(
-        np.testing.assert_array_equal, named_weights(bundle.model), RunFolder(adapted[1]).read_weights()
+        np.testing.assert_array_equal, named_weights(bundle.model), read_weights(RunFolder(adapted[1]))
     )
     assert DecodeConfig.layered(*bundle.defaults).beam_size == 2
 
@@ -113,7 +114,7 @@ def test_new_tokens_leave_the_old_ones_alone(trained, tmp_path):
     assert bundle.tokenizer.tags == ("<law>",)
     assert bundle.tokenizer.encode_targets(["le chat"]) == known.encode_targets(["le chat"])
     table = named_weights(bundle.model)["embedding.table"]
-    np.testing.assert_array_equal(table[:-2], old.read_weights()["embedding.table"])
+    np.testing.assert_array_equal(table[:-2], read_weights(old)["embedding.table"])
 
 
 def test_added_characters_serve_a_vocabulary_of_words_and_are_not_those_of_a_tag(trained, tmp_path):

@@ -17,7 +17,7 @@ from s2sjax.errors import UserError
 from s2sjax.pretrained.languages import Coded
 from s2sjax.report.history import read_history
 from s2sjax.report.page import build_page
-from s2sjax.runs.folder import RunFolder
+from s2sjax.runs.folder import TEACHER, RunFolder
 from s2sjax.training import distillation, job
 from s2sjax.training.run_config import RunConfig
 from tests import jobs
@@ -216,11 +216,11 @@ def test_a_stored_student_resumes_with_the_targets_and_the_decoding_that_it_bega
     next(line for line in lines if line["target"])["target"] = "le <unk>"
     shard.write_text("".join(json.dumps(line) + "\n" for line in lines))
     folder.write_json("data.json", splits._replace(train=Pairs(pairs, splits.train.parts)).hashes())
-    stored = folder.read_json(job.TEACHER)
+    stored = folder.read_json(TEACHER)
     del stored["decode"]["translation"]
-    folder.write_json(job.TEACHER, stored)
+    folder.write_json(TEACHER, stored)
     assert list(distill([trained], config, copy).train) == pairs
-    assert folder.read_json(job.TEACHER)["decode"]["translation"] is False
+    assert folder.read_json(TEACHER)["decode"]["translation"] is False
 
 
 def readings(corpora, known=(), kind=Tokenizer):

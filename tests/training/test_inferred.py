@@ -13,7 +13,8 @@ from s2sjax.demo.grammar import make_pairs
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training import preparation
-from s2sjax.training.inferred import as_stored, settled
+from s2sjax.training.inferred import settled
+from s2sjax.training.resumption import as_stored
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model
 from s2sjax.training.task_kind import TaskKind, task_kind
@@ -126,8 +127,8 @@ def test_documents_are_not_left_out_for_their_length_unless_the_config_says_so()
 
 
 def test_a_fine_tune_with_no_schedule_gets_a_short_one_and_a_stored_one_keeps_its_own(trained):
-    config = RunConfig.parse(CONFIG | {"model": {"pretrained": str(trained)}, "train": {"warmup_steps": 1}})
-    new = settled(config, Pairs(FRENCH))
+    sections = {"model": {"pretrained": str(trained)}, "train": {"warmup_steps": 1}, "decode": {"alpha": 2}}
+    new = settled(config := RunConfig.parse(CONFIG | sections), Pairs(FRENCH))
     assert (new.train.steps, new.train.learning_rate, new.train.warmup_steps) == (30, 3e-4, 1)
     old = config.stored()
     old["model"]["add_characters"] = False

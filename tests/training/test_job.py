@@ -118,6 +118,16 @@ def test_another_config_changed_data_or_a_second_trainer_is_refused_with_nothing
     assert contents(run) == before
 
 
+def test_a_folder_that_another_process_has_trained_in_meanwhile_is_left_alone(trained, tmp_path, monkeypatch):
+    batches, run = job.training_batches, tmp_path / "run"
+    monkeypatch.setattr(
+        job, "training_batches", lambda *given: shutil.copytree(trained, run) and batches(*given)
+    )
+    with pytest.raises(UserError, match="another process has trained"):
+        train(small_config(tmp_path), run)
+    assert sorted(contents(run).values()) == sorted(contents(trained).values())
+
+
 def test_bad_data_is_refused_before_the_run_folder_is_made(tmp_path):
     (tmp_path / "a").write_text("one\ntwo\n")
     (tmp_path / "b").write_text("un\n")

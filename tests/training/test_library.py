@@ -49,6 +49,46 @@ def test_the_step_is_optax_on_the_mean_of_the_callers_loss():
     np.testing.assert_allclose(learner.model(state).logits, model.logits - 0.5 * grad, atol=1e-5)
 
 
+def weighted_by_step(model, batch, noise):
+    encoding, decoding = noise.split(2)
+    logits = model.teacher_force(model.encode(batch.source, encoding), batch.inputs, decoding).logits
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.target.ids)
+    return (2 + batch.step) * jnp.where(batch.target.mask, losses, 0).sum()
+
+
+def test_the_step_is_optax_on_the_callers_objective_for_each_target_token():
+    weights = jax.random.normal(jax.random.key(0), (VOCAB, VOCAB))
+    inputs = np.pad(IDS[:, :-1], ((0, 0), (1, 0)), constant_values=1)
+    mean = jax.value_and_grad(
+        lambda w: optax.softmax_cross_entropy_with_integer_labels(w[inputs], IDS)[ROWS.mask].mean()
+    )
+    learner = Learner(
+        Bigram(weights), {"accumulate": 2}, start=1, optimizer=optax.sgd(0.5), objective=weighted_by_step
+    )
+    state, step = learner.init(), jax.jit(learner.step)
+    for factor in (2, 3):
+        state, report = step(state, Batch(ROWS, ROWS, jax.random.key(0)))
+        loss, grad = mean(weights)
+        weights -= 0.5 * factor * grad
+        assert report.loss == pytest.approx(factor * float(loss), rel=1e-5)
+        np.testing.assert_allclose(learner.model(state).logits, weights, atol=1e-5)
+
+
+def bigram(vocab_size, rngs):
+    return Bigram(np.zeros((vocab_size, vocab_size), np.float32))
+
+
+def test_a_run_trains_on_the_callers_objective_and_resumes_only_with_one(tmp_path, caplog):
+    keys = {"steps": 1, "buckets": 1, "rdrop": 1}
+    config = small_config(tmp_path, data={"hold_out": {}}, train=keys)
+    s2sjax.train(config, tmp_path / "run", model=bigram, objective=weighted_by_step)
+    vocab_size = s2sjax.load(tmp_path / "run", model=bigram).model.vocab_size
+    assert records(tmp_path / "run")[0]["loss"] == pytest.approx(2 * np.log(vocab_size), rel=1e-5)
+    assert "since objective= is given: train.rdrop" in caplog.text
+    with pytest.raises(UserError, match=r"another config: custom is \['model', 'objective'\] there"):
+        s2sjax.train(config, tmp_path / "run", model=bigram)
+
+
 def test_multi_steps_applies_the_mean_of_its_gradients_at_every_second_step():
     model = Bigram(jax.random.normal(jax.random.key(0), (VOCAB, VOCAB)))
 
@@ -108,7 +148,9 @@ def test_a_run_of_the_callers_own_parts_learns_and_resumes_to_the_same_bits(tmp_
         "optimizer": optax.lion(0.01),
         "loss": optax.softmax_cross_entropy_with_integer_labels,
     }
-    results = s2sjax.train(config, tmp_path / "whole", **parts)
+    tracked = []
+    results = s2sjax.train(config, tmp_path / "whole", **parts, on_record=tracked.append)
+    assert tracked == records(tmp_path / "whole") and "valid_bleu" in tracked[-1]
     assert results == json.loads((tmp_path / "whole/results.json").read_text())
     assert records(tmp_path / "whole")[-1]["loss"] < 0.9 * records(tmp_path / "whole")[0]["loss"]
     assert "learning_rate" not in records(tmp_path / "whole")[0]
@@ -149,12 +191,18 @@ def test_a_run_of_the_callers_own_parts_learns_and_resumes_to_the_same_bits(tmp_
         ({"optimizer": optax.lion}, r"such as optax.lion\(3e-4\)"),
         ({"optimizer": optax.noisy_sgd(0.1, key=0)}, "keeps a PRNG key"),
         ({"loss": lambda logits, targets: logits.mean()}, r"targets \(\d+, \d+\)\) returned \(\)"),
+        (
+            {"objective": lambda model, batch, noise: batch.target.ids},
+            r"returned \(\d+, \d+\), .* the summed",
+        ),
+        ({"objective": lambda model, batch: 0}, r"objective\(model, batch, noise\) raised TypeError"),
+        ({"objective": weighted_by_step, "loss": optax.l2_loss}, "give one of them"),
+        ({"on_record": []}, "on_record= takes a function"),
     ],
 )
 def test_a_part_that_cannot_serve_is_refused_before_anything_is_written(tmp_path, parts, message):
-    bigram = {"model": lambda vocab_size, rngs: Bigram(np.eye(vocab_size, dtype=np.float32))}
     with pytest.raises(UserError, match=message):
-        s2sjax.train(small_config(tmp_path), tmp_path / "run", **bigram | parts)
+        s2sjax.train(small_config(tmp_path), tmp_path / "run", **{"model": bigram} | parts)
     assert not (tmp_path / "run").exists()
 
 

@@ -18,7 +18,7 @@ from s2sjax.models.weights import named_weights
 from s2sjax.runs import checkpoints
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training import capacity, job
-from s2sjax.training.resumption import check_config
+from s2sjax.training.resumption import check_resumable, stored_config
 from s2sjax.training.run_config import RunConfig
 from tests.drafts import abandoned_draft
 from tests.jobs import STACK, contents, last_checkpoint, records, small_config, train
@@ -85,12 +85,13 @@ def test_a_file_that_is_missing_only_once_is_no_damage(run, monkeypatch):
 
 
 def test_the_cures_for_a_lack_of_memory_may_be_applied_on_resuming(trained):
-    config = RunFolder(trained).read_config()
-    config |= {"train": config["train"] | {"accumulate": 4}, "decode": {"batch_size": 2}}
-    check_config(RunFolder(trained), RunConfig.parse(config))
+    folder = RunFolder(trained)
+    config, stored = folder.read_config(), stored_config(folder)
+    config |= {"train": config["train"] | {"accumulate": 4}, "decode": config["decode"] | {"batch_size": 2}}
+    check_resumable(folder, stored, RunConfig.parse(config))
     with pytest.raises(UserError, match=r"train\.batch_tokens"):
-        check_config(
-            RunFolder(trained), RunConfig.parse(config | {"train": config["train"] | {"batch_tokens": 9}})
+        check_resumable(
+            folder, stored, RunConfig.parse(config | {"train": config["train"] | {"batch_tokens": 9}})
         )
 
 

@@ -3,7 +3,8 @@ import struct
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import masked_crc32c
 
-from s2sjax.runs.journal import Journal
+from s2sjax.runs.folder import RunFolder
+from s2sjax.runs.metrics_writer import MetricsWriter
 
 
 def events(path):
@@ -16,10 +17,10 @@ def events(path):
         content = content[length + 16 :]
 
 
-def test_tensorboards_own_classes_read_the_curves_and_where_a_run_resumed(tmp_path):
+def test_another_library_reads_the_curves_and_where_a_run_resumed(tmp_path):
     figures = {"loss": 2.5, "valid_bleu": 30, "long" * 40: -0.125}
     for done, step in ((0, 200), (127, 2**40)):
-        Journal(tmp_path, done).add(step, figures)
+        MetricsWriter(RunFolder(tmp_path), done).write(step, figures)
     first, second = (list(events(path)) for path in sorted(tmp_path.glob("tensorboard/*tfevents*")))
     assert [event.step for event in first + second] == [0, 1, 200, 0, 128, 2**40]
     version, start, record = second
