@@ -118,7 +118,8 @@ class Engine:
 def _check_finite(model: Seq2Seq) -> None:
     """Refuses weights that hold a NaN or an infinity. A bias of minus infinity only rules a token out."""
     for path, leaf in jax.tree.leaves_with_path(model):
-        if leaf.size and not np.isfinite([leaf.max(), leaf.min() if leaf.ndim > 1 else 0]).all():
+        has_floats = leaf.size and jax.dtypes.issubdtype(leaf.dtype, np.floating)  # a PRNG key has none
+        if has_floats and not np.isfinite([leaf.max(), leaf.min() if leaf.ndim > 1 else 0]).all():
             name = jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value")
             raise UserError(f"the model's weights are not finite: {name} holds a NaN or an infinity")
 
