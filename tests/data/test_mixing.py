@@ -11,6 +11,7 @@ import sacrebleu
 from s2sjax import UserError
 from s2sjax.data.splits import read_splits
 from s2sjax.demo.grammar import make_pairs
+from s2sjax.inference.config import DecodeConfig
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.config_file import with_changes
 from s2sjax.training.preparation import new_tokenizer, training_batches
@@ -38,7 +39,7 @@ def batches_of(data, kind="word", shards=1, limit=1000, members=(), **train):
     tokenizer = new_tokenizer(config, pairs := read_splits(config.data).train)
     bundle = types.SimpleNamespace(
         tokenizer=tokenizer,
-        defaults=[],
+        decoding=DecodeConfig(),
         members=members,
         copies=False,
         source_limit=limit,

@@ -69,13 +69,13 @@ def test_added_characters_are_written_by_the_run_and_known_to_its_export(checkpo
 def test_a_fine_tune_of_a_greedy_model_gets_the_beam_that_its_options_need(copy, tmp_path):
     model = copy("t5", generation_config={"num_beams": 1})
     assert open_models([str(model)]).decoding.strategy == "greedy"
-    begin(model, name="plain")
+    begin(model, PAIRS[:9], name="plain")
     for earlier, name in ((model, "run"), (tmp_path / "plain", "continued")):
-        begin(earlier, decode={"alpha": 2}, name=name)
+        begin(earlier, PAIRS[:9], decode={"alpha": 2}, name=name)
         options = open_models([str(tmp_path / name)]).decoding
         assert (options.strategy, options.alpha) == ("beam", 2) and options.beam_size > 1
     with pytest.raises(s2sjax.UserError, match="decode: alpha applies to beam search"):
-        begin(model, decode={"alpha": 2, "strategy": "greedy"}, name="refused")
+        begin(model, PAIRS[:9], decode={"alpha": 2, "strategy": "greedy"}, name="refused")
 
 
 def test_a_fine_tune_keeps_the_line_breaks_and_signs_that_its_tokenizer_would_rewrite(copy, tmp_path):
