@@ -93,15 +93,14 @@ def train(
     _leave_accelerators()
     from s2sjax.bench.display import format_training
     from s2sjax.bench.training.run import bench_train
-    from s2sjax.files import explain_write_faults
+    from s2sjax.files import make_folder
     from s2sjax.training.config_file import read_config_file, with_changes
     from s2sjax.training.run_config import RunConfig
 
     options = TrainBenchConfig.parse(settings)
     run = RunConfig.parse(with_changes(read_config_file(config), changes or ()))
     if options.trace:
-        with explain_write_faults(options.trace):
-            Path(options.trace).mkdir(parents=True, exist_ok=True)
+        make_folder(options.trace)
     report = bench_train(options, run, Path(config))
     print(json.dumps(report, indent=2) if as_json else format_training(report))
 

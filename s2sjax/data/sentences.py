@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import langcodes
 import regex
-import sentencex
 
 _WINDOW = 4000  # characters
 _LINE = regex.compile(r"[^\t\n\r\v\f\x85\u2028\u2029]+")  # or a cell of one
@@ -92,7 +91,10 @@ def _ends(line: str, language: str) -> Iterator[int]:
 
 def _boundaries(line: str, language: str) -> list[int]:
     """Asks the library a window at a time, since its cost can grow with the square of a text's length."""
-    ends, start = [], 0
+    import sentencex  # here, so that raw decoding and `bench suite` run without it
+
+    ends: list[int] = []
+    start = 0
     while start < len(line):
         window = line[start : start + _WINDOW]
         found = [start + each["end_index"] for each in sentencex.get_sentence_boundaries(language, window)]

@@ -26,10 +26,13 @@ from s2sjax.bench.suite import checks, plan
 from s2sjax.bench.suite.plan import Part, Size
 from s2sjax.bench.suite.table import as_markdown
 from s2sjax.errors import UserError
-from s2sjax.files import explain_write_faults, write_whole
+from s2sjax.files import make_folder, write_whole
 
 _PACKAGES = ("s2sjax", "jax", "flax", "optax", "torch", "transformers", "ctranslate2")
-_WORKERS = {task: f"s2sjax.bench.suite.workers:{task.title()}Part" for task in ("decoding", "training")}
+_WORKERS = {
+    "decoding": "s2sjax.bench.suite.workers:DecodingPart",
+    "training": "s2sjax.bench.suite.workers:TrainingPart",
+}
 _REFERENCE = "s2sjax.bench.suite.reference:Reference"
 _WHILE_IN_COMMAND_BUFFERS = "--xla_gpu_enable_command_buffer=+WHILE"
 # With no compiler there are no kernels.
@@ -46,8 +49,7 @@ def run_suite(
     """Runs the parts, by default those that suit the machine, and returns what `suite.json` holds."""
     if out.is_file() or any((out / name).exists() for name in ("suite.json", "suite.md")):
         raise UserError(f"{out} is in use; name a new or empty folder")
-    with explain_write_faults(out):
-        (out / "logs").mkdir(parents=True, exist_ok=True)
+    make_folder(out / "logs")
     suite = _Suite(out, 60 * minutes * _USABLE, size)
     suite.run(parts or plan.parts_for(suite.platform, suite.size))
     return suite.record

@@ -16,7 +16,7 @@ from s2sjax.cloud.launch.gcloud import Command, Commands, GcloudError, TpuSpec, 
 from s2sjax.cloud.launch.tpu import LONGEST_POLL_PAUSE, MAX_FAILED_POLLS, Tpu, TpuStatus
 from s2sjax.cloud.launch.workers import Workers, WorkerStatus, short_name
 from s2sjax.errors import BAD_INPUT, TRY_AGAIN, TransientError, UserError
-from s2sjax.files import explain_write_faults
+from s2sjax.files import make_folder
 from s2sjax.retries import Result, pause, with_retries
 
 _MOST_FAILURES = 3  # on one TPU
@@ -107,8 +107,7 @@ def launch(tpu: Tpu, job: Launch, *, stops: bool, deletes: bool) -> None:
 
 
 def fetch_results(out: str, folder: Path) -> None:
-    with explain_write_faults(folder):
-        folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     try:
         with_retries(lambda: run(copy_results(out, folder)))
     except GcloudError as error:
