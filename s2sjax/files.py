@@ -70,12 +70,12 @@ def anchored(name: str, folder: PathLike = ".") -> str:
     return name if is_remote(name) else str(Path(folder, os.path.expanduser(name)).absolute())
 
 
-def file_identity(name: str | int) -> object:
-    """Gives what all names and descriptors of one regular file have in common, or None if it is not one."""
-    if isinstance(name, str) and is_remote(name):
+def file_identity(name: str, stream: int) -> object:
+    """Gives what all names of one regular file have in common, or else None. `-` is the open `stream`."""
+    if is_remote(name):
         return name
     try:
-        status = os.stat(name)
+        status = os.stat(stream if name == "-" else name)
     except OSError:
         return None
     return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None

@@ -61,7 +61,9 @@ def train(
         raise UserError("name a config, or a corpus with --data FILE")
     values = read_config_file(config) if config else {}
     files = [*map(anchored, files or ())]  # or a file of the same name beside the config would be read
-    if corpus := corpus_section(files, columns, encoding, header, delimiter, sheet):
+    if corpus := corpus_section(
+        files, columns=columns, encoding=encoding, header=header, delimiter=delimiter, sheet=sheet
+    ):
         values = with_value(values, ["data", "train"], corpus)
     values = with_changes(values, changes or ())
     with as_one_of_hosts(distributed, (coordinator, processes, process_id), training=True):

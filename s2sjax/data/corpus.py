@@ -10,10 +10,9 @@ from typing import Any, Literal, NamedTuple, Self
 
 import pydantic
 
-from s2sjax.data.columns import Column, select_columns
+from s2sjax.data.columns import Column, select_columns, split_header
 from s2sjax.data.formats.by_suffix import parallel_members, read_grid
-from s2sjax.data.formats.grid import Ambiguous, AsCell, Grid, Row, Rows, as_cell, as_written
-from s2sjax.data.header import split_header
+from s2sjax.data.formats.grid import Ambiguous, AsCell, Grid, Rows, as_cell, as_written
 from s2sjax.data.prepared import NOT_PREPARED, Prepared
 from s2sjax.data.text import read_lines
 from s2sjax.errors import UserError
@@ -274,7 +273,5 @@ def _zipped_pairs(path: str, files: dict[str, str], corpus: CorpusConfig) -> Ite
             f"{path}: reading {first} as the source and {second} as the target "
             f"(--columns {second},{first} turns them round)"
         )
-    rows = Rows(
-        lambda: map(Row, itertools.count(1), _parallel_pairs(first_file, second_file, corpus.encoding))
-    )
+    rows = Rows.numbered(lambda: _parallel_pairs(first_file, second_file, corpus.encoding))
     return select_columns(Grid(path, "line", rows, [first, second]), corpus.columns or (1, 2))

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 import langcodes
 
 from s2sjax.data.column_names import could_be_name, language_in, normalized
-from s2sjax.data.columns import describe, named_columns, text_columns
+from s2sjax.data.columns import MOST_TITLE_ROWS, could_be_titles, named_columns, text_columns, without_titles
 from s2sjax.data.formats.by_suffix import read_grid
 from s2sjax.data.formats.grid import Grid, Row
-from s2sjax.data.header import MOST_TITLE_ROWS, could_be_titles, without_titles
 from s2sjax.data.languages import language_of
 from s2sjax.data.tokenizers.base import tidy
 from s2sjax.errors import UserError
@@ -47,8 +46,8 @@ def read_glossary(
     table = _table(read_grid(path, encoding, None, None), format_suffix(path))
     if not table.first():
         raise UserError(f"{table.path} holds no terms")
-    width = len(table.names or table.first()[0].cells)
-    columns = _columns(table, width, source_language, target_language)
+    width = table.width
+    columns = _columns(table, source_language, target_language)
     terms: dict[str, str] = {}
     for row in table.rows:
         cells = [tidy(cell or "") for cell in row.cells]
@@ -100,11 +99,11 @@ def _role_columns(names: Sequence[str]) -> list[int]:
     return named_columns(bare) or named_columns(bare, _TERM_AND_TRANSLATION)
 
 
-def _columns(table: Grid, width: int, source_language: str | None, target_language: str | None) -> list[int]:
+def _columns(table: Grid, source_language: str | None, target_language: str | None) -> list[int]:
     """Finds the indices of the source and target terms."""
     names = table.names or ()
     # "id" is also the code of Indonesian.
-    numbered = width > 2 and "id" not in (source_language, target_language)
+    numbered = table.width > 2 and "id" not in (source_language, target_language)
     languages = {
         index: code
         for index, name in enumerate(names)
@@ -112,23 +111,23 @@ def _columns(table: Grid, width: int, source_language: str | None, target_langua
     }
     wanted = [language_of(language or "") for language in (source_language, target_language)]
     if len(set(languages.values())) >= 2 and any(wanted):
-        sources, targets = (_in_language(table, width, languages, code) for code in wanted)
+        sources, targets = (_in_language(table, languages, code) for code in wanted)
         choices = [[source, target] for source in sources for target in targets if source != target]
         chosen = choices[0] if len(choices) == 1 else []
     else:
         chosen = _role_columns(names) or (list(languages) if len(languages) >= 2 else [])
-        chosen = chosen or text_columns(table, width)
+        chosen = chosen or text_columns(table)
     if len(chosen) == 2:
         return chosen
     if not names:
         raise _bad_row(table, table.first()[0])
     raise UserError(
-        f"{table.path}: which of {describe(table, range(width))} hold the terms is in doubt; "
+        f"{table.path}: which of {table.describe()} hold the terms is in doubt; "
         "head those two columns source and target"
     )
 
 
-def _in_language(table: Grid, width: int, languages: dict[int, str], wanted: str | None) -> list[int]:
+def _in_language(table: Grid, languages: dict[int, str], wanted: str | None) -> list[int]:
     """Finds the columns that may be in the wanted language: all of them, if it is not known."""
     if wanted is None:
         return list(languages)
@@ -137,8 +136,7 @@ def _in_language(table: Grid, width: int, languages: dict[int, str], wanted: str
     ]
     if not found:
         raise UserError(
-            f"{table.path} has no column in {langcodes.get(wanted).display_name()}, "
-            f"only {describe(table, range(width))}"
+            f"{table.path} has no column in {langcodes.get(wanted).display_name()}, only {table.describe()}"
         )
     return found
 

@@ -28,16 +28,12 @@ def check_apart(output: str | None, inputs: Iterable[str | None]) -> None:
     """Refuses an output that would destroy an input or a model. `-` is standard input or output."""
     if not output:
         return
-    written = _identity(output, stream=1)
-    if written and any(name and _identity(split_zip(name)[0], stream=0) == written for name in inputs):
+    written = file_identity(output, stream=1)
+    if written and any(name and file_identity(split_zip(name)[0], stream=0) == written for name in inputs):
         shown = "standard output" if output == "-" else output
         raise UserError(f"{shown} is also an input, and would be lost; name another file for the output")
     if output != "-" and (model := _model_holding(output)):
         raise UserError(f"{output} is a part of the model in {model}; name another file for the output")
-
-
-def _identity(name: str, stream: int) -> object:
-    return file_identity(stream if name == "-" else name)
 
 
 def _model_holding(name: str) -> Path | None:

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from s2sjax.data import filters, leaks
+from s2sjax.data import filters
 from s2sjax.data.config import DataConfig, HoldOut
 from s2sjax.data.corpus import CorpusConfig, Pair
-from s2sjax.data.filters import Marks, gist, legacy_gist
-from s2sjax.data.leaks import NO_HASHES, Hashed, Hashes, Seen
+from s2sjax.data.filters import NO_HASHES, Hashed, Hashes, Marks, Seen, among, gist, legacy_gist, same_pairs
 from s2sjax.data.locator import Locator
 from s2sjax.data.pairs import Pairs, Part
 from s2sjax.data.prepared import key_of
@@ -133,12 +132,12 @@ def read_splits(
         _check_tags(pool, config.tags)
         _filter(pool, config, legacy_gist if legacy else gist)
     with waiting("Looking for training pairs that give valid or test away"):
-        by_part = pool.hashed(leaks.identity)
+        by_part = pool.hashed(filters.identity)
         hashed, named = Hashed.joined(by_part), _set_pairs(sets, parts)
-        stock = leaks.stock_answers(by_part, one_language=len(by_part) == 1 and not len(before))
+        stock = filters.stock_answers(by_part, one_language=len(by_part) == 1 and not len(before))
         del by_part
         sources = Hashed.joined(pool.hashed(legacy_gist)).sources if legacy else hashed.sources
-        used = leaks.already_seen(hashed, before if config.drop_overlap else NO_HASHES, stock)
+        used = filters.already_seen(hashed, before if config.drop_overlap else NO_HASHES, stock)
         for split, marks in _hold_out(sources, pool.kept, used, config.hold_out, warnings).items():
             sets[split] = [list(itertools.compress(pool.tagged(), marks))]
             parts[split] = [part for part in pool.parts(marks) if part.size]
@@ -165,20 +164,20 @@ def _set_pairs(
 
 
 def _drop_overlap(pool: Pool, hashed: Hashed, held: Hashed, stock: Hashes, config: DataConfig) -> None:
-    pool.drop(leaks.same_pairs(hashed, held), _SAME)
-    pool.drop(leaks.same_pairs(hashed, held.turned()), _TURNED)
+    pool.drop(same_pairs(hashed, held), _SAME)
+    pool.drop(same_pairs(hashed, held.turned()), _TURNED)
     if config.drop_overlap == "texts":
-        pool.drop(leaks.sharing_a_text(hashed, held, stock), _SHARING)
+        pool.drop(filters.sharing_a_text(hashed, held, stock), _SHARING)
 
 
 def _drop_legacy_overlap(pool: Pool, held: Sequence[Pair], config: DataConfig) -> None:
     def bare(text: str) -> str:
-        return legacy_gist(leaks.without_tag(text))
+        return legacy_gist(filters.without_tag(text))
 
     if config.drop_overlap:
-        pool.drop(leaks.same_pairs(Hashed.of(pool, legacy_gist), Hashed.of(held, legacy_gist)), _SAME)
+        pool.drop(same_pairs(Hashed.of(pool, legacy_gist), Hashed.of(held, legacy_gist)), _SAME)
     if held:
-        pool.drop(leaks.same_pairs(Hashed.of(pool, bare), Hashed.of(held, bare).turned()), _TURNED)
+        pool.drop(same_pairs(Hashed.of(pool, bare), Hashed.of(held, bare).turned()), _TURNED)
 
 
 def _remaining_overlap(
@@ -186,11 +185,11 @@ def _remaining_overlap(
 ) -> Iterator[str]:
     """Words a warning for the overlap that the config asks for, and for any that no split can undo."""
     hashed = Hashed.of(held)
-    if count := (leaks.same_pairs(trained, hashed) | leaks.same_pairs(trained, hashed.turned())).sum():
+    if count := (same_pairs(trained, hashed) | same_pairs(trained, hashed.turned())).sum():
         yield f"Training pairs kept, though valid or test also has them (data.drop_overlap): {count:,}"
     hashed = Hashed.of(named)
-    used = leaks.already_seen(hashed, before, np.concatenate([stock, hashed.targets[hashed.short_targets]]))
-    if count := len(leaks.distinct(hashed.sources[used])):
+    used = filters.already_seen(hashed, before, np.concatenate([stock, hashed.targets[hashed.short_targets]]))
+    if count := len(filters.distinct(hashed.sources[used])):
         yield (
             f"The model that this run continues has been trained on {count:,} sources of valid and test, or "
             "on their references, so those scores are too high; data.hold_out chooses unseen pairs"
@@ -228,7 +227,7 @@ def read_sets(
 
 
 def distinct_sources(pairs: Iterable[tuple[str, str]], at_most: int, *, legacy: bool = False) -> int:
-    gists, key = set(), legacy_gist if legacy else leaks.identity
+    gists, key = set(), legacy_gist if legacy else filters.identity
     for source, _ in pairs:
         gists.add(key(source))
         if len(gists) == at_most:
@@ -268,10 +267,10 @@ def _hold_out(
     """
     if not (wanted := counts.valid + counts.test):
         return {}
-    order = leaks.distinct(sources[kept])
+    order = filters.distinct(sources[kept])
     if len(order) <= wanted:
         raise UserError(f"data.hold_out asks for {wanted} of only {len(order)} distinct sources")
-    order, tests = order[~leaks.among(order, sources[used & kept])][:wanted], counts.test
+    order, tests = order[~among(order, sources[used & kept])][:wanted], counts.test
     if len(order) < wanted:
         fault = (
             f"data.hold_out asks for {wanted:,} sources, but the model that this run continues has been "
@@ -285,4 +284,4 @@ def _hold_out(
         tests = max(len(order) * counts.test // wanted, bool(counts.test))
         warnings.append(f"{fault}, so only those are held out")
     chosen = {"test": order[:tests], "valid": order[tests:]}
-    return {split: kept & leaks.among(sources, hashes) for split, hashes in chosen.items() if len(hashes)}
+    return {split: kept & among(sources, hashes) for split, hashes in chosen.items() if len(hashes)}

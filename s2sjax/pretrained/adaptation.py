@@ -8,12 +8,13 @@ import logging
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from tokenizers.decoders import Metaspace
 
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.splits import untagged
@@ -21,12 +22,11 @@ from s2sjax.data.tokenizers.base import Tokenizer, tidy
 from s2sjax.data.tokenizers.trained import TrainedTokenizer
 from s2sjax.data.tokenizers.words import WordTokenizer, glued_forms
 from s2sjax.models.weights import VOCABULARY_WEIGHTS, Weights
-from s2sjax.pretrained import verbatim
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.generation import OWN_KEY
 from s2sjax.pretrained.languages import TAG, Coded
-from s2sjax.pretrained.pieces import M2M100Tokenizer
-from s2sjax.pretrained.tokenizers import CLOSED_UP, JsonTokenizer, as_json, with_pieces, with_tokens
+from s2sjax.pretrained.pieces import CLOSED_UP, M2M100Tokenizer, stated_in
+from s2sjax.pretrained.tokenizers import JsonTokenizer, as_json, with_pieces, with_tokens
 
 _log = logging.getLogger(__name__)
 
@@ -36,6 +36,7 @@ _STRAY = 0.001  # the share of the targets whose tabs and line breaks may be acc
 _LAYOUT = re.compile("[\t\n\r]")
 _NUDGE = 0.1  # of a random row, which sets a new token apart from those that it is like
 _MOST_SHOWN = 10
+_FIRST_DISGUISE = 0x100000  # a plane for private use
 
 Files = dict[str, bytes]
 
@@ -53,9 +54,9 @@ def adapted(
     files, tokenizer = description.files(), description.tokenizer
     characters = missing_pieces(tokenizer, pairs) if add_characters else []
     fresh, alike = characters, {}
-    if characters and _is_json(tokenizer) and (kept := verbatim.rewritten(files, characters)):
+    if characters and _is_json(tokenizer) and (kept := _rewritten(files, characters)):
         known = as_json(files).get_vocab()
-        files, fresh = verbatim.keeping(files, kept), [char for char in characters if char not in known]
+        files, fresh = _keeping(files, kept), [char for char in characters if char not in known]
         alike = {row: _spelling(tokenizer, char) for row, char in enumerate(fresh) if char in kept}
     added = 0
     for add, new in ((with_pieces, fresh), (with_tokens, [*tokens, *tags])):
@@ -64,7 +65,8 @@ def adapted(
             added += count
     if added:
         rows = max(description.vocab_size, tokenizer.vocab_size + added)
-        _edit(files, "config.json", lambda config: _resized(config, rows))
+        sizes = stated_in(files, "config.json").keys() & {"vocab_size", "decoder_vocab_size"}
+        _update(files, "config.json", dict.fromkeys(sizes, rows))
         weights = _with_new_rows(weights, tokenizer.vocab_size, added, rows, alike)
         _announce(added, [*tokens, *tags, *characters])
     if unmarked := [tag for tag in tags if not TAG.fullmatch(tag)]:  # a language's is known by its form
@@ -134,7 +136,7 @@ def missing_pieces(tokenizer: Tokenizer, pairs: Pairs) -> list[str]:
         missing += layout
     elif _is_json(tokenizer):
         written = {char for word in sides[True] for char in tidy(word)} - {" "}
-        missing += verbatim.rewritten(tokenizer.files, [*layout, *sorted(written)])
+        missing += _rewritten(tokenizer.files, [*layout, *sorted(written)])
     return list(dict.fromkeys(missing))
 
 
@@ -152,8 +154,45 @@ def _spelling(tokenizer: Tokenizer, char: str) -> list[int]:
     return [i for i in ids if i != tokenizer.specials.unknown and tokenizer.pieces([i]) != ["▁"]]
 
 
-def _resized(config: dict[str, Any], rows: int) -> dict[str, Any]:
-    return config | {key: rows for key in ("vocab_size", "decoder_vocab_size") if key in config}
+def _rewritten(files: Mapping[str, bytes], characters: Iterable[str]) -> list[str]:
+    """Lists those that a tokenizer.json changes, such as `½`, if it can be made to keep them."""
+    inner = as_json(files)
+    if not inner.normalizer or not isinstance(inner.decoder, Metaspace):
+        return []
+    splits_at_any_space = len(inner.pre_tokenizer.pre_tokenize_str("a\nb")) > 1
+    return [
+        char
+        for char in characters
+        if f"x{char}x" not in inner.normalizer.normalize_str(f"x{char}x")
+        or (char.isspace() and splits_at_any_space)
+    ]
+
+
+def _keeping(files: Files, characters: Sequence[str]) -> Files:
+    """Returns the files of a tokenizer that keeps these. With a line break, it keeps indentation too.
+
+    The normaliser is a compiled table that cannot be edited, so each character goes through it in disguise.
+    """
+    described = json.loads(as_json(files).to_str())
+    old = described["normalizer"]
+    patterns: list[tuple[dict[str, str], str]] = [({"String": char}, char) for char in characters]
+    after = []
+    if "\n" in characters:
+        patterns.insert(0, ({"Regex": r"(?<=\s) "}, " "))
+        steps = described["pre_tokenizer"].get("pretokenizers", [described["pre_tokenizer"]])
+        steps = [step for step in steps if step["type"] != "WhitespaceSplit"]
+        described["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
+        # That split also dropped a space before a special token.
+        after = [_replace({"Regex": r" +\z"}, "")]
+    first = _FIRST_DISGUISE + json.dumps(old).count('"Replace"')  # past those of an earlier fine-tune
+    before = [_replace(pattern, chr(code)) for code, (pattern, _) in enumerate(patterns, first)]
+    back = [_replace({"String": chr(code)}, char) for code, (_, char) in enumerate(patterns, first)]
+    described["normalizer"] = {"type": "Sequence", "normalizers": [*before, old, *back, *after]}
+    return {**files, "tokenizer.json": json.dumps(described).encode()}
+
+
+def _replace(pattern: dict[str, str], content: str) -> dict[str, Any]:
+    return {"type": "Replace", "pattern": pattern, "content": content}
 
 
 def _with_new_rows(
@@ -186,7 +225,7 @@ def _keep_special_tokens(files: Files, description: Description, pairs: Pairs) -
 def _keep_spaces(files: Files, description: Description, targets: Sequence[str]) -> None:
     count = sum(any(spaced in target for spaced in CLOSED_UP) for target in targets)
     if description.tokenizer.closes_up and count > _TOLERATED * len(targets):
-        _edit(files, "tokenizer_config.json", lambda config: config | {"clean_up_tokenization_spaces": False})
+        _update(files, "tokenizer_config.json", {"clean_up_tokenization_spaces": False})
         _log.info(
             f"Outputs will keep spaces before punctuation, as {count / len(targets):.0%} of the targets do"
         )
@@ -194,13 +233,13 @@ def _keep_spaces(files: Files, description: Description, targets: Sequence[str])
 
 def _note(files: Files, key: str, tokens: Collection[str]) -> None:
     """Adds items to a list among our own settings in config.json."""
-    own = json.loads(files["config.json"]).get(OWN_KEY, {})
+    own = stated_in(files, "config.json").get(OWN_KEY, {})
     own[key] = sorted({*tokens, *own.get(key, ())})
-    _edit(files, "config.json", lambda config: config | {OWN_KEY: own})
+    _update(files, "config.json", {OWN_KEY: own})
 
 
-def _edit(files: Files, name: str, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
-    files[name] = json.dumps(change(json.loads(files[name])), indent=2).encode()
+def _update(files: Files, name: str, changes: dict[str, Any]) -> None:
+    files[name] = json.dumps(stated_in(files, name) | changes, indent=2).encode()
 
 
 def _listed(pieces: Sequence[str]) -> str:

@@ -9,6 +9,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub as hub
+
 from s2sjax.errors import UserError, first_line
 from s2sjax.files import read_bytes, write_whole
 from s2sjax.pretrained.families import family_of
@@ -58,11 +60,11 @@ def find_folder(name: str, *, weights: bool = True) -> Path:
 
 
 def read_description(folder: Path) -> dict[str, bytes]:
-    return {name: read_bytes(str(folder / name)) for name in DESCRIPTION_FILES if (folder / name).exists()}
+    return {name: read_bytes(folder / name) for name in DESCRIPTION_FILES if (folder / name).exists()}
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    return parse_json(read_bytes(str(path)), path)
+    return parse_json(read_bytes(path), path)
 
 
 def parse_json(saved: bytes, name: object) -> dict[str, Any]:
@@ -100,8 +102,6 @@ def needs_torch(name: object) -> UserError:
 
 def has_safetensors(name: str) -> bool:
     """Whether a model on the Hub can be read without PyTorch. No weights are fetched."""
-    import huggingface_hub as hub
-
     with _on_hub(name) as (repository, revision):
         found = hub.model_info(repository, revision=revision)
         names = {file.rfilename.removesuffix(".index.json") for file in found.siblings or ()}
@@ -111,8 +111,6 @@ def has_safetensors(name: str) -> bool:
 @contextlib.contextmanager
 def _on_hub(name: str) -> Iterator[tuple[str, str | None]]:
     """Gives the repository and the revision, and explains what goes wrong."""
-    import huggingface_hub as hub
-
     hub.logging.set_verbosity_error()
     repository, _, revision = name.partition("@")
     try:
@@ -127,8 +125,6 @@ def _on_hub(name: str) -> Iterator[tuple[str, str | None]]:
 
 
 def _download(name: str, weights: bool) -> Path:
-    import huggingface_hub as hub
-
     def fetch(whole: str | None, revision: str | None) -> Path:
         shards = [whole, whole.replace(".", "-*."), f"{whole}.index.json"] if whole else []
         cached = whole and isinstance(hub.try_to_load_from_cache(repository, whole, revision=revision), str)
@@ -162,8 +158,6 @@ def _download(name: str, weights: bool) -> Path:
 
 def _conversion(repository: str, commit: str | None) -> str | None:
     """The pull request in which the Hub's own bot added safetensors to this very commit."""
-    import huggingface_hub as hub
-
     for request in hub.get_repo_discussions(repository, author=_BOT, discussion_type="pull_request"):
         if request.author == _BOT and request.status == "open":
             _, parent, *_ = hub.list_repo_commits(repository, revision=request.git_reference)

@@ -64,6 +64,17 @@ class CheckpointTokenizer(Tokenizer):
         self._hidden = {i for i, token in self._special.items() if token not in written}
         self.hidden_tokens = [token for token in self._special.values() if token not in written]
 
+    @abc.abstractmethod
+    def _encode(self, text: str, *, target: bool) -> list[int]: ...
+
+    def encode_sources(self, texts: Sequence[str]) -> list[Source]:
+        return [Source(self._encode(text, target=False)) for text in texts]
+
+    def encode_targets(
+        self, texts: Sequence[str], copied_from: Sequence[Source] | None = None
+    ) -> list[list[int]]:
+        return [self._encode(text, target=True) for text in texts]
+
     def decode(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> str:
         text = self._shown([i for i in ids if i not in self._hidden])
         for spaced in CLOSED_UP if self.closes_up else ():
@@ -115,14 +126,6 @@ class PieceTokenizer(CheckpointTokenizer):
     def _encode(self, text: str, *, target: bool) -> list[int]:
         ids = [self._ids.get(token, self.specials.unknown) for token in self._tokens(text, target=target)]
         return [*ids, self.specials.end]
-
-    def encode_sources(self, texts: Sequence[str]) -> list[Source]:
-        return [Source(self._encode(text, target=False)) for text in texts]
-
-    def encode_targets(
-        self, texts: Sequence[str], copied_from: Sequence[Source] | None = None
-    ) -> list[list[int]]:
-        return [self._encode(text, target=True) for text in texts]
 
     def pieces(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> list[str]:
         return [self._pieces.get(i, "") for i in ids]

@@ -7,14 +7,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import sentencepiece
 import tokenizers
-from tokenizers import AddedToken, decoders, normalizers, pre_tokenizers, processors
+from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, processors
 
-from s2sjax.data.tokenizers.base import Source, Tokenizer
+from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.errors import UserError
 from s2sjax.pretrained.hub import read_description
 from s2sjax.pretrained.languages import BUILT_IN, CODE, TAG, Coded
-from s2sjax.pretrained.pieces import CLOSED_UP as CLOSED_UP
 from s2sjax.pretrained.pieces import (
     Added,
     ByteTokenizer,
@@ -43,6 +44,7 @@ _BY_PIECES: dict[str, type[PieceTokenizer]] = {
 }
 _CODED = ("MBart", "MBart50", "M2M100", "Nllb")
 _OLDER_FORMS = ("spiece.model", "sentencepiece.bpe.model", "vocab.json", "merges.txt")  # of a tokenizer.json
+_USUAL_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>", "<mask>")
 _FLAGS = ("special", "lstrip", "rstrip", "single_word", "normalized")
 
 
@@ -51,7 +53,7 @@ def read_tokenizer(folder: Path, settings: Mapping[str, Any]) -> Tokenizer:
     files = read_description(folder)
     kind = _kind(files)
     try:
-        plain = _BY_PIECES[kind](files, settings) if kind in _BY_PIECES else JsonTokenizer(folder, settings)
+        plain = _BY_PIECES[kind](files, settings) if kind in _BY_PIECES else JsonTokenizer(files, settings)
     except (RuntimeError, ValueError) as error:
         raise UserError(f"the tokenizer in {folder} is damaged: {error}") from None
     codes = {token: described["id"] for token, described in plain.added.items() if CODE.fullmatch(token)}
@@ -68,8 +70,8 @@ def _kind(files: Files) -> str:
 class JsonTokenizer(CheckpointTokenizer):
     """tokenizer.json, or the older files that it is made from."""
 
-    def __init__(self, folder: Path, settings: Mapping[str, Any]) -> None:
-        self._inner = inner = as_json(files := read_description(folder))
+    def __init__(self, files: Files, settings: Mapping[str, Any]) -> None:
+        self._inner = inner = as_json(files)
         inner.no_truncation()
         inner.no_padding()
         ids = inner.get_vocab()
@@ -80,7 +82,7 @@ class JsonTokenizer(CheckpointTokenizer):
             added[token.content] = {"id": i, "special": token.special}
         super().__init__(files, settings, ids, added)
         # transformers ignores the setting for BPE, whose spaces are the text's own.
-        self.closes_up &= not isinstance(inner.model, tokenizers.models.BPE)
+        self.closes_up &= not isinstance(inner.model, models.BPE)
         # These swallow the space before them, as T5's sentinels do, and get it back when written.
         self._spaced = {
             i: token
@@ -89,13 +91,8 @@ class JsonTokenizer(CheckpointTokenizer):
             and self.encode_phrase(f"a {token}") == self.encode_phrase(f"a{token}")
         }
 
-    def encode_sources(self, texts: Sequence[str]) -> list[Source]:
-        return [Source(ids) for ids in self.encode_targets(texts)]
-
-    def encode_targets(
-        self, texts: Sequence[str], copied_from: Sequence[Source] | None = None
-    ) -> list[list[int]]:
-        return [self._inner.encode(text).ids for text in texts]
+    def _encode(self, text: str, *, target: bool) -> list[int]:
+        return self._inner.encode(text).ids
 
     def encode_phrase(self, text: str) -> list[int]:
         return self._inner.encode(text, add_special_tokens=False).ids
@@ -139,15 +136,13 @@ def as_json(files: Files) -> tokenizers.Tokenizer:
         inner = _unigram(model, own, [*BUILT_IN[kind], "<mask>"])
     elif kind in ("Bart", "Roberta") and files.keys() >= {"vocab.json", "merges.txt"}:
         merges = re.findall(r"(?m)^(?!#version)(\S+) (\S+)", files["merges.txt"].decode("utf-8-sig"))
-        inner = tokenizers.Tokenizer(tokenizers.models.BPE(ids := stated_in(files, "vocab.json"), merges))
+        inner = tokenizers.Tokenizer(models.BPE(ids := stated_in(files, "vocab.json"), merges))
         spaced = bool(stated_in(files).get("add_prefix_space"))
         inner.pre_tokenizer, inner.decoder = pre_tokenizers.ByteLevel(spaced), decoders.ByteLevel()
         inner.post_processor = processors.RobertaProcessing(("</s>", ids["</s>"]), ("<s>", ids["<s>"]))
     else:
         raise UserError("the model has no tokenizer.json; transformers' tokenizer.save_pretrained writes one")
-    special = [
-        token for token in ("<s>", "<pad>", "</s>", "<unk>", "<mask>") if inner.token_to_id(token) is not None
-    ]
+    special = [token for token in _USUAL_SPECIALS if inner.token_to_id(token) is not None]
     inner.add_special_tokens([AddedToken(token, lstrip=token == "<mask>") for token in special])
     for token, described in sorted(added_tokens(files).items(), key=lambda item: item[1]["id"]):
         inner.add_tokens([AddedToken(token, **{key: described[key] for key in _FLAGS if key in described})])
@@ -157,9 +152,7 @@ def as_json(files: Files) -> tokenizers.Tokenizer:
 def _unigram(model: Any, own: list[tuple[str, float]], last: list[str]) -> tokenizers.Tokenizer:
     """Builds a unigram tokenizer from the scored pieces `own`, and then the special tokens `last`."""
     unknown = [piece for piece, _ in own].index("<unk>")
-    inner = tokenizers.Tokenizer(
-        tokenizers.models.Unigram([*own, *((token, 0.0) for token in last)], unknown)
-    )
+    inner = tokenizers.Tokenizer(models.Unigram([*own, *((token, 0.0) for token in last)], unknown))
     if rules := model.normalizer_spec.precompiled_charsmap:
         inner.normalizer = normalizers.Precompiled(rules)
     inner.pre_tokenizer = pre_tokenizers.Sequence(
@@ -171,9 +164,6 @@ def _unigram(model: Any, own: list[tuple[str, float]], last: list[str]) -> token
 
 
 def _parsed(saved: bytes) -> Any:
-    import sentencepiece
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
-
     sentencepiece.SentencePieceProcessor(model_proto=saved)  # which refuses a damaged one
     return ModelProto.FromString(saved)
 
@@ -202,7 +192,7 @@ def with_tokens(files: Files, tokens: Sequence[str]) -> tuple[dict[str, bytes], 
     elif kind in ("Marian", "M2M100"):
         tokens = [unicodedata.normalize("NFKC", token) for token in tokens]
     codes = [token for token in tokens if kind in _CODED and CODE.fullmatch(token)]
-    unigram = bool(inner and isinstance(inner.model, tokenizers.models.Unigram))
+    unigram = bool(inner and isinstance(inner.model, models.Unigram))
 
     def forms(token: str) -> list[str]:
         """The pieces that a token needs: one for after a space, and another for elsewhere."""
@@ -217,9 +207,8 @@ def with_tokens(files: Files, tokens: Sequence[str]) -> tuple[dict[str, bytes], 
         return [f"▁{token}"] if TAG.fullmatch(token) or kind == "M2M100" else [f"▁{token}", token]
 
     lacking = [token for token in tokens if not ids.keys() & {forms(token)[0], f"Ġ{token}"}]
-    if not (
-        new := list(dict.fromkeys(form for token in lacking for form in forms(token) if form not in ids))
-    ):
+    new = list(dict.fromkeys(form for token in lacking for form in forms(token) if form not in ids))
+    if not new:
         return dict(files), 0
     if kind == "Marian":
         return _marian_with(files, new, [piece for piece in new if not piece.startswith(">>")], whole=True)
@@ -273,8 +262,8 @@ def _marian_with(
     """Numbers new `tokens` in Marian's vocabulary, and teaches SentencePiece the `pieces` among them."""
     ids, _ = MarianTokenizer.numbering(files)
     new = {token: i for i, token in enumerate((token for token in tokens if token not in ids), len(ids))}
-    models = {name: _model_with(files[name], pieces, whole=whole) for name in MarianTokenizer.models}
-    return {**files, **models, "vocab.json": json.dumps(ids | new).encode()}, len(new)
+    taught = {name: _model_with(files[name], pieces, whole=whole) for name in MarianTokenizer.models}
+    return {**files, **taught, "vocab.json": json.dumps(ids | new).encode()}, len(new)
 
 
 def _model_with(saved: bytes, pieces: Sequence[str], *, whole: bool) -> bytes:

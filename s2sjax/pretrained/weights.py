@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -57,83 +58,60 @@ def _open_pickle(path: Path) -> Readers:
         ) from None
 
 
-class _Stored:
-    """The tensors of one file or of several shards, read one at a time. Safetensors are preferred."""
+def _open_all(folder: Path) -> Readers:
+    """Opens one file or several shards, whose tensors are read one at a time. Safetensors are preferred."""
+    safe = weight_files(folder, SAFETENSORS)
+    if not (paths := safe or weight_files(folder, PICKLE)):
+        raise UserError(f"{folder} has no weights: neither {SAFETENSORS} nor {PICKLE}")
+    readers: Readers = {}
+    for path in paths:
+        if not path.is_file():
+            raise UserError(f"{path} is missing")
+        readers |= _open_safetensors(path) if safe else _open_pickle(path)
+    tables = [read for name, read in readers.items() if name.endswith("coder.embed_tokens.weight")]
+    if len(tables) == 2 and not np.array_equal(tables[0](), tables[1]()):
+        raise UserError("models with separate source and target embeddings are not supported")
+    return readers
 
-    def __init__(self, description: Description) -> None:
-        self._description, folder = description, description.folder
-        safe = weight_files(folder, SAFETENSORS)
-        if not (paths := safe or weight_files(folder, PICKLE)):
-            raise UserError(f"{folder} has no weights: neither {SAFETENSORS} nor {PICKLE}")
-        self._readers: Readers = {}
-        for path in paths:
-            if not path.is_file():
-                raise UserError(f"{path} is missing")
-            self._readers |= _open_safetensors(path) if safe else _open_pickle(path)
 
-    def get(self, ours: str) -> np.ndarray | None:
-        names = self._description.stored_names(ours)
-        return next((self._readers[name]() for name in names if name in self._readers), None)
+def _has_own_output(folder: Path, stored: Callable[[str], Any]) -> bool:
+    """Whether the output layer has a table of its own. As a rule, the weights tell.
 
-    def check_shared_table(self) -> None:
-        tables = [read for name, read in self._readers.items() if name.endswith("coder.embed_tokens.weight")]
-        if len(tables) == 2 and not np.array_equal(tables[0](), tables[1]()):
-            raise UserError("models with separate source and target embeddings are not supported")
-
-    def has_own_output(self) -> bool:
-        """Whether the output layer has a table of its own. As a rule, the weights tell.
-
-        But Marian's converter left a stale `lm_head` in some OPUS-MT checkpoints, so there a config that ties
-        the tables prevails. An export of ours holds only the weights that were in use.
-        """
-        output = self.get("output.weight")
-        if output is None or np.array_equal(output, self.get("embedding.table")):  # type: ignore[arg-type]
-            return False
-        config = read_json(self._description.folder / "config.json")
-        if (
-            config["model_type"] == "marian"
-            and config.get("tie_word_embeddings", True)
-            and OWN_KEY not in config
-        ):
-            _log.info("Ignoring a stale lm_head.weight, since the model's config ties it to the shared table")
-            return False
-        return True
+    But Marian's converter left a stale `lm_head` in some OPUS-MT checkpoints, so there a config that ties
+    the tables prevails. An export of ours holds only the weights that were in use.
+    """
+    if (output := stored("output.weight")) is None or np.array_equal(output, stored("embedding.table")):
+        return False
+    config = read_json(folder / "config.json")
+    if config["model_type"] == "marian" and config.get("tie_word_embeddings", True) and OWN_KEY not in config:
+        _log.info("Ignoring a stale lm_head.weight, since the model's config ties it to the shared table")
+        return False
+    return True
 
 
 def read_weights(description: Description) -> Weights:
-    with waiting(f"Reading the weights in {description.folder}"):
-        return _read_weights(description)
-
-
-def _check_specials(description: Description) -> None:
-    specials, size = description.tokenizer.specials, description.vocab_size
-    ids = {"eos": specials.end, "pad": specials.pad, "decoder_start": specials.start}
-    for name, token in ids.items():
+    folder, specials, size = description.folder, description.tokenizer.specials, description.vocab_size
+    for name, token in {"eos": specials.end, "pad": specials.pad, "decoder_start": specials.start}.items():
         if token not in range(size):
-            raise UserError(
-                f"{name}_token_id in {description.folder} is {token!r}, and the model has {size:,} tokens"
-            )
+            raise UserError(f"{name}_token_id in {folder} is {token!r}, and the model has {size:,} tokens")
 
+    def stored(ours: str) -> np.ndarray | None:
+        return next((readers[name]() for name in description.stored_names(ours) if name in readers), None)
 
-def _read_weights(description: Description) -> Weights:
-    _check_specials(description)
-    stored, weights = _Stored(description), {}
-    stored.check_shared_table()
-    config = description.model_config(own_output=stored.has_own_output())
-    abstract = abstract_model(config, description.vocab_size, description.tokenizer.specials.unknown)
-    for name, wanted in named_weights(abstract).items():
-        tensor, theirs = stored.get(name), description.stored_names(name)[0]
-        if name == "output_bias":
-            tensor = np.zeros(wanted.shape, np.float32) if tensor is None else tensor.ravel()
-        if tensor is None:
-            raise UserError(f"the weights in {description.folder} lack {theirs}")
-        if name.endswith(".learned.table"):
-            tensor = tensor[_UNUSED_POSITIONS:]
-        if tensor.shape != wanted.shape:
-            raise UserError(
-                f"{theirs} in {description.folder} has a shape that config.json does not describe"
-            )
-        weights[name] = jax.device_put(tensor)
+    with waiting(f"Reading the weights in {folder}"):
+        readers, weights = _open_all(folder), {}
+        config = description.model_config(own_output=_has_own_output(folder, stored))
+        for name, wanted in named_weights(abstract_model(config, size, specials.unknown)).items():
+            tensor, theirs = stored(name), description.stored_names(name)[0]
+            if name == "output_bias":
+                tensor = np.zeros(wanted.shape, np.float32) if tensor is None else tensor.ravel()
+            if tensor is None:
+                raise UserError(f"the weights in {folder} lack {theirs}")
+            if name.endswith(".learned.table"):
+                tensor = tensor[_UNUSED_POSITIONS:]
+            if tensor.shape != wanted.shape:
+                raise UserError(f"{theirs} in {folder} has a shape that config.json does not describe")
+            weights[name] = jax.device_put(tensor)
     return weights
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from s2sjax.data.catalog import config_folder, data_folder
 from s2sjax.data.config import DataConfig
 from s2sjax.data.corpus import CorpusConfig
-from s2sjax.data.leaks import NO_HASHES, Hashes, Seen
+from s2sjax.data.filters import NO_HASHES, Hashes, Seen
 from s2sjax.data.locator import Locator
 from s2sjax.data.splits import Splits, read_splits
 from s2sjax.errors import UserError

@@ -10,7 +10,7 @@ import jax
 
 from s2sjax import machine
 from s2sjax.data.batches import Batch
-from s2sjax.data.leaks import Seen
+from s2sjax.data.filters import Seen
 from s2sjax.data.locator import Locator
 from s2sjax.data.splits import Splits
 from s2sjax.documents.model import TextModel

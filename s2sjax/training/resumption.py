@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from s2sjax.data.config import SPLITS
-from s2sjax.data.leaks import Seen
+from s2sjax.data.filters import Seen
 from s2sjax.data.locator import Locator
 from s2sjax.data.splits import Splits, read_splits
 from s2sjax.errors import UserError

@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from s2sjax import UserError
-from s2sjax.data import header, spool
+from s2sjax.data import columns, spool
 from s2sjax.data.config import DataConfig
 from s2sjax.data.formats import delimited
 from s2sjax.data.locator import Locator
@@ -85,8 +85,8 @@ def test_a_pipe_is_read_once_however_often_its_pairs_are_wanted():
 def test_memory_holds_only_a_small_part_of_a_large_corpus(tmp_path, as_if_large, monkeypatch, name, line):
     monkeypatch.setattr(spool, "_CHUNK_ITEMS", 10)
     monkeypatch.setattr(delimited, "_SAMPLE_LINES", 10)
-    monkeypatch.setattr(header, "_SAMPLE_ROWS", 10)
-    monkeypatch.setattr(header, "_TOP_ROWS", 21)
+    monkeypatch.setattr(columns, "_SAMPLE_ROWS", 10)
+    monkeypatch.setattr(columns, "_TOP_ROWS", 21)
     path = tmp_path / name
     corpus = {"source": path, "target": path} if name == "a.en" else {"path": path}
     config = DataConfig.parse({"train": corpus, "hold_out": {"valid": 5}, "drop_overlap": True})

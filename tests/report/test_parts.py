@@ -4,6 +4,7 @@ import tokenizers
 
 from s2sjax.data.tokenizers.words import WordTokenizer
 from s2sjax.demo.grammar import make_pairs
+from s2sjax.pretrained.hub import read_description
 from s2sjax.pretrained.tokenizers import JsonTokenizer
 from s2sjax.report.charts import learning_curves
 from s2sjax.report.comparison import differing_keys
@@ -67,5 +68,5 @@ def test_labels_put_a_character_together_from_its_bytes(tmp_path):
     inner = tokenizers.ByteLevelBPETokenizer()
     inner.train_from_iterator(["a café"] * 2, show_progress=False)
     inner.save(str(tmp_path / "tokenizer.json"))
-    tokenizer = JsonTokenizer(tmp_path, {"eos_token_id": 1, "pad_token_id": 0})
+    tokenizer = JsonTokenizer(read_description(tmp_path), {"eos_token_id": 1, "pad_token_id": 0})
     assert labels(tokenizer, tokenizer.encode_phrase("a café猫狗"), ()) == ["a", "▁café", *"……猫……狗"]

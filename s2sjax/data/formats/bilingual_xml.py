@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 
 from defusedxml import ElementTree
 
-from s2sjax.data.formats.grid import Grid, Row, explain_format_faults
+from s2sjax.data.formats.grid import Grid, Rows, explain_format_faults
 from s2sjax.errors import UserError
 from s2sjax.files import read_bytes
 
@@ -26,24 +26,22 @@ def read_tmx(path: str) -> Grid:
         segments = [_tmx_segment(unit, f"{path}, unit {number}") for number, unit in units]
     header = root.find("{*}header")
     source = "" if header is None else header.get("srclang", "").lower()
-    names = sorted(_languages(segments), key=lambda name: source not in (name, name.partition("-")[0]))
-    return Grid(path, "unit", _rows(segments, names), names)
+    return _grid(path, "unit", segments, source)
 
 
 def read_xliff(path: str) -> Grid:
     with explain_format_faults(path, "XLIFF file", _FAULTS):
         root = ElementTree.fromstring(read_bytes(path))
         segments = [each for file in root.iterfind("{*}file") for each in _xliff_segments(file, root)]
-    names = _languages(segments)
-    return Grid(path, "segment", _rows(segments, names), names, headed=True)
+    return _grid(path, "segment", segments)._replace(headed=True)
 
 
-def _languages(segments: Sequence[Segment]) -> list[str]:
-    return list(dict.fromkeys(language for segment in segments for language in segment))
-
-
-def _rows(segments: Sequence[Segment], names: Sequence[str]) -> list[Row]:
-    return [Row(number, [each.get(name, "") for name in names]) for number, each in enumerate(segments, 1)]
+def _grid(path: str, unit: str, segments: Sequence[Segment], source: str | None = None) -> Grid:
+    """Makes a column for each language, in order of appearance but with the `source` language first."""
+    languages = dict.fromkeys(language for segment in segments for language in segment)
+    names = sorted(languages, key=lambda name: source not in (name, name.partition("-")[0]))
+    rows = Rows.numbered(lambda: ([each.get(name, "") for name in names] for each in segments))
+    return Grid(path, unit, rows, names)
 
 
 def _tmx_segment(unit: Element, place: str) -> Segment:

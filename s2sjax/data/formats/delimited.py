@@ -31,19 +31,15 @@ def read_delimited(path: str, encoding: str, delimiter: str | None) -> Grid:
     csv.field_size_limit(_LONGEST_CELL)
     if delimiter is None:
         delimiter = _find_delimiter(name, lines) if format_suffix(path) == ".csv" else "\t"
-    rows = (
-        _tab_rows(name, lines) if delimiter == "\t" else Rows(partial(_quoted_rows, name, lines, delimiter))
-    )
-    return Grid(name, "line", rows)
+    if delimiter == "\t":
+        return Grid(name, "line", _tab_rows(name, lines))
+    return Grid(name, "line", Rows(partial(_quoted_rows, name, lines, delimiter)))
 
 
 def _find_delimiter(name: str, lines: Iterable[str]) -> str:
     """Finds the delimiter that cuts the most rows to one width. `csv.Sniffer` is misled by prose."""
     sample = list(itertools.islice(lines, _SAMPLE_LINES))
-    evenness = {
-        delimiter: _evenness(_quoted_rows(name, sample, delimiter, strict=False))
-        for delimiter in _CSV_DELIMITERS
-    }
+    evenness = {each: _evenness(_quoted_rows(name, sample, each, strict=False)) for each in _CSV_DELIMITERS}
     best, second = sorted(evenness, key=lambda delimiter: -evenness[delimiter])[:2]
     if evenness[best] == evenness[second] > 0:
         fault = f"{name} splits as evenly at {best!r} as at {second!r}"
@@ -81,7 +77,7 @@ def _tab_rows(name: str, lines: Iterable[str]) -> Rows:
 
     Otherwise one stray quote would swallow the rows after it.
     """
-    plain = Rows(lambda: (Row(number, line.split("\t")) for number, line in enumerate(lines, start=1)))
+    plain = Rows.numbered(lambda: (line.split("\t") for line in lines))
     quoted = Rows(partial(_quoted_rows, name, lines, "\t"))
     if not any(line.startswith('"') or '\t"' in line for line in lines):
         return plain

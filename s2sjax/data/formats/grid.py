@@ -3,11 +3,10 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from s2sjax.data.spool import Spool
 from s2sjax.errors import UserError
 
 
@@ -48,6 +47,10 @@ class Rows:
     def __iter__(self) -> Iterator[Row]:
         return self.make()
 
+    @staticmethod
+    def numbered(cells: Callable[[], Iterable[Sequence[str | None]]]) -> "Rows":
+        return Rows(lambda: map(Row, itertools.count(1), cells()))
+
 
 class Grid(NamedTuple):
     path: str
@@ -62,6 +65,23 @@ class Grid(NamedTuple):
 
     def first(self, count: int = 1) -> list[Row]:
         return list(itertools.islice(self.rows, count))
+
+    def without_first(self, count: int) -> "Grid":
+        return self._replace(rows=Rows(lambda: itertools.islice(self.rows, count, None)))
+
+    @property
+    def labels(self) -> Sequence[str]:
+        """What a user knows each column by: its name, or the start of its first cell."""
+        return self.names or [(cell or "")[:30] for cell in self.first()[0].cells]
+
+    @property
+    def width(self) -> int:
+        return len(self.labels)
+
+    def describe(self, *indices: int) -> str:
+        """Lists these columns, or else all, for a message."""
+        labels = self.labels
+        return ", ".join(f"{index + 1} {labels[index]!r}" for index in indices or range(len(labels)))
 
     def place(self, row: Row) -> str:
         return f"{self.path}, {self.unit} {row.number}"
@@ -81,16 +101,6 @@ def explain_format_faults(path: str, kind: str, faults: tuple[type[Exception], .
 AsCell = Callable[[Any], str | None]
 
 
-def grid_of_records(path: str, unit: str, records: Iterable[Mapping[str, Any]], as_cell: AsCell) -> Grid:
-    """Makes a column for each key, in order of appearance. Nested keys are joined: `translation.en`."""
-    flat = Spool(_flatten(record, as_cell) for record in records)
-    names = list(dict.fromkeys(itertools.chain.from_iterable(flat)))
-    rows = Rows(
-        lambda: (Row(number, [*map(record.get, names)]) for number, record in enumerate(flat, start=1))
-    )
-    return Grid(path, unit, rows, names)
-
-
 def as_cell(value: Any) -> str | None:
     """Converts a value to text. NaN and infinity are empty, since pandas writes NaN for what is missing."""
     return "" if isinstance(value, float) and not math.isfinite(value) else as_written(value)
@@ -100,13 +110,3 @@ def as_written(value: Any) -> str | None:
     if value is None:
         return ""
     return str(value) if isinstance(value, str | int | float) else None
-
-
-def _flatten(record: Mapping[str, Any], as_cell: AsCell, prefix: str = "") -> dict[str, str | None]:
-    cells: dict[str, str | None] = {}
-    for key, value in record.items():
-        if isinstance(value, dict):
-            cells |= _flatten(value, as_cell, f"{prefix}{key}.")
-        else:
-            cells[f"{prefix}{key}"] = as_cell(value)
-    return cells

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from s2sjax.data.formats.grid import AsCell, Grid, Row, Rows, grid_of_records
+from s2sjax.data.formats.grid import AsCell, Grid, Rows
 from s2sjax.data.spool import Spool
 from s2sjax.data.text import read_lines
 from s2sjax.errors import UserError
@@ -17,15 +17,27 @@ _DEEPEST = 100  # levels of nesting, which keeps all that walks a record far fro
 
 
 def read_json(path: str, encoding: str, as_cell: AsCell) -> Grid:
+    """Makes a column for each key, in order of appearance. Nested keys are joined: `translation.en`."""
     values = Spool(_values(path, read_lines(path, encoding)))
     records: Iterable[Any] = Spool(_unwrap(*values)) if len(values) == 1 else values
     if all(isinstance(record, list) for record in records):
-        rows = Rows(lambda: (Row(n, list(map(as_cell, record))) for n, record in enumerate(records, start=1)))
-        return Grid(path, "record", rows)
+        return Grid(path, "record", Rows.numbered(lambda: ([*map(as_cell, each)] for each in records)))
     for number, record in enumerate(records, start=1):
         if not isinstance(record, dict):
             raise UserError(f"{path}, record {number}: expected an object with a source and a target")
-    return grid_of_records(path, "record", records, as_cell)
+    flat = Spool(_flatten(record, as_cell) for record in records)
+    names = list(dict.fromkeys(itertools.chain.from_iterable(flat)))
+    return Grid(path, "record", Rows.numbered(lambda: ([*map(each.get, names)] for each in flat)), names)
+
+
+def _flatten(record: dict[str, Any], as_cell: AsCell, prefix: str = "") -> dict[str, str | None]:
+    cells: dict[str, str | None] = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            cells |= _flatten(value, as_cell, f"{prefix}{key}.")
+        else:
+            cells[f"{prefix}{key}"] = as_cell(value)
+    return cells
 
 
 def _values(path: str, lines: Iterator[str]) -> Iterator[Any]:
@@ -47,46 +59,41 @@ def _values(path: str, lines: Iterator[str]) -> Iterator[Any]:
         while not cut_off and (start := _NOT_SPACE.search(text, end)):
             try:
                 value, end = decoder.raw_decode(text, start.start())
+                _check_depth(value, spelling=text[start.start() : end])
             except json.JSONDecodeError as error:
                 if _NOT_SPACE.search(text, error.pos):
                     raise _invalid(path, lines_before + error.lineno, error) from None
                 cut_off = error
             except RecursionError:
-                raise _too_deep(path, lines_before + text.count("\n", 0, start.start()) + 1) from None
+                line = lines_before + text.count("\n", 0, start.start()) + 1
+                fault = f"a record is nested more than {_DEEPEST} levels deep"
+                raise UserError(f"{path}, line {line}: {fault}") from None
             else:
-                brackets = text.count("{", start.start(), end) + text.count("[", start.start(), end)
-                if brackets > _DEEPEST and _is_too_deep(value):
-                    raise _too_deep(path, lines_before + text.count("\n", 0, start.start()) + 1)
                 yield value
     if cut_off:
         raise _invalid(path, lines_before + min(cut_off.lineno, text.count("\n")), cut_off)
 
 
-def _is_too_deep(value: Any) -> bool:
+def _check_depth(value: Any, spelling: str) -> None:
+    """Raises a `RecursionError` for a value that is nested too deeply, as the decoder does much later."""
+    if spelling.count("{") + spelling.count("[") <= _DEEPEST:
+        return
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(_DEEPEST):
         inner = (item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer))
         level = [item for item in inner if isinstance(item, dict | list)]
-    return bool(level)
-
-
-def _too_deep(path: str, line: int) -> UserError:
-    return UserError(f"{path}, line {line}: a record is nested more than {_DEEPEST} levels deep")
+    if level:
+        raise RecursionError
 
 
 def _invalid(path: str, line: int, error: json.JSONDecodeError) -> UserError:
-    reason = (
-        "a string does not end on its line" if error.doc[error.pos : error.pos + 1] == "\n" else error.msg
-    )
+    reason = "a string does not end on its line" if error.doc.startswith("\n", error.pos) else error.msg
     return UserError(f"{path}, line {line}: not valid JSON ({reason})")
 
 
 def _unwrap(value: Any) -> list[Any]:
     """Finds the records in a file's only value: `[...]`, `{"data": [...]}`, or the value itself."""
     candidates = value.values() if isinstance(value, dict) else [value]
-    lists = [
-        items
-        for items in candidates
-        if isinstance(items, list) and any(isinstance(item, dict | list) for item in items)
-    ]
+    lists = [items for items in candidates if isinstance(items, list)]
+    lists = [items for items in lists if any(isinstance(item, dict | list) for item in items)]
     return lists[0] if len(lists) == 1 else [value]

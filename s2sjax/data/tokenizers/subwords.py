@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Self
 
 import sentencepiece
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
@@ -36,15 +36,10 @@ class SubwordTokenizer(TrainedTokenizer):
         self._spellings = ["" if i == SPECIALS.end else piece for i, piece in enumerate(self._pieces)]
 
     @classmethod
-    def train(
-        cls, texts: Iterable[str], kind: str, vocab_size: int, normalize: bool = True
-    ) -> "SubwordTokenizer":
+    def train(cls, texts: Iterable[str], kind: str, vocab_size: int, normalize: bool = True) -> Self:
         saved = io.BytesIO()
         # SentencePiece learns no piece for these three, and by default it too joins runs of spaces.
-        verbatim: dict[str, Any] = {
-            "user_defined_symbols": _WHITE_SPACE,
-            "remove_extra_whitespaces": False,
-        }
+        verbatim = {"user_defined_symbols": _WHITE_SPACE, "remove_extra_whitespaces": False}
         try:
             sentencepiece.SentencePieceTrainer.train(
                 sentence_iterator=(
@@ -86,16 +81,11 @@ class SubwordTokenizer(TrainedTokenizer):
 
     def known_ids(self, texts: Sequence[str]) -> list[list[int] | None]:
         """Encodes straight to ids, which saves two fifths of the time."""
-        encoded = self._processor.encode(self.prepared(texts), add_eos=True)
+        encoded = self._processor.encode([*map(self.prepared, texts)], add_eos=True)
         return [None if SPECIALS.unknown in ids else ids for ids in encoded]
 
-    def encode_phrase(self, text: str) -> list[int]:
-        """Encodes one text directly. For a list SentencePiece starts threads, which slow a glossary."""
-        ids = self._processor.encode(self.prepared([text])[0])
-        return super().encode_phrase(text) if SPECIALS.unknown in ids else ids
-
-    def split(self, texts: Sequence[str]) -> list[list[str]]:
-        return self._processor.encode(self.prepared(texts), out_type=str)
+    def split(self, text: str) -> list[str]:
+        return self._processor.encode(self.prepared(text), out_type=str)
 
     def decode(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> str:
         """Decodes by table look-up, since every training text is decoded once to check it."""

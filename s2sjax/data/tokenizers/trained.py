@@ -38,11 +38,9 @@ class TrainedTokenizer(Tokenizer):
         A token that is whole already is skipped. Unlike the `tokens`, `tags` are never written.
         """
         tags = [tag for tag in dict.fromkeys(tags) if tag not in self.tags]
-        new = [
-            token
-            for token in dict.fromkeys(self.prepared([token.strip(" ") for token in tokens]))
-            if token not in (*SPECIAL_PIECES, *tags, "") and not self._is_whole(token)
-        ]
+        wanted = dict.fromkeys(self.prepared(token.strip(" ")) for token in tokens)
+        taken = (*SPECIAL_PIECES, *tags, "")
+        new = [token for token in wanted if token not in taken and not self._is_whole(token)]
         return self._extended(new, tags) if new or tags else self
 
     @abc.abstractmethod
@@ -50,20 +48,20 @@ class TrainedTokenizer(Tokenizer):
         """Returns one that does not normalise, with the pieces for that at the end of its vocabulary."""
 
     def _is_whole(self, token: str) -> bool:
-        first, *others = self.split([token])[0]
+        first, *others = self.split(token)
         return token in self._ids or (first in self._ids and not others)
 
     @abc.abstractmethod
     def _extended(self, tokens: Sequence[str], tags: Sequence[str]) -> Self: ...
 
-    def prepared(self, texts: Sequence[str]) -> list[str]:
+    def prepared(self, text: str) -> str:
         if self.tags:  # as from a prefix that was typed without its space
-            texts = [self._touching_tag.sub(r"\g<0> ", text) for text in texts]
-        return list(map(tidy, texts) if self.normalizes else texts)
+            text = self._touching_tag.sub(r"\g<0> ", text)
+        return tidy(text) if self.normalizes else text
 
     @abc.abstractmethod
-    def split(self, texts: Sequence[str]) -> list[list[str]]:
-        """Splits each text into pieces, those outside the vocabulary included."""
+    def split(self, text: str) -> list[str]:
+        """Splits a text into pieces, those outside the vocabulary included."""
 
     @abc.abstractmethod
     def join(self, pieces: Sequence[str]) -> str: ...
@@ -73,21 +71,18 @@ class TrainedTokenizer(Tokenizer):
         return [None] * len(texts)
 
     def encode_sources(self, texts: Sequence[str]) -> list[Source]:
-        sources = []
-        for ids, pieces in self._ids_or_pieces(texts):
-            own_words = (
-                tuple(dict.fromkeys(piece for piece in pieces if piece not in self._ids)) if pieces else ()
-            )
-            sources.append(Source(ids or self._encode(pieces, own_words), own_words))
-        return sources
+        return [Source(ids) if ids else self._encode(texts[i]) for i, ids in enumerate(self.known_ids(texts))]
 
     def encode_targets(
         self, texts: Sequence[str], copied_from: Sequence[Source] | None = None
     ) -> list[list[int]]:
         return [
-            ids or self._encode(pieces, copied_from[i].own_words if copied_from else ())
-            for i, (ids, pieces) in enumerate(self._ids_or_pieces(texts))
+            ids or self._encode(texts[i], copied_from[i].own_words if copied_from else ()).ids
+            for i, ids in enumerate(self.known_ids(texts))
         ]
+
+    def encode_phrase(self, text: str) -> list[int]:
+        return self._encode(text, ()).ids[:-1]  # for a list SentencePiece starts threads, which is slow
 
     def pieces(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> list[str]:
         return [self._pieces[i] if i < self.vocab_size else own_words[i - self.vocab_size] for i in ids]
@@ -96,14 +91,13 @@ class TrainedTokenizer(Tokenizer):
         return self.join(self.pieces([i for i in ids if i != self.specials.end], own_words))
 
     def lacking(self, text: str, *, target: bool) -> list[str]:
-        return [piece for piece in self.split([text])[0] if piece not in self._ids]
+        return [piece for piece in self.split(text) if piece not in self._ids]
 
-    def _ids_or_pieces(self, texts: Sequence[str]) -> list[tuple[list[int] | None, list[str]]]:
-        known = self.known_ids(texts)
-        others = iter(self.split([text for text, ids in zip(texts, known, strict=True) if not ids]))
-        return [(ids, [] if ids else next(others)) for ids in known]
-
-    def _encode(self, pieces: Sequence[str], own_words: Sequence[str]) -> list[int]:
+    def _encode(self, text: str, own_words: tuple[str, ...] | None = None) -> Source:
+        """Numbers `own_words` after the vocabulary. By default they are the text's unknown pieces."""
+        pieces = self.split(text)
+        if own_words is None:
+            own_words = tuple(dict.fromkeys(piece for piece in pieces if piece not in self._ids))
         own_ids = {word: self.vocab_size + i for i, word in enumerate(own_words)}
         ids = [self._ids.get(piece) or own_ids.get(piece, self.specials.unknown) for piece in pieces]
-        return [*ids, self.specials.end]
+        return Source([*ids, self.specials.end], own_words)

@@ -66,8 +66,8 @@ class WordTokenizer(TrainedTokenizer):
         marks = dict.fromkeys([*"\t\n\r ", *(piece.strip(GLUE) for piece in self._ids)])
         return self._extended(glued_forms(marks), ())
 
-    def split(self, texts: Sequence[str]) -> list[list[str]]:
-        return [_split(text, self.pattern) for text in self.prepared(texts)]
+    def split(self, text: str) -> list[str]:
+        return _split(self.prepared(text), self.pattern)
 
     def join(self, pieces: Sequence[str]) -> str:
         parts, touching = [], True
