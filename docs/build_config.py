@@ -11,9 +11,13 @@ from s2sjax.data.config import DataConfig
 from s2sjax.data.corpus import CorpusConfig
 from s2sjax.data.tokenizers.config import TokenizerConfig
 from s2sjax.inference.config import DecodeConfig
-from s2sjax.models.config import ModelConfig, PretrainedConfig
-from s2sjax.models.recurrent.config import RecurrentDecoderConfig, RecurrentEncoderConfig
-from s2sjax.models.transformer.config import TransformerConfig
+from s2sjax.models.config import (
+    ModelConfig,
+    PretrainedConfig,
+    RecurrentDecoderConfig,
+    RecurrentEncoderConfig,
+    TransformerConfig,
+)
 from s2sjax.parallel.config import ParallelConfig
 from s2sjax.settings import Settings, choices
 from s2sjax.training.config import TrainConfig

@@ -6,8 +6,7 @@ import numpy as np
 
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
-from s2sjax.models.config import ModelConfig
-from s2sjax.models.transformer.config import TransformerConfig
+from s2sjax.models.config import ModelConfig, TransformerConfig
 from s2sjax.models.weights import named_weights
 
 # Our limit on an output grows with its source. Where there is one limit for all, it is that of this length.

@@ -1,4 +1,4 @@
-"""The `model` section of a config."""
+"""The `model` section of a config: the shape of each half, the presets, and a model to fine-tune."""
 
 import unicodedata
 from collections.abc import Mapping
@@ -7,8 +7,6 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from s2sjax.models.recurrent.config import RecurrentDecoderConfig, RecurrentEncoderConfig
-from s2sjax.models.transformer.config import TransformerConfig
 from s2sjax.settings import Settings
 
 
@@ -41,6 +39,114 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
+class TransformerConfig(Settings):
+    kind: Literal["transformer"] = "transformer"
+    """What tells this half from a recurrent one."""
+    layers: PositiveInt = 4
+    """The number of layers."""
+    heads: PositiveInt = 4
+    """The attention heads in each."""
+    key_value_heads: PositiveInt | None = None
+    """Fewer than `heads` gives grouped-query attention."""
+    feedforward: PositiveInt = 256
+    """The inner width of each feed-forward layer."""
+    key_size: PositiveInt | None = None
+    """The size of one head's keys. By default, width / heads."""
+    value_size: PositiveInt | None = None
+    """The size of one head's values. By default, that of its keys."""
+    norm: Literal["pre", "post"] = "pre"
+    """Whether each sub-layer's input is normalised, or the sum after it."""
+    positions: Literal["sinusoidal", "fairseq", "learned", "relative", "rotary"] = "sinusoidal"
+    """How it tells positions apart. `fairseq` is M2M100's sinusoids."""
+    max_positions: PositiveInt | None = None
+    """The most tokens that it takes. With learned positions, 512 by default."""
+    attention_dropout: float = Field(0.0, ge=0, lt=1)
+    """Dropout on the attention weights."""
+    activation_dropout: float = Field(0.0, ge=0, lt=1)
+    """Dropout inside the feed-forward layers."""
+    activation: Literal["relu", "gelu", "gelu-tanh", "silu"] = "relu"
+    """The feed-forward layers' function."""
+    gated: bool = False
+    """A gated feed-forward layer."""
+    bias: bool = True
+    """Give the dense layers biases."""
+    rms_norm: bool = False
+    """Use RMSNorm in place of LayerNorm."""
+    norm_epsilon: PositiveFloat = 1e-5
+    """What a norm adds to the variance before it divides."""
+    embedding_norm: bool = False
+    """Normalise the embeddings, as BART does."""
+    scale_attention: bool = True
+    """Divide the attention scores by √key_size."""
+    qk_norm: bool = False
+    """RMSNorm on each head's queries and keys."""
+    relative_buckets: int = Field(32, ge=4)
+    """With relative positions, how many ranges of distance have a bias of their own."""
+    relative_reach: PositiveInt = 128
+    """The distance past which all share one bias."""
+
+    @property
+    def length_limit(self) -> int | None:
+        return self.max_positions or (512 if self.positions == "learned" else None)
+
+
+class RecurrentEncoderConfig(Settings):
+    kind: Literal["gru", "lstm"]
+    """The cell."""
+    layers: PositiveInt = 1
+    """The number of layers."""
+    hidden: PositiveInt = 128
+    """The size of the state, in each direction."""
+    bidirectional: bool = True
+    """Read the source in both directions."""
+    reverse: bool = False
+    """Read the last word first (Sutskever et al. 2014)."""
+
+    @property
+    def output_width(self) -> int:
+        return self.hidden * (2 if self.bidirectional else 1)
+
+
+class RecurrentDecoderConfig(Settings):
+    kind: Literal["gru", "lstm"]
+    """The cell."""
+    layers: PositiveInt = 1
+    """The number of layers."""
+    hidden: PositiveInt = 256
+    """The size of the state."""
+    readout: PositiveInt | None = None
+    """The width of the layer before the softmax. By default it is `model.width`."""
+    context: Literal["last", "mean", "max"] = "last"
+    """How the encoder's states become the first state."""
+    attention: Literal["none", "bahdanau", "luong", "see"] = "bahdanau"
+    """Whose decoder it is."""
+    feed_context: bool = False
+    """With no attention, join the context to every input (Cho et al. 2014)."""
+    score: Literal["dot", "scaled-dot", "general", "cosine", "additive", "location"] | None = None
+    """The [attention score](models.md#recurrent-models). By default, that of the decoder's paper."""
+    window: Literal["global", "monotonic", "predictive"] = "global"
+    """Whether it attends to the whole source, or to a local window."""
+    radius: PositiveInt = 10
+    """Half the width of a local window."""
+    input_feeding: bool = True
+    """In Luong's decoder, join each step's attentional state to the next input."""
+    max_positions: PositiveInt = 128
+    """The longest source that the location score takes."""
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.attention == "none" and (self.score or self.window != "global"):
+            raise ValueError("score and window need attention, but attention is 'none'")
+        if self.attention != "none" and self.feed_context:
+            raise ValueError("feed_context passes a fixed context, so it needs attention: none")
+        if self.attention != "luong" and not self.input_feeding:
+            raise ValueError("input_feeding belongs to attention: luong")
+        wiring = (self.kind, self.layers, self.score or "additive", self.window)
+        if self.attention == "see" and wiring != ("lstm", 1, "additive", "global"):
+            raise ValueError("attention: see is one LSTM layer, with the additive score and a global window")
+        return self
+
+
 class ModelConfig(Settings):
     width: PositiveInt = 128
     """The width of the embeddings and of a Transformer's layers."""
@@ -68,6 +174,11 @@ class ModelConfig(Settings):
     """Keep track of what has been attended to."""
     init_range: PositiveFloat | None = None
     """Start every matrix uniform within plus and minus this."""
+
+    @property
+    def memory_width(self) -> int:
+        """The width of the encoder's states."""
+        return self.width if isinstance(self.encoder, TransformerConfig) else self.encoder.output_width
 
     @property
     def has_attention(self) -> bool:
@@ -114,11 +225,11 @@ class ModelConfig(Settings):
             raise ValueError(f"unknown preset {name!r}; the presets are {', '.join(PRESETS)}")
         expanded = PRESETS[name] | given
         for half in ("encoder", "decoder"):
-            base, changes = PRESETS[name][half], given.get(half)
-            if isinstance(changes, Mapping) and _is_transformer(base | dict(changes)) == _is_transformer(
-                base
-            ):
-                expanded[half] = base | dict(changes)
+            if isinstance(given.get(half), Mapping):
+                base = PRESETS[name][half]
+                changed = base | dict(given[half])
+                if (changed["kind"] == "transformer") == (base["kind"] == "transformer"):
+                    expanded[half] = changed
         cls.check_keys(expanded, also=["preset"])
         return expanded
 
@@ -145,7 +256,7 @@ class ModelConfig(Settings):
             raise ValueError(f"rotary positions turn pairs of features, so key_size must be even, not {size}")
 
     def _check_recurrent_decoder(self, decoder: RecurrentDecoderConfig) -> None:
-        memory = self.width if isinstance(self.encoder, TransformerConfig) else self.encoder.output_width
+        memory = self.memory_width
         if decoder.score in ("dot", "scaled-dot", "cosine") and memory != decoder.hidden:
             raise ValueError(
                 f"the {decoder.score} score needs states of one size, but the encoder's are {memory} wide "
@@ -180,7 +291,3 @@ class PretrainedConfig(Settings):
             if token.split() != [token]:
                 raise ValueError(f"a token is a word with no white space in it, and {token!r} is not")
         return tuple(dict.fromkeys(unicodedata.normalize("NFC", token) for token in tokens))
-
-
-def _is_transformer(half: Mapping[str, Any]) -> bool:
-    return half["kind"] == "transformer"

@@ -43,15 +43,13 @@ def custom_model(build: Builder, vocab_size: int, seed: int) -> tuple[Seq2Seq, C
         model = build(vocab_size, rngs=nnx.Rngs(seed))
     except TypeError as error:
         raise UserError(f"model= is called as build(vocab_size, rngs=rngs), which raised: {error}") from error
-    prediction = check_shapes(model)
+    prediction, title = check_shapes(model), _title(model)
     if model.vocab_size != vocab_size:
         raise UserError(
-            f"{_title(model)}.vocab_size is {model.vocab_size}, and the tokenizer has {vocab_size} tokens"
+            f"{title}.vocab_size is {model.vocab_size}, and the tokenizer has {vocab_size} tokens"
         )
     if prediction.logits.shape[-1] != vocab_size:
-        raise UserError(
-            f"{_title(model)} scores ids beyond the vocabulary, and only built-in models can copy"
-        )
+        raise UserError(f"{title} scores ids beyond the vocabulary, and only built-in models can copy")
     return for_decoding(model), CustomModel(has_attention=prediction.attention is not None)
 
 
@@ -226,9 +224,7 @@ def _sentences(model: Seq2Seq, length: int) -> Any:
 
 
 def _call(model: Seq2Seq, method: str, *arguments: Any) -> Any:
-    arguments = tuple(
-        jax.tree.map(jnp.asarray, each) if isinstance(each, Tokens) else each for each in arguments
-    )
+    arguments = tuple(jax.tree.map(jnp.asarray, x) if isinstance(x, Tokens) else x for x in arguments)
     try:
         return getattr(model, method)(*arguments)
     except Exception as error:

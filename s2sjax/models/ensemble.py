@@ -41,14 +41,10 @@ class Ensemble(nnx.Module):
 def _mean(predictions: Sequence[Prediction]) -> Prediction:
     """Averages the probabilities. A member that cannot copy gives the source's own words none."""
     vocab = max(p.logits.shape[-1] for p in predictions)
-    log_probs = [
-        jnp.pad(
-            jax.nn.log_softmax(p.logits),
-            ((0, 0), (0, 0), (0, vocab - p.logits.shape[-1])),
-            constant_values=IMPOSSIBLE,
-        )
-        for p in predictions
-    ]
+    log_probs = []
+    for logits in (p.logits for p in predictions):
+        own_words = ((0, 0), (0, 0), (0, vocab - logits.shape[-1]))
+        log_probs.append(jnp.pad(jax.nn.log_softmax(logits), own_words, constant_values=IMPOSSIBLE))
     attentions = [p.attention for p in predictions if p.attention is not None]
     copies = [p.copy for p in predictions if p.copy is not None]
     return Prediction(

@@ -23,6 +23,8 @@ class LowRankLinear(Linear):
 
     def __init__(self, base: Linear, rank: int, *, rngs: nnx.Rngs) -> None:
         outputs, inputs = base.weight.shape
+        if rank > (most := min(outputs, inputs)):
+            raise UserError(f"model.lora.rank is {rank}, and this model has matrices of rank {most} at most")
         self.weight, self.bias = base.weight, base.bias
         self.lora_a = Linear(inputs, rank, bias=False, rngs=rngs)
         self.lora_b = Linear(rank, outputs, bias=False, gain=0.0, rngs=rngs)
@@ -41,11 +43,6 @@ def with_lora(model: Model, rank: int, seed: int, *, train_vocabulary: bool) -> 
     for parent in [node for layer in layers for _, node in nnx.iter_graph(layer)]:
         for name, child in sorted(vars(parent).items()) if isinstance(parent, nnx.Module) else ():
             if isinstance(child, Linear):
-                if rank > min(child.weight.shape):
-                    raise UserError(
-                        f"model.lora.rank is {rank}, and this model has matrices of rank "
-                        f"{min(child.weight.shape)} at most"
-                    )
                 setattr(parent, name, LowRankLinear(child, rank, rngs=rngs))
     frozen = named_weights(model).keys() - (VOCABULARY_WEIGHTS if train_vocabulary else set())
     adapted.frozen_weights = frozenset(frozen)

@@ -8,11 +8,11 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from s2sjax.interface import IMPOSSIBLE, Tokens, take_beams
-from s2sjax.layers.attention import Attended, Attention
+from s2sjax.layers.attention import Attended, Attention, Sizes
 from s2sjax.layers.cells import CELLS, CellState
 from s2sjax.layers.linear import Linear
+from s2sjax.models.config import ModelConfig, RecurrentDecoderConfig
 from s2sjax.models.protocols import Decoded, Encoded
-from s2sjax.models.recurrent.config import RecurrentDecoderConfig
 from s2sjax.noise import NO_NOISE, Noise
 
 Vectors = Float[Array, "batch query size"]
@@ -53,23 +53,22 @@ def summarise(encoded: Encoded, how: str) -> Float[Array, "batch memory_width"]:
 
 
 class RecurrentDecoder(nnx.Module):
-    """The base of recurrent decoders. A subclass wires a step in `advance` and its output in `read_out`."""
+    """The base of recurrent decoders. A subclass adds a `readout` layer, and wires a step in `advance`."""
 
-    def __init__(
-        self,
-        config: RecurrentDecoderConfig,
-        width: int,
-        memory_width: int,
-        dropout: float,
-        attention: Attention | None,
-        *,
-        rngs: nnx.Rngs,
-    ) -> None:
-        self.context, self.dropout, self.output_width = config.context, dropout, config.readout or width
-        self.attention = attention
-        sizes = [width] + [config.hidden] * (config.layers - 1)
-        self.cells = nnx.List([CELLS[config.kind](size, config.hidden, rngs=rngs) for size in sizes])
-        self.bridge = Linear(memory_width, config.layers * config.hidden, rngs=rngs)
+    readout: Linear
+    default_score: str | None = None  # that of its paper, if it attends
+    query_states = 1  # how many of the cell's states are joined into a query
+
+    def __init__(self, config: RecurrentDecoderConfig, model: ModelConfig, *, rngs: nnx.Rngs) -> None:
+        self.context, self.dropout = config.context, model.dropout
+        self.output_width = config.readout or model.width
+        score, window, coverage = config.score or self.default_score, config.window, model.coverage
+        query_width = self.query_states * config.hidden
+        sizes = Sizes(query_width, model.memory_width, config.max_positions, config.radius)
+        self.attention = Attention(score, window, sizes, coverage=coverage, rngs=rngs) if score else None
+        inputs = [model.width] + [config.hidden] * (config.layers - 1)
+        self.cells = nnx.List([CELLS[config.kind](size, config.hidden, rngs=rngs) for size in inputs])
+        self.bridge = Linear(model.memory_width, config.layers * config.hidden, rngs=rngs)
 
     def advance(
         self, memory: RecurrentMemory, state: RecurrentState, projected: Vectors, noise: Noise
@@ -77,7 +76,7 @@ class RecurrentDecoder(nnx.Module):
         raise NotImplementedError
 
     def read_out(self, x: Vectors, vector: Vectors) -> Vectors:
-        raise NotImplementedError
+        return self.readout(vector)
 
     def project(self, memory: RecurrentMemory, x: Vectors) -> Vectors:
         """The part of the first cell's input that does not depend on its state."""

@@ -1,5 +1,7 @@
 """A stack of GRU or LSTM layers, in one direction or both."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -7,22 +9,20 @@ from jaxtyping import Array, Bool, Float
 
 from s2sjax.interface import Tokens
 from s2sjax.layers.cells import CELLS, Cell, CellState
+from s2sjax.models.config import ModelConfig, RecurrentEncoderConfig
 from s2sjax.models.protocols import Encoded
-from s2sjax.models.recurrent.config import RecurrentEncoderConfig
 from s2sjax.noise import Noise
 
 
 class RecurrentEncoder(nnx.Module):
-    def __init__(self, config: RecurrentEncoderConfig, width: int, dropout: float, *, rngs: nnx.Rngs) -> None:
-        self.hidden, self.output_width, self.dropout = config.hidden, config.output_width, dropout
+    def __init__(self, config: RecurrentEncoderConfig, model: ModelConfig, *, rngs: nnx.Rngs) -> None:
+        self.hidden, self.output_width, self.dropout = config.hidden, config.output_width, model.dropout
         # Reading backwards is source reversal, but leaves each state at its own word's position.
         self.backwards = (config.reverse, not config.reverse) if config.bidirectional else (config.reverse,)
-        self.layers = nnx.List(
-            [
-                nnx.List([CELLS[config.kind](inputs, config.hidden, rngs=rngs) for _ in self.backwards])
-                for inputs in [width] + [self.output_width] * (config.layers - 1)
-            ]
-        )
+        self.layers: nnx.List[Any] = nnx.List()
+        for inputs in [model.width] + [self.output_width] * (config.layers - 1):
+            cells = [CELLS[config.kind](inputs, config.hidden, rngs=rngs) for _ in self.backwards]
+            self.layers.append(nnx.List(cells))
 
     def __call__(self, x: Float[Array, "batch source width"], source: Tokens, noise: Noise) -> Encoded:
         for depth, cells in enumerate(self.layers):

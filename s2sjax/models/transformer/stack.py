@@ -9,9 +9,10 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from s2sjax.interface import IMPOSSIBLE, Tokens, take_beams
+from s2sjax.layers.attention import AttentionWeights
 from s2sjax.layers.multihead import KeysValues, Segments
+from s2sjax.models.config import ModelConfig, TransformerConfig
 from s2sjax.models.protocols import Decoded, Encoded
-from s2sjax.models.transformer.config import TransformerConfig
 from s2sjax.models.transformer.sublayers import (
     FeedForward,
     Positions,
@@ -24,7 +25,8 @@ from s2sjax.models.weights import named_weights, with_weights
 from s2sjax.noise import NO_NOISE, Noise
 from s2sjax.parallel.axes import divides_weights, gathered
 
-AttentionWeights = Float[Array, "batch query source"]
+Bias = Float[Array, "heads #query length"] | None  # of relative positions
+Ancestry = Bool[Array, "batch beam slots"]  # the slots of the caches that hold each beam's history
 Carry = TypeVar("Carry")
 Part = TypeVar("Part")
 
@@ -66,32 +68,24 @@ def _all_but_gathered_weights(primitive: Any, *_: Any, **__: Any) -> bool:
 
 
 class EncoderLayer(nnx.Module):
-    def __init__(self, config: TransformerConfig, width: int, dropout: float, *, rngs: nnx.Rngs) -> None:
-        self.self_attention = build_attention(config, width, width, rngs)
-        self.self_residual = Residual(config, width, dropout)
-        self.feedforward = FeedForward(config, width, dropout, rngs=rngs)
+    def __init__(self, config: TransformerConfig, model: ModelConfig, *, rngs: nnx.Rngs) -> None:
+        self.self_attention = build_attention(config, model, rngs)
+        self.self_residual = Residual(config, model)
+        self.feedforward = FeedForward(config, model, rngs=rngs)
 
     @jax.jit  # so that a stack of identical layers is traced once
-    def __call__(
-        self,
-        x: Stream,
-        visible: Segments,
-        bias: Float[Array, "heads source source"] | None,
-        noise: Noise,
-    ) -> Stream:
+    def __call__(self, x: Stream, visible: Segments, bias: Bias, noise: Noise) -> Stream:
         y = self.self_residual.enter(x)
         y, _ = self.self_attention(y, self.self_attention.project(y), visible, bias, noise.fork(0))
         return self.feedforward(self.self_residual.leave(x, y, noise.fork(1)), noise.fork(2))
 
 
 class TransformerEncoder(Stack):
-    def __init__(self, config: TransformerConfig, width: int, dropout: float, *, rngs: nnx.Rngs) -> None:
-        self.output_width, self.dropout = width, dropout
-        self.positions = Positions(config, width, causal=False, rngs=rngs)
-        self.layers = nnx.List(
-            [EncoderLayer(config, width, dropout, rngs=rngs) for _ in range(config.layers)]
-        )
-        self.final_norm = build_norm(config, width) if config.norm == "pre" else None
+    def __init__(self, config: TransformerConfig, model: ModelConfig, *, rngs: nnx.Rngs) -> None:
+        self.output_width, self.dropout = model.width, model.dropout
+        self.positions = Positions(config, model.width, causal=False, rngs=rngs)
+        self.layers = nnx.List([EncoderLayer(config, model, rngs=rngs) for _ in range(config.layers)])
+        self.final_norm = build_norm(config, model.width) if config.norm == "pre" else None
 
     def __call__(self, x: Stream, source: Tokens, noise: Noise) -> Encoded:
         batch, length = source.ids.shape
@@ -118,42 +112,29 @@ class TransformerMemory(NamedTuple):
 class TransformerState(NamedTuple):
     caches: tuple[KeysValues, ...]
     step: Int[Array, ""]
-    ancestry: Bool[Array, "batch beam slots"]  # the slots of the caches that hold each beam's history
+    ancestry: Ancestry
     coverage: Float[Array, "batch beam source"] | None
 
 
 class DecoderLayer(nnx.Module):
     """One layer of the decoder. Its methods are jitted, so that a stack of them is traced once."""
 
-    def __init__(
-        self, config: TransformerConfig, width: int, memory_width: int, dropout: float, *, rngs: nnx.Rngs
-    ) -> None:
-        self.self_attention = build_attention(config, width, width, rngs)
-        self.self_residual = Residual(config, width, dropout)
-        self.cross_attention = build_attention(config, width, memory_width, rngs, cross=True)
-        self.cross_residual = Residual(config, width, dropout)
-        self.feedforward = FeedForward(config, width, dropout, rngs=rngs)
+    def __init__(self, config: TransformerConfig, model: ModelConfig, *, rngs: nnx.Rngs) -> None:
+        self.self_attention = build_attention(config, model, rngs)
+        self.self_residual = Residual(config, model)
+        self.cross_attention = build_attention(config, model, rngs, cross=True)
+        self.cross_residual = Residual(config, model)
+        self.feedforward = FeedForward(config, model, rngs=rngs)
 
     @jax.jit
-    def read_target(
-        self,
-        x: Stream,
-        visible: Segments,
-        bias: Float[Array, "heads target target"] | None,
-        noise: Noise,
-    ) -> Stream:
+    def read_target(self, x: Stream, visible: Segments, bias: Bias, noise: Noise) -> Stream:
         y = self.self_residual.enter(x)
         y, _ = self.self_attention(y, self.self_attention.project(y), visible, bias, noise.fork(0))
         return self.self_residual.leave(x, y, noise.fork(1))
 
     @jax.jit
     def read_cache(
-        self,
-        x: Stream,
-        cache: KeysValues,
-        step: Int[Array, ""],
-        ancestry: Bool[Array, "batch beam slots"],
-        bias: Float[Array, "heads 1 slots"] | None,
+        self, x: Stream, cache: KeysValues, step: Int[Array, ""], ancestry: Ancestry, bias: Bias
     ) -> tuple[Stream, KeysValues]:
         y, cache = self.self_attention.step(self.self_residual.enter(x), cache, step, ancestry, bias)
         return self.self_residual.leave(x, y, NO_NOISE), cache
@@ -171,23 +152,12 @@ class DecoderLayer(nnx.Module):
 class TransformerDecoder(Stack):
     """The decoder's stack. The attention that it exposes, and a pointer copies by, is its last layer's."""
 
-    def __init__(
-        self,
-        config: TransformerConfig,
-        width: int,
-        memory_width: int,
-        dropout: float,
-        coverage: bool,
-        *,
-        rngs: nnx.Rngs,
-    ) -> None:
-        self.output_width, self.dropout = width, dropout
-        self.positions = Positions(config, width, causal=True, rngs=rngs)
-        self.layers = nnx.List(
-            [DecoderLayer(config, width, memory_width, dropout, rngs=rngs) for _ in range(config.layers)]
-        )
-        self.final_norm = build_norm(config, width) if config.norm == "pre" else None
-        self.coverage_weight = nnx.Param(jnp.zeros(1)) if coverage else None
+    def __init__(self, config: TransformerConfig, model: ModelConfig, *, rngs: nnx.Rngs) -> None:
+        self.output_width, self.dropout = model.width, model.dropout
+        self.positions = Positions(config, model.width, causal=True, rngs=rngs)
+        self.layers = nnx.List([DecoderLayer(config, model, rngs=rngs) for _ in range(config.layers)])
+        self.final_norm = build_norm(config, model.width) if config.norm == "pre" else None
+        self.coverage_weight = nnx.Param(jnp.zeros(1)) if model.coverage else None
 
     def prepare(self, encoded: Encoded) -> TransformerMemory:
         layers = tuple(self.in_use(layer.cross_attention).project(encoded.states) for layer in self.layers)
@@ -209,9 +179,8 @@ class TransformerDecoder(Stack):
             return layer.read_source(x, source, own_source, layer_noise)
 
         layers = list(zip(self.layers, memory.layers, noises, strict=True))
-        x, weights = self.through(
-            apply, (x, jnp.zeros((*inputs.ids.shape, memory.segments.shape[1]))), layers
-        )
+        no_weights = jnp.zeros((*inputs.ids.shape, memory.segments.shape[1]))
+        x, weights = self.through(apply, (x, no_weights), layers)
         if self.coverage_weight is not None:
             _, by_step = jax.lax.scan(self._cover, jnp.zeros_like(weights[:, 0]), weights.swapaxes(0, 1))
             weights = by_step.swapaxes(0, 1)

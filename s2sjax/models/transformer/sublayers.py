@@ -11,7 +11,7 @@ from s2sjax.layers.linear import Embedding, Linear
 from s2sjax.layers.multihead import MultiHeadAttention
 from s2sjax.layers.norm import Norm
 from s2sjax.layers.positions import RelativeBias, fairseq_sinusoids, sinusoids
-from s2sjax.models.transformer.config import TransformerConfig
+from s2sjax.models.config import ModelConfig, TransformerConfig
 from s2sjax.noise import Noise
 
 Stream = Float[Array, "batch length width"]
@@ -30,14 +30,14 @@ def build_norm(config: TransformerConfig, width: int) -> Norm:
 
 
 def build_attention(
-    config: TransformerConfig, width: int, memory_width: int, rngs: nnx.Rngs, *, cross: bool = False
+    config: TransformerConfig, model: ModelConfig, rngs: nnx.Rngs, *, cross: bool = False
 ) -> MultiHeadAttention:
     return MultiHeadAttention(
-        width,
-        memory_width,
+        model.width,
+        model.memory_width if cross else model.width,
         heads=config.heads,
-        key_size=config.key_size or width // config.heads,
-        value_size=config.value_size or config.key_size or width // config.heads,
+        key_size=config.key_size or model.width // config.heads,
+        value_size=config.value_size or config.key_size or model.width // config.heads,
         bias=config.bias,
         scaled=config.scale_attention,
         dropout=config.attention_dropout,
@@ -51,9 +51,9 @@ def build_attention(
 class Residual(nnx.Module):
     """Wraps a sub-layer f. Post-norm is Norm(x + dropout(f(x))); pre-norm is x + dropout(f(Norm(x)))."""
 
-    def __init__(self, config: TransformerConfig, width: int, dropout: float) -> None:
-        self.norm = build_norm(config, width)
-        self.pre_norm, self.dropout = config.norm == "pre", dropout
+    def __init__(self, config: TransformerConfig, model: ModelConfig) -> None:
+        self.norm = build_norm(config, model.width)
+        self.pre_norm, self.dropout = config.norm == "pre", model.dropout
 
     def enter(self, x: Stream) -> Stream:
         return self.norm(x) if self.pre_norm else x
@@ -66,12 +66,13 @@ class Residual(nnx.Module):
 class FeedForward(nnx.Module):
     """Equation 2, W2 relu(W1 x + b1) + b2, in its residual; or the gated form of Shazeer 2020."""
 
-    def __init__(self, config: TransformerConfig, width: int, dropout: float, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: TransformerConfig, model: ModelConfig, *, rngs: nnx.Rngs) -> None:
         self.activation, self.dropout = config.activation, config.activation_dropout
-        self.residual = Residual(config, width, dropout)
-        self.up = Linear(width, config.feedforward, bias=config.bias, rngs=rngs)
-        self.gate = Linear(width, config.feedforward, bias=config.bias, rngs=rngs) if config.gated else None
-        self.down = Linear(config.feedforward, width, bias=config.bias, rngs=rngs)
+        self.residual = Residual(config, model)
+        width, inner = model.width, config.feedforward
+        self.up = Linear(width, inner, bias=config.bias, rngs=rngs)
+        self.gate = Linear(width, inner, bias=config.bias, rngs=rngs) if config.gated else None
+        self.down = Linear(inner, width, bias=config.bias, rngs=rngs)
 
     def __call__(self, x: Stream, noise: Noise) -> Stream:
         inner, outer = noise.split(2)
@@ -92,13 +93,8 @@ class Positions(nnx.Module):
         self.kind = config.positions
         places = config.length_limit if self.kind == "learned" else None
         self.learned = Embedding(places, width, rngs=rngs) if places else None
-        self.relative = (
-            RelativeBias(
-                config.heads, config.relative_buckets, config.relative_reach, causal=causal, rngs=rngs
-            )
-            if self.kind == "relative"
-            else None
-        )
+        buckets = (config.heads, config.relative_buckets, config.relative_reach)
+        self.relative = RelativeBias(*buckets, causal=causal, rngs=rngs) if self.kind == "relative" else None
         self.norm = build_norm(config, width) if config.embedding_norm else None
 
     def add(self, x: Stream, positions: Int[Array, "..."], length: int) -> Stream:
