@@ -8,8 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from s2sjax.bench.config import DecodeBenchConfig, TrainBenchConfig
-from s2sjax.cli.options import with_options
-from s2sjax.cli.score_options import Encoding, Json
+from s2sjax.cli.options import Encoding, Json, with_options
 from s2sjax.cli.train import Changes
 from s2sjax.errors import UserError
 

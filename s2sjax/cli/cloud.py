@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 from s2sjax import machine
+from s2sjax.cli.options import Json
 from s2sjax.cli.reproduce import Columns, Rows, Scale, chosen_cells
-from s2sjax.cli.score_options import Json
 from s2sjax.cli.train import Changes
 
 _HARDWARE = "GPUs, such as h100 or a100-8, or a TPU slice, such as v4-8 or v5e-32."

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from s2sjax.cli.decode_options import Checkpoint, Models, TargetPrefixes, load_model, with_decode_options
-from s2sjax.cli.score_options import Encoding
+from s2sjax.cli.options import Encoding
 from s2sjax.errors import UserError
 
 _SCORING_OPTIONS = {

@@ -1,4 +1,4 @@
-"""Makes a command's flags, and their help, from the fields of a config's section."""
+"""The flags that commands share, and those that are made from the fields of a config's section."""
 
 import functools
 import inspect
@@ -13,6 +13,18 @@ from pydantic.fields import FieldInfo
 from s2sjax.settings import Settings, choices
 
 Command = Callable[..., None]
+
+_METRICS = "bleu, chrf, chrf++, ter, rouge, textbook-bleu, distinct or repetition. Repeatable."
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Encoding = Annotated[str, typer.Option(metavar="NAME", help="The files' encoding, such as cp1252 or utf-16.")]
+References = Annotated[
+    list[str], typer.Option("--reference", metavar="FILE", help="Right answers, one a line. Repeatable.")
+]
+Metrics = Annotated[
+    list[str] | None, typer.Option("--metric", metavar="NAME", help=_METRICS, show_default="bleu and chrf")
+]
+Baseline = Annotated[str | None, typer.Option(metavar="FILE", help="Another system's output, for a p-value.")]
 
 
 def with_options(

@@ -94,7 +94,7 @@ class Generator:
 def _chosen(task: Task, outputs: list[Output]) -> list[Output]:
     """The outputs to show, best first."""
     if task.config.mbr and outputs:
-        from s2sjax.metrics.consensus import most_agreed
+        from s2sjax.metrics.sacre import most_agreed
 
         best = most_agreed([output.text for output in outputs])
         outputs = [outputs[best], *outputs[:best], *outputs[best + 1 :]]

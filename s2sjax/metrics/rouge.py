@@ -9,7 +9,7 @@ import regex
 
 from s2sjax.metrics.measurement import Metric, ScoreOptions
 from s2sjax.metrics.ngrams import UNSPACED
-from s2sjax.metrics.scripts import FittedOptions
+from s2sjax.metrics.survey import FittedOptions
 
 _OTHER_LETTER = rf"[[\p{{L}}\p{{Nd}}]--[\p{{Latin}}\p{{Common}}{UNSPACED}]]"
 _TOKEN = regex.compile(rf"[a-z0-9]+|[[{UNSPACED}]--\p{{P}}]|(?:{_OTHER_LETTER}\p{{M}}*)+", regex.VERSION1)
@@ -30,17 +30,6 @@ def sentences(text: str) -> list[str]:
     return [sentence for start, end in itertools.pairwise(cuts) if (sentence := text[start:end].strip())]
 
 
-class _AnyScriptTokenizer:
-    """Splits Latin text as rouge-score does, and keeps the words of the scripts that it would delete."""
-
-    def __init__(self, stem: Callable[[str], str], *, accented: bool) -> None:
-        self._token = _ACCENTED_TOKEN if accented else _TOKEN
-        self._stem = functools.lru_cache(2**16)(stem)
-
-    def tokenize(self, text: str) -> list[str]:
-        return [self._stem(word) if len(word) > 3 else word for word in self._token.findall(text.lower())]
-
-
 class Rouge(Metric):
     """Mean ROUGE over lines, each against its best reference. ROUGE-Lsum goes sentence by sentence."""
 
@@ -54,9 +43,13 @@ class Rouge(Metric):
 
         super().__init__(options)
         self._accented = isinstance(options, FittedOptions) and options.accented
-        stem = PorterStemmer().stem if options.stem else str
-        tokenizer = _AnyScriptTokenizer(stem, accented=self._accented)
-        self._scorer = RougeScorer(self.keys, tokenizer=tokenizer)
+        self._stem = functools.lru_cache(2**16)(PorterStemmer().stem if options.stem else str)
+        self._scorer = RougeScorer(self.keys, tokenizer=self)
+
+    def tokenize(self, text: str) -> list[str]:
+        """Splits Latin text as rouge-score does, and keeps the words of the scripts that it would delete."""
+        words = (_ACCENTED_TOKEN if self._accented else _TOKEN).findall(text.lower())
+        return [self._stem(word) if len(word) > 3 else word for word in words]
 
     def count(self, hypothesis: str, references: Sequence[str]) -> Sequence[Sequence[float]]:
         # <n> is how PEGASUS, and files of one summary a line, mark the end of a sentence.

@@ -78,9 +78,8 @@ def shared_lengths(runs: Mapping[str, Sequence[Band]]) -> Chart:
     first = next(filter(None, runs.values()))
     key = next(iter(first[0].scores))
     lines = {name: _by_band(bands, key) for name, bands in runs.items()}
-    return length_chart(first)._replace(
-        title=f"{display_name(key)} by source length", lines=lines, of_runs=True
-    )
+    title = f"{display_name(key)} by source length"
+    return length_chart(first)._replace(title=title, lines=lines, of_runs=True)
 
 
 def _by_band(bands: Sequence[Band], key: str) -> Line:

@@ -15,9 +15,8 @@ from s2sjax.metrics.scoring import score
 from s2sjax.report import charts
 from s2sjax.report.history import HeldOut, History, read_history
 from s2sjax.report.lengths import score_by_length, spread_by_length
-from s2sjax.report.probe import Probe
+from s2sjax.report.probe import BOX_HEIGHT, BOX_WIDTH, Probe
 from s2sjax.report.trace import RUNNERS_UP
-from s2sjax.report.tree import BOX_HEIGHT, BOX_WIDTH
 from s2sjax.report.wording import describe_ranking, describe_run, describe_search, display_name
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.run_config import ScoreConfig

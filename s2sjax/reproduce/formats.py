@@ -4,11 +4,14 @@ import csv
 import io
 import re
 import textwrap
+import unicodedata
 from collections.abc import Callable, Sequence
+
+from anyascii import anyascii
+from pylatexenc.latexencode import unicode_to_latex
 
 from s2sjax.metrics.display import aligned
 from s2sjax.reproduce import layout
-from s2sjax.reproduce.latex_text import as_latex_text, transliterated
 from s2sjax.reproduce.layout import Grid
 from s2sjax.reproduce.results import Results
 from s2sjax.reproduce.table_file import Table
@@ -16,6 +19,26 @@ from s2sjax.reproduce.table_file import Table
 _HEADING_WIDTH = 14  # characters on a line, or a few columns would be wider than a page
 _FORMULA_MARKS = ("=", "+", "-", "@")
 _ORIGIN = ("Parameters", "Config", "Commit", "Training data", "Weights", "Test data", "Signature", "Search")
+
+_LATEX_MARKS = {
+    **{mark: f"\\{mark}" for mark in "&%$#_{}"},
+    **{mark: f"{{{mark}}}" for mark in "[]*"},  # after \\ or \item, they would be read as an argument
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    "±": r"$\pm$",
+    "†": r"$^\dagger$",
+}
+# pylatexenc knows more characters than these, but its commands for the others need packages.
+_BUILT_IN = re.compile(
+    "[\xa1-\xb7\xb9-\u0148\u014a-\u0171\u0174-žΑ-ΡΣ-ώΆΈ-ΊΌΎΏϑϕϖϱϵ‐‒-‖‘-‚“-„†-•…‰′″‹›⁰⁴-₎€℃℉ℓ№™←-↙↦⇐-⇕"
+    "∀∂∃∆-∉∏∑−∓∗-√∝∞∧-∫∼≃≅≈≠≡≤≥≪≫⊂⊃⊆⊇⊕⊗⊙⊤⊥⋅⋆⌈-⌋△▽○⟨⟩]"
+)
+_ONLY_IN_T1 = "«»ÐÞðþĄąĐđĘęĮįŊŋ‚„‹›"  # the default font encoding, OT1, lacks them
 
 
 def as_text(table: Table, results: Results) -> str:
@@ -43,7 +66,7 @@ def as_markdown(table: Table, results: Results, pictures: Sequence[str]) -> str:
 
 def as_latex(table: Table, results: Results) -> str:
     lines = [r"% Needs \usepackage{booktabs}."]
-    if lacking := transliterated(as_text(table, results) + _plain(layout.subheading(table))):
+    if lacking := _transliterated(as_text(table, results) + _plain(layout.subheading(table))):
         points = " ".join(f"U+{ord(character):04X}" for character in lacking)
         lines += [f"% {line}" for line in textwrap.wrap(f"Transliterated, for want of a font: {points}", 100)]
     lines += _latex_table(layout.summary(table, results, "in bold"), layout.label(table))
@@ -113,10 +136,27 @@ def _markdown(text: str) -> str:
     return re.sub(r"^(\d*)([-+.)])(?=\s|-|$)", r"\1\\\2", escaped)  # or it would open a list
 
 
-def _latex(text: str) -> str:
-    return as_latex_text(_plain(text))
-
-
 def _csv_text(text: str) -> str:
     """Puts an apostrophe before a text that a spreadsheet would run as a formula."""
     return "'" * _plain(text).startswith(_FORMULA_MARKS) + _plain(text)
+
+
+def _latex(text: str) -> str:
+    """Escapes a text for pdflatex with no package. A script with no font, as Chinese, is transliterated."""
+    escaped = "".join(map(_escaped, unicodedata.normalize("NFC", _plain(text))))
+    return re.sub(r"-(?=-)", "-{}", escaped)  # or two hyphens would become a dash
+
+
+def _transliterated(text: str) -> str:
+    """Returns the characters that LaTeX cannot show as they are."""
+    characters = dict.fromkeys(unicodedata.normalize("NFC", text))
+    return "".join(each for each in characters if not (each.isascii() or _BUILT_IN.match(each)))
+
+
+def _escaped(character: str) -> str:
+    if character.isascii() or character in _LATEX_MARKS:
+        return _LATEX_MARKS.get(character, character)
+    if not _BUILT_IN.match(character):
+        return "".join(map(_escaped, anyascii(character)))
+    command = unicode_to_latex(character)
+    return rf"{{\fontencoding{{T1}}\selectfont{command}}}" if character in _ONLY_IN_T1 else command

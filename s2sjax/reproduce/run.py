@@ -1,20 +1,22 @@
 """Runs a table's cells, and writes the table anew after each, so that a stop loses nothing."""
 
+import json
 import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 from s2sjax.data.locator import Locator
 from s2sjax.data.prepared import Prepared
 from s2sjax.errors import UserError, is_transient
+from s2sjax.files import read_bytes, write_whole
 from s2sjax.parallel import hosts
-from s2sjax.reproduce.formats import as_text
+from s2sjax.reproduce import formats, plots
 from s2sjax.reproduce.plan import Cell, Trial, chosen, plan
 from s2sjax.reproduce.provenance import commit
-from s2sjax.reproduce.result_files import ResultFiles
-from s2sjax.reproduce.results import Gatherer
+from s2sjax.reproduce.results import Gatherer, Results
 from s2sjax.reproduce.runner import Runner
 from s2sjax.reproduce.store import Store
 from s2sjax.reproduce.table_file import Table
@@ -38,6 +40,53 @@ class Outcome(NamedTuple):
     transient: bool = False  # whether a failure came of an outage
 
 
+class ResultFiles:
+    """Reads and writes a table's result files. They are small, and hold no corpus text."""
+
+    def __init__(self, table: Table, table_path: Path, out: Path) -> None:
+        self._table, self._out = table, out
+        stem = table_path.stem + "-small" * (table.scale == "small")
+        self._texts = {suffix: out / f"{stem}.{suffix}" for suffix in ("json", "md", "tex", "csv")}
+        self._pictures = {"": out / f"{stem}.png"}
+        self._pictures |= {name: out / f"{stem}-{name}.png" for name in table.plots}
+
+    def read(self) -> Results | None:
+        """Reads the earlier results, and refuses a folder where writing would replace other files."""
+        if self._out.is_file():
+            raise UserError(f"{self._out} is a file; name a folder with --out")
+        if not (path := self._texts["json"]).exists():
+            for other in (*self._texts.values(), *self._pictures.values()):
+                if other.exists():
+                    raise UserError(f"{other} would be replaced; name another folder with --out")
+            return None
+        try:
+            results = Results.model_validate(json.loads(read_bytes(path)))
+        except ValueError:
+            raise UserError(f"{path} holds no table's results; move it, or name another folder") from None
+        if results.table != self._table.title and results.paper != self._table.paper:
+            raise UserError(f"{path} holds the results of {results.table}; name another folder with --out")
+        if self._texts["md"].exists():
+            markdown = read_bytes(self._texts["md"]).decode(errors="replace")
+            for picture in self._pictures.values():
+                if f"({quote(picture.name)})" not in markdown and picture.exists():
+                    raise UserError(f"{picture} is not a plot of these results, and would be lost; move it")
+        return results
+
+    def write(self, results: Results) -> None:
+        table, stored = self._table, results.model_dump_json(indent=1, exclude_defaults=True)
+        write_whole(self._texts["json"], stored.encode() + b"\n")
+        drawn = dict(plots.draw(table, results))
+        for name, picture in self._pictures.items():
+            if name in drawn:
+                write_whole(picture, drawn[name])
+            elif picture.exists():
+                picture.unlink()  # it showed figures that no longer stand
+        links = [quote(self._pictures[name].name) for name in drawn]
+        write_whole(self._texts["md"], formats.as_markdown(table, results, links).encode())
+        write_whole(self._texts["tex"], formats.as_latex(table, results).encode())
+        write_whole(self._texts["csv"], formats.as_csv(table, results).encode())
+
+
 def reproduce(table: Table, path: Path, out: str, options: TableOptions) -> Outcome:
     """Runs a table's cells. A cell that fails is left as not run, and the others go on.
 
@@ -56,7 +105,7 @@ def reproduce(table: Table, path: Path, out: str, options: TableOptions) -> Outc
     results, failures, transient = gatherer.gather(files.read()), [], False
     if options.dry_run:
         _announce([trial for trial, _, _ in wanted if not store.finished(trial)])
-        return Outcome(as_text(table, results), [])
+        return Outcome(formats.as_text(table, results), [])
 
     hosts.wait_for_all()  # or one might read the folder as the first writes to it
     if hosts.is_first():
@@ -66,7 +115,7 @@ def reproduce(table: Table, path: Path, out: str, options: TableOptions) -> Outc
         label = f"row {cell.row}, column {cell.column}" + f", repeat {repeat + 1}" * bool(repeat)
         _log.info(f"[{place}/{len(wanted)}] {label}")
         try:
-            runner.finish(trial, cell.row, [column.metric for column in table.columns.values()])
+            runner.finish(trial, [column.metric for column in table.columns.values()])
         except UserError as error:
             if hosts.count() > 1:
                 raise UserError(f"{label}: {error}") from error
@@ -75,7 +124,7 @@ def reproduce(table: Table, path: Path, out: str, options: TableOptions) -> Outc
             _log.warning(f"Not run: {error}")
         if hosts.is_first() and (latest := gatherer.gather(results)) != results:
             files.write(results := latest)
-    return Outcome(as_text(table, results) if hosts.is_first() else "", failures, transient)
+    return Outcome(formats.as_text(table, results) if hosts.is_first() else "", failures, transient)
 
 
 def _trials(cells: Sequence[Cell], seeds: int) -> list[tuple[Trial, Cell, int]]:

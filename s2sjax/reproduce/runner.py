@@ -6,11 +6,11 @@ Several hosts do it together. The first alone writes, and tells the others what 
 import contextlib
 import gc
 import logging
-import time
+import timeit
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from s2sjax import machine
 from s2sjax.data.config import DataConfig
@@ -20,7 +20,6 @@ from s2sjax.data.text import as_lines
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
-from s2sjax.files import is_remote
 from s2sjax.inference import programs
 from s2sjax.inference.generator import Generator
 from s2sjax.inference.loading import open_models
@@ -33,7 +32,7 @@ from s2sjax.parallel import hosts
 from s2sjax.pretrained.hub import find_folder
 from s2sjax.report.wording import describe_decoding
 from s2sjax.reproduce import peer
-from s2sjax.reproduce.corpora import Preparation, read_test, rewritten
+from s2sjax.reproduce.corpora import read_test, rewritten
 from s2sjax.reproduce.plan import Training, Trial, fingerprint
 from s2sjax.reproduce.provenance import commit, pairs_hash, without_folders
 from s2sjax.reproduce.store import RECORD, Store, resumed
@@ -59,77 +58,69 @@ class TrainedRuns:
     def __init__(self, store: Store, locator: Locator) -> None:
         self._store, self._locator = store, locator
         self._outcomes: dict[str, dict[str, Any] | UserError] = {}
-        self._prepared: dict[tuple[DataConfig, Preparation], DataConfig] = {}
+        self.preprocessed = cache(partial(rewritten, locator=locator, work=store.path))
 
-    def folder(self, training: Training, name: str) -> RunFolder:
+    def folder(self, training: Training) -> RunFolder:
         """Returns the run's folder. If the model that it fine-tunes has been replaced, that is a new one."""
 
         def choose() -> str:
             start = self._store.hashes.start(training)
-            earlier = self._store.run(training.key, name).read_json(_START) if start else None
+            earlier = self._store.run(training.key, training.name).read_json(_START) if start else None
             return training.key if earlier in (None, start) else fingerprint([training.key, start])
 
-        return self._store.run(hosts.on_first(choose), f"{name}-seed{training.run.train.seed}")
+        return self._store.run(hosts.on_first(choose), f"{training.name}-seed{training.run.train.seed}")
 
-    def finish(self, training: Training, name: str) -> dict[str, Any]:
+    def finish(self, training: Training) -> dict[str, Any]:
         """Starts or resumes the run. Of a finished one, it only checks the data.
 
         Returns by key the records of the runs that it continues, and its own.
         """
-        folder = self.folder(training, name)
+        folder = self.folder(training)
         if (place := str(folder)) not in self._outcomes:
             try:
-                self._outcomes[place] = self._train(training, name, folder)
+                self._outcomes[place] = self._train(training, folder)
             except UserError as error:  # the next row would spend as long to fail in the same way
                 self._outcomes[place] = error
         if isinstance(outcome := self._outcomes[place], UserError):
             raise outcome
         return outcome
 
-    def data(self, data: DataConfig, prepare: Preparation) -> DataConfig:
-        if (data, prepare) not in self._prepared:
-            self._prepared[data, prepare] = rewritten(data, prepare, self._locator, self._store.path)
-        return self._prepared[data, prepare]
-
-    def splits(self, training: Training, name: str) -> Splits:
+    def splits(self, training: Training) -> Splits:
         """Reads the run's pairs, even before it or the run that it continues has been trained."""
-        folder, data = self.folder(training, name), self.data(training.run.data, training.prepare)
+        folder, data = self.folder(training), self.preprocessed(training.run.data, training.prepare)
         if training.earlier and not folder.holds_work():
-            before = self.splits(training.earlier, f"before-{name}").seen.texts()
-            return read_splits(data, self._locator, before=before)
+            return read_splits(data, self._locator, before=self.splits(training.earlier).seen.texts())
         return splits_of(folder, training.run.model_copy(update={"data": data}), self._locator)
 
-    def _train(self, training: Training, name: str, folder: RunFolder) -> dict[str, Any]:
-        hosts.on_first(lambda: _note_start(folder, self._store.hashes.start(training)))
-        config = training.run.model_copy(update={"data": self.data(training.run.data, training.prepare)})
+    def _train(self, training: Training, folder: RunFolder) -> dict[str, Any]:
+        hosts.on_first(lambda: self._note_start(training, folder))
+        changes: dict[str, Any] = {"data": self.preprocessed(training.run.data, training.prepare)}
         earlier: dict[str, Any] = {}
         if training.earlier:
-            start, earlier = self._start(folder, training.earlier, f"before-{name}")
-            config = config.model_copy(update={"model": config.model.updated(pretrained=start)})
+            start, earlier = self._start(folder, training.earlier)
+            changes["model"] = training.run.model.updated(pretrained=start)
         commits = hosts.on_first(lambda: _commits(folder))
-        results = job.train(config, folder, self._locator)
+        results = job.train(training.run.model_copy(update=changes), folder, self._locator)
         record = {"config": without_folders(training.config), "commits": commits}
         return earlier | {training.key: record | {key: results[key] for key in _RECORDED}}
 
-    def _start(self, folder: RunFolder, earlier: Training, name: str) -> tuple[str, dict[str, Any]]:
+    def _note_start(self, training: Training, folder: RunFolder) -> None:
+        if (start := self._store.hashes.start(training)) and folder.read_json(_START) is None:
+            _note(folder, _START, start)
+
+    def _start(self, folder: RunFolder, earlier: Training) -> tuple[str, dict[str, Any]]:
         """Returns the folder of the model to continue, and its records. A run under way has stored both."""
-        if not hosts.on_first(folder.holds_work):
-            records = self.finish(earlier, name)
-            hosts.on_first(partial(_note_earlier, folder, records))
-            return str(self.folder(earlier, name).path), records
-        start = hosts.on_first(lambda: folder.read_config()["model"]["pretrained"])
-        return start, hosts.on_first(lambda: folder.read_json(_EARLIER))
+        if hosts.on_first(folder.holds_work):
+            start = hosts.on_first(lambda: folder.read_config()["model"]["pretrained"])
+            return start, hosts.on_first(lambda: folder.read_json(_EARLIER))
+        records = self.finish(earlier)
+        hosts.on_first(lambda: _note(folder, _EARLIER, records))
+        return str(self.folder(earlier).path), records
 
 
-def _note_start(folder: RunFolder, start: str | None) -> None:
-    if start and folder.read_json(_START) is None:
-        with folder.locked():
-            folder.write_json(_START, start)
-
-
-def _note_earlier(folder: RunFolder, records: dict[str, Any]) -> None:
+def _note(folder: RunFolder, name: str, value: Any) -> None:
     with folder.locked():
-        folder.write_json(_EARLIER, records)
+        folder.write_json(name, value)
 
 
 def _commits(folder: RunFolder) -> list[str]:
@@ -137,9 +128,17 @@ def _commits(folder: RunFolder) -> list[str]:
     commits = folder.read_json(_COMMITS) or []
     if not folder.read_json("results.json"):
         _log.info(f"Training in {folder}")
-        with folder.locked():
-            folder.write_json(_COMMITS, commits := list(dict.fromkeys([*commits, commit()])))
+        commits = list(dict.fromkeys([*commits, commit()]))
+        _note(folder, _COMMITS, commits)
     return commits
+
+
+class Answers(NamedTuple):
+    """What a system made of a test set."""
+
+    pairs: list[Line]  # those that it was run on
+    outputs: list[str]
+    facts: dict[str, Any]  # for the trial's record
 
 
 class Runner:
@@ -148,50 +147,47 @@ class Runner:
         self._runs = TrainedRuns(store, locator)
         self._surveyed: set[str] = set()  # test sets, by their hashes
 
-    def finish(self, trial: Trial, name: str, metrics: Sequence[str]) -> None:
+    def finish(self, trial: Trial, metrics: Sequence[str]) -> None:
         """Runs a trial, unless it is finished and its test set, model and glossary are unchanged."""
-        pairs, folder = self._test_lines(trial, name), self._store.trial(trial.key, name)
+        pairs, folder = self._test_lines(trial), self._store.trial(trial.key, trial.row)
         test = pairs_hash(pairs)
         survey = Survey(list(zip(*pairs, strict=True))[1:], trial.recipe.score)
         if test not in self._surveyed:
             survey.warn([METRIC_OF[metric] for metric in metrics if metric in METRIC_OF], "data.test: ")
             self._surveyed.add(test)
         record = hosts.on_first(lambda: folder.read_json(RECORD))
-        if record and record["test"] == test and self._is_current(trial, name, record):
+        if record and record["test"] == test and self._is_current(trial, record):
             _log.info("Already finished")
             return
-        self._store.hashes.forget()
-        runs: dict[str, Any] = {}
-        for training in trial.trainings:
-            runs |= self._runs.finish(training, name)
-        models, facts = self._models(trial, name)
+        self._store.hashes.model.cache_clear()  # a model may have been replaced during hours of work
+        runs = {key: run for each in trial.trainings for key, run in self._runs.finish(each).items()}
+        models, facts = self._models(trial)
         with folder.locked() if hosts.is_first() else contextlib.nullcontext():
             if record and hosts.is_first():
                 (folder.path / RECORD).unlink(missing_ok=True)
-            progress = _progress_file(folder, fingerprint([test, facts, runs]))
+            # Outputs so far count only with the same inputs. Hosts that share a pass end it together.
+            progress = folder.path / f"{fingerprint([test, facts, runs])}.partial"
+            answers = self._run(trial, models, pairs, progress if hosts.count() == 1 else None)
             record = {"config": without_folders(trial.config), "commit": commit(), "test": test}
             record |= {"references": len(pairs[0]) - 1} if len(pairs[0]) > 2 else {}
-            record |= {"machine": machine.describe()} | facts
-            record |= self._run(trial, models, pairs, folder, progress)
-            hosts.on_first(lambda: folder.write_json(RECORD, record | {"runs": runs}))
-            if progress:
-                progress.unlink(missing_ok=True)
+            record |= {"machine": machine.describe()} | facts | answers.facts | {"runs": runs}
+            hosts.on_first(lambda: _save(folder, answers, record))
         _free_memory()
 
-    def _is_current(self, trial: Trial, name: str, record: dict[str, Any]) -> bool:
+    def _is_current(self, trial: Trial, record: dict[str, Any]) -> bool:
         """Tells whether the record's outputs came from the files and the runs that are there now."""
         if not hosts.on_first(lambda: self._store.hashes.match(trial, record)):
             return False
         for training in trial.stages:
-            if self._runs.folder(training, name).holds_run():  # it may have been removed for room
-                run = self._runs.finish(training, name)[training.key]
+            if self._runs.folder(training).holds_run():  # it may have been removed for room
+                run = self._runs.finish(training)[training.key]
                 if run["data"] != record["runs"][training.key]["data"]:  # and trained again on other pairs
                     return False
         return True
 
-    def _models(self, trial: Trial, name: str) -> tuple[list[Path], dict[str, Any]]:
+    def _models(self, trial: Trial) -> tuple[list[Path], dict[str, Any]]:
         """Returns the folders to load, and the hashes and versions that also decide the trial's outputs."""
-        models = [self._runs.folder(training, name).path for training in trial.trainings]
+        models = [self._runs.folder(training).path for training in trial.trainings]
         facts: dict[str, Any] = dict(hosts.on_first(lambda: self._store.hashes.of(trial)))
         if not models and trial.recipe.system != "lead":
             given = trial.recipe.model["pretrained"]
@@ -202,97 +198,54 @@ class Runner:
             facts["peer"] = hosts.on_first(lambda: peer.versions(self._peer_python))
         return models, facts
 
-    def _test_lines(self, trial: Trial, name: str) -> list[Line]:
+    def _test_lines(self, trial: Trial) -> list[Line]:
         if (recipe := trial.recipe).test:
             sets = read_test(recipe.test, recipe.prepare, self._locator)
         elif trial.trainings:
-            sets = [self._runs.splits(trial.trainings[0], name).test]
+            sets = [self._runs.splits(trial.trainings[0]).test]
         else:
-            data = self._runs.data(DataConfig.parse(recipe.data), recipe.prepare)
+            data = self._runs.preprocessed(DataConfig.parse(recipe.data), recipe.prepare)
             sets = [read_splits(data, self._locator).test]
         lines = [(pairs[0].source, *(pair.target for pair in pairs)) for pairs in zip(*sets, strict=True)]
         return lines[: recipe.test_pairs]
 
-    def _run(
-        self,
-        trial: Trial,
-        models: Sequence[Path],
-        pairs: Sequence[Line],
-        folder: RunFolder,
-        progress: Path | None,
-    ) -> dict[str, Any]:
+    def _run(self, trial: Trial, models: list[Path], pairs: list[Line], progress: Path | None) -> Answers:
         recipe, sources = trial.recipe, [source for source, *_ in pairs]
+        if recipe.system == "s2sjax":
+            return _decode(trial, models, pairs, progress)
         if recipe.system == "lead":
-            _save(folder, pairs, [" ".join(sentences(text)[: recipe.lead_sentences]) for text in sources])
-            return {}
-        if recipe.system == "transformers":
-            if not hosts.is_first():
-                return {}
-            search = peer.search_config(models[0], trial.options)
-            stream = partial(peer.stream, self._peer_python, models[0], decode=trial.options)
-            outputs, seconds = resumed(progress, sources, stream)
-            _save(folder, pairs, outputs)
-            return {"search": describe_decoding(search), "seconds": round(seconds, 1)}
-
-        bundle = open_models([str(model) for model in models], recipe.checkpoint)
-        if recipe.known_words_only:
-            pairs = _with_known_words(pairs, bundle.tokenizer)
-        facts = {"parameters": sum(weight.size for weight in named_weights(bundle.model).values())}
-        model = TextModel(Generator(bundle), trial.options, across_hosts=True)
-        search = Task.of(bundle, trial.options).config
-        # A sample depends on its line's number, and timing needs every shape compiled, so these start afresh.
-        if progress and (search.strategy == "sample" or recipe.timed_passes):
-            progress.unlink(missing_ok=True)
-        said = {} if trial.forced else {"search": describe_decoding(search)}
-        return facts | said | _decode(model, trial, pairs, folder, progress)
+            return Answers(pairs, [" ".join(sentences(s)[: recipe.lead_sentences]) for s in sources], {})
+        if not hosts.is_first():  # transformers runs on the first alone
+            return Answers(pairs, [], {})
+        search = peer.search_config(models[0], trial.options)
+        stream = partial(peer.stream, self._peer_python, models[0], decode=trial.options)
+        outputs, seconds = resumed(progress, sources, stream)
+        return Answers(pairs, outputs, {"search": describe_decoding(search), "seconds": round(seconds, 1)})
 
 
-def _progress_file(folder: RunFolder, key: str) -> Path | None:
-    """Names the file that a search appends its outputs to, and removes those made from other inputs."""
-    # Nothing on a bucket can be appended to, and hosts that share a pass end it together.
-    if hosts.count() > 1 or is_remote(folder.path):
-        return None
-    progress = folder.path / f"{key}.partial"
-    for other in set(folder.path.glob("*.partial")) - {progress}:
-        other.unlink()
-    return progress
-
-
-def _free_memory() -> None:
-    """Frees the compiled programs, which would fill the memory in a long table."""
-    programs.forget()
-    gc.collect()
-    machine.release_freed_memory()
-
-
-def _decode(
-    model: TextModel, trial: Trial, pairs: Sequence[Line], folder: RunFolder, progress: Path | None
-) -> dict[str, Any]:
+def _decode(trial: Trial, models: list[Path], pairs: list[Line], progress: Path | None) -> Answers:
+    """Runs our own model over the test set."""
+    recipe, bundle = trial.recipe, open_models([str(model) for model in models], trial.recipe.checkpoint)
+    if recipe.known_words_only:
+        pairs = _with_known_words(pairs, bundle.tokenizer)
     sources = [source for source, *_ in pairs]
+    facts: dict[str, Any] = {"parameters": sum(each.size for each in named_weights(bundle.model).values())}
+    model = TextModel(Generator(bundle), trial.options, across_hosts=True)
     if trial.forced:
         scored = model.score(sources, [present(references)[0] for _, *references in pairs])
-        _save(folder, pairs, [f"{-each['log_prob']} {len(each['tokens'])}" for each in scored])
-        return {}
+        return Answers(pairs, [f"{-each['log_prob']} {len(each['tokens'])}" for each in scored], facts)
+
+    search = Task.of(bundle, trial.options).config
+    # A sample depends on its line's number, and timing needs every shape compiled, so these start afresh.
+    if search.strategy == "sample" or recipe.timed_passes:
+        progress = None
     outputs, seconds = resumed(progress, sources, lambda rest: ("".join(o[:1]) for o in model.stream(rest)))
+    facts |= {"search": describe_decoding(search), "seconds": round(seconds, 1)}
+    if recipe.timed_passes:
+        passes = timeit.Timer(lambda: model.generate(sources), gc.enable).repeat(recipe.timed_passes, 1)
+        facts["timed_seconds"] = [round(each, 4) for each in passes]
     # BLEU's tokenizers would make three wrong words of the one.
-    _save(folder, pairs, [output.replace("<unk>", "UNK") for output in outputs])
-    passes = [_seconds(model, sources) for _ in range(trial.recipe.timed_passes)]
-    return {"seconds": round(seconds, 1)} | ({"timed_seconds": passes} if passes else {})
-
-
-def _seconds(model: TextModel, sources: Sequence[str]) -> float:
-    started = time.perf_counter()
-    model.generate(sources)
-    return round(time.perf_counter() - started, 4)
-
-
-def _save(folder: RunFolder, pairs: Sequence[Line], outputs: Sequence[str]) -> None:
-    if not hosts.is_first():
-        return
-    sources, *references = zip(*pairs, strict=True)
-    files = {reference_name(number): texts for number, texts in enumerate(references, 1)}
-    for name, texts in {"source": sources, **files, "output": outputs}.items():
-        folder.write(f"{name}.txt", as_lines(texts))
+    return Answers(pairs, [output.replace("<unk>", "UNK") for output in outputs], facts)
 
 
 def _with_known_words(pairs: Sequence[Line], tokenizer: Tokenizer) -> list[Line]:
@@ -301,3 +254,20 @@ def _with_known_words(pairs: Sequence[Line], tokenizer: Tokenizer) -> list[Line]
     if not known:
         raise UserError("known_words_only leaves no test pair: each has a word outside the vocabulary")
     return known
+
+
+def _save(folder: RunFolder, answers: Answers, record: dict[str, Any]) -> None:
+    sources, *references = zip(*answers.pairs, strict=True)
+    files = {reference_name(number): texts for number, texts in enumerate(references, 1)}
+    for name, texts in {"source": sources, **files, "output": answers.outputs}.items():
+        folder.write(f"{name}.txt", as_lines(texts))
+    folder.write_json(RECORD, record)
+    for progress in list(folder.path.glob("*.partial")):
+        progress.unlink()
+
+
+def _free_memory() -> None:
+    """Frees the compiled programs, which would fill the memory in a long table."""
+    programs.forget()
+    gc.collect()
+    machine.release_freed_memory()

@@ -7,9 +7,16 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from s2sjax.files import explain_read_faults, explain_write_faults, make_folder, read_bytes, write_whole
-from s2sjax.reproduce.inputs import InputHashes
+from s2sjax.files import (
+    GrowingFile,
+    explain_read_faults,
+    explain_write_faults,
+    make_folder,
+    read_bytes,
+    write_whole,
+)
 from s2sjax.reproduce.plan import Trial
+from s2sjax.reproduce.provenance import InputHashes
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.validation import reference_name
 
@@ -63,14 +70,12 @@ def resumed(
     path: Path | None, sources: Sequence[str], stream: Callable[[Sequence[str]], Iterable[str]]
 ) -> tuple[list[str], float]:
     """Decodes the sources that `path` has no output for, appends those, and returns all with their time."""
-    with path.open("a+b") if path else io.BytesIO() as progress:
-        progress.seek(0)
-        lines = [line for line in progress if line.endswith(b"\n")]  # a stop may have cut the last one off
-        progress.truncate(sum(map(len, lines)))
-        done = [json.loads(line) for line in lines]
-        started = time.perf_counter() - (done[-1][1] if done else 0)
-        for output in stream(sources[len(done) :]) if len(done) < len(sources) else ():
-            done.append([output, time.perf_counter() - started])
-            progress.write(json.dumps(done[-1]).encode() + b"\n")
-            progress.flush()
+    stored = read_bytes(path) if path and path.exists() else b""
+    whole = stored[: stored.rfind(b"\n") + 1]  # a stop may have cut the last line off
+    done = [json.loads(line) for line in whole.splitlines()]
+    progress = GrowingFile(path, whole) if path else io.BytesIO()  # never flushed, so a bucket gets none
+    started = time.perf_counter() - (done[-1][1] if done else 0)
+    for output in stream(sources[len(done) :]) if len(done) < len(sources) else ():
+        done.append([output, time.perf_counter() - started])
+        progress.write(json.dumps(done[-1]).encode() + b"\n")
     return [output for output, _ in done], done[-1][1]

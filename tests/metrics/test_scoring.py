@@ -14,8 +14,8 @@ from sacrebleu.significance import PairedTest
 from s2sjax.data.corpus import Direction, Pair
 from s2sjax.data.pairs import Part
 from s2sjax.errors import UserError
-from s2sjax.metrics.consensus import most_agreed
 from s2sjax.metrics.ngrams import tokenizer
+from s2sjax.metrics.sacre import most_agreed
 from s2sjax.metrics.scoring import METRICS, ScoreOptions, measure, score
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.validation import HeldOut

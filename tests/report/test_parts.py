@@ -10,7 +10,7 @@ from s2sjax.report.charts import learning_curves
 from s2sjax.report.comparison import differing_keys
 from s2sjax.report.history import History
 from s2sjax.report.lengths import count_words, score_by_length, spread_by_length
-from s2sjax.report.tree import labels
+from s2sjax.report.probe import labels
 from s2sjax.report.wording import describe_run
 from s2sjax.training.run_config import ScoreConfig
 

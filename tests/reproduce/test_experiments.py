@@ -16,8 +16,8 @@ from s2sjax.models.build import abstract_model
 from s2sjax.models.weights import named_weights, with_weights
 from s2sjax.reproduce.formats import as_csv, as_latex, as_markdown
 from s2sjax.reproduce.plan import plan
-from s2sjax.reproduce.result_files import ResultFiles
 from s2sjax.reproduce.results import Gatherer
+from s2sjax.reproduce.run import ResultFiles
 from s2sjax.reproduce.store import Store
 from s2sjax.reproduce.table_file import read_table
 from s2sjax.training.config import TrainConfig
@@ -140,7 +140,7 @@ def test_the_best_recipes_two_configs_are_the_stages_that_its_table_measures():
     for config, stage in zip((first, second), cell.trial(0).stages, strict=True):
         assert (config.tokenizer, config.train) == (stage.run.tokenizer, stage.run.train)
         assert config.data.updated(test=None) == stage.run.data
-    assert first.model == cell.earlier.training(0).run.model
+    assert first.model == cell.earlier.trial(0).trainings[0].run.model
     assert second.decode == cell.recipe.decode
 
 

@@ -20,8 +20,7 @@ from s2sjax.demo.grammar import make_pairs
 from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
 from s2sjax.reproduce import peer
-from s2sjax.reproduce.inputs import InputHashes
-from s2sjax.reproduce.provenance import commit
+from s2sjax.reproduce.provenance import InputHashes, commit
 from s2sjax.reproduce.store import resumed
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.loop import Loop

@@ -156,7 +156,7 @@ def test_a_continued_model_is_known_by_the_one_that_it_continues_and_cannot_be_p
     cell = last_cell({})
     assert [stage.run.train.seed for stage in cell.trial(1).stages] == [2, 2, 3, 3]
     assert last_cell({"decode": {"max_length": 9}}).trial(0).key == cell.trial(0).key
-    assert last_cell({"train": {"steps": 9}}).training(0).key != cell.training(0).key
+    assert last_cell({"train": {"steps": 9}}).trial(0).trainings[0].key != cell.trial(0).trainings[0].key
     with pytest.raises(UserError, match="row new continues a model that is not trained yet"):
         needs_of([cell])
 

@@ -12,6 +12,7 @@ from s2sjax.layers.cells import CELLS, Cell, CellState
 from s2sjax.models.config import ModelConfig, RecurrentEncoderConfig
 from s2sjax.models.protocols import Encoded
 from s2sjax.noise import Noise
+from s2sjax.layers.attention import Mask
 
 
 class RecurrentEncoder(nnx.Module):
@@ -35,11 +36,7 @@ class RecurrentEncoder(nnx.Module):
         return Encoded(x, last, source)
 
     def _read(
-        self,
-        cell: Cell,
-        x: Float[Array, "batch source in"],
-        mask: Bool[Array, "batch source"],
-        backwards: bool,
+        self, cell: Cell, x: Float[Array, "batch source in"], mask: Mask, backwards: bool
     ) -> tuple[Float[Array, "batch source hidden"], Float[Array, "batch hidden"]]:
         def advance(state: CellState, inputs: tuple[Array, Array]) -> tuple[CellState, Array]:
             projected, real = inputs

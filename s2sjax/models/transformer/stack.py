@@ -13,14 +13,8 @@ from s2sjax.layers.attention import AttentionWeights
 from s2sjax.layers.multihead import KeysValues, Segments
 from s2sjax.models.config import ModelConfig, TransformerConfig
 from s2sjax.models.protocols import Decoded, Encoded
-from s2sjax.models.transformer.sublayers import (
-    FeedForward,
-    Positions,
-    Residual,
-    Stream,
-    build_attention,
-    build_norm,
-)
+from s2sjax.layers.multihead import MultiHeadAttention
+from s2sjax.models.transformer.sublayers import FeedForward, Positions, Residual, Stream, build_norm
 from s2sjax.models.weights import named_weights, with_weights
 from s2sjax.noise import NO_NOISE, Noise
 from s2sjax.parallel.axes import divides_weights, gathered
@@ -67,9 +61,28 @@ def _all_but_gathered_weights(primitive: Any, *_: Any, **__: Any) -> bool:
     return primitive.name != "sharding_constraint"
 
 
+def _build_attention(
+    config: TransformerConfig, model: ModelConfig, rngs: nnx.Rngs, *, cross: bool = False
+) -> MultiHeadAttention:
+    return MultiHeadAttention(
+        model.width,
+        model.memory_width if cross else model.width,
+        heads=config.heads,
+        key_size=config.key_size or model.width // config.heads,
+        value_size=config.value_size or config.key_size or model.width // config.heads,
+        bias=config.bias,
+        scaled=config.scale_attention,
+        dropout=config.attention_dropout,
+        key_value_heads=config.key_value_heads,
+        rotary=config.positions == "rotary" and not cross,
+        qk_norm=config.qk_norm,
+        rngs=rngs,
+    )
+
+
 class EncoderLayer(nnx.Module):
     def __init__(self, config: TransformerConfig, model: ModelConfig, *, rngs: nnx.Rngs) -> None:
-        self.self_attention = build_attention(config, model, rngs)
+        self.self_attention = _build_attention(config, model, rngs)
         self.self_residual = Residual(config, model)
         self.feedforward = FeedForward(config, model, rngs=rngs)
 
@@ -120,9 +133,9 @@ class DecoderLayer(nnx.Module):
     """One layer of the decoder. Its methods are jitted, so that a stack of them is traced once."""
 
     def __init__(self, config: TransformerConfig, model: ModelConfig, *, rngs: nnx.Rngs) -> None:
-        self.self_attention = build_attention(config, model, rngs)
+        self.self_attention = _build_attention(config, model, rngs)
         self.self_residual = Residual(config, model)
-        self.cross_attention = build_attention(config, model, rngs, cross=True)
+        self.cross_attention = _build_attention(config, model, rngs, cross=True)
         self.cross_residual = Residual(config, model)
         self.feedforward = FeedForward(config, model, rngs=rngs)
 

@@ -29,25 +29,6 @@ def build_norm(config: TransformerConfig, width: int) -> Norm:
     return Norm(width, centre=not config.rms_norm, epsilon=config.norm_epsilon)
 
 
-def build_attention(
-    config: TransformerConfig, model: ModelConfig, rngs: nnx.Rngs, *, cross: bool = False
-) -> MultiHeadAttention:
-    return MultiHeadAttention(
-        model.width,
-        model.memory_width if cross else model.width,
-        heads=config.heads,
-        key_size=config.key_size or model.width // config.heads,
-        value_size=config.value_size or config.key_size or model.width // config.heads,
-        bias=config.bias,
-        scaled=config.scale_attention,
-        dropout=config.attention_dropout,
-        key_value_heads=config.key_value_heads,
-        rotary=config.positions == "rotary" and not cross,
-        qk_norm=config.qk_norm,
-        rngs=rngs,
-    )
-
-
 class Residual(nnx.Module):
     """Wraps a sub-layer f. Post-norm is Norm(x + dropout(f(x))); pre-norm is x + dropout(f(Norm(x)))."""
 
