@@ -86,10 +86,9 @@ class Pool:
             yield from itertools.starmap(part.direction.tagged, pairs)
 
     def parts(self, chosen: Marks) -> list[Part]:
-        own = np.split(chosen, np.cumsum([part.size for part, _ in self._read])[:-1])
-        return [
-            part._replace(size=int(marks.sum())) for (part, _), marks in zip(self._read, own, strict=True)
-        ]
+        whole = [part for part, _ in self._read]
+        own = np.split(chosen, np.cumsum([part.size for part in whole])[:-1])
+        return [part._replace(size=int(marks.sum())) for part, marks in zip(whole, own, strict=True)]
 
     def drop(self, marks: Marks, reason: str) -> None:
         if (dropped := marks & self.kept).any():
@@ -207,9 +206,8 @@ def read_sets(
     corpora: Sequence[CorpusConfig], locator: Locator, *, legacy: bool = False
 ) -> tuple[list[list[Pair]], list[Part]]:
     """Reads validation or test sets end to end, once with each reference. One that a set lacks is blank."""
-    by_reference: list[list[Pair]] = [
-        [] for _ in range(1 + max((len(c.references) for c in corpora), default=0))
-    ]
+    further = max((len(corpus.references) for corpus in corpora), default=0)
+    by_reference: list[list[Pair]] = [[] for _ in range(1 + further)]
     parts = []
     for corpus in corpora:
         first, *others = (list(locator.read(each, legacy=legacy)) for each in corpus.by_reference())

@@ -49,6 +49,7 @@ class Rows:
 
     @staticmethod
     def numbered(cells: Callable[[], Iterable[Sequence[str | None]]]) -> "Rows":
+        """Makes rows that are numbered from 1."""
         return Rows(lambda: map(Row, itertools.count(1), cells()))
 
 

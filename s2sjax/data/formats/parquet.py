@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow
 import pyarrow.parquet
 
-from s2sjax.data.formats.grid import AsCell, Grid, Row, Rows, explain_format_faults
+from s2sjax.data.formats.grid import AsCell, Grid, Rows, explain_format_faults
 from s2sjax.files import read_bytes
 
 _ROWS_AT_ONCE = 2000
@@ -19,17 +19,14 @@ def read_parquet(path: str, as_cell: AsCell) -> Grid:
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(read_bytes(path)))
         names = _flat(file.schema_arrow.empty_table()).column_names
 
-    def rows() -> Iterator[Row]:
-        before = 0
+    def cells() -> Iterator[_LazyCells]:
         with explain_format_faults(path, "Parquet file", _FAULTS):
             for batch in file.iter_batches(_ROWS_AT_ONCE):
                 table = _flat(pyarrow.Table.from_batches([batch]))
                 column = functools.cache(functools.partial(_cells, table, as_cell))
-                for row in range(len(table)):
-                    yield Row(before + row + 1, _LazyCells(column, row, len(names)))
-                before += len(table)
+                yield from (_LazyCells(column, row, len(names)) for row in range(len(table)))
 
-    return Grid(path, "row", Rows(rows), names)
+    return Grid(path, "row", Rows.numbered(cells), names)
 
 
 class _LazyCells(Sequence[str | None]):

@@ -39,7 +39,7 @@ class SubwordTokenizer(TrainedTokenizer):
     def train(cls, texts: Iterable[str], kind: str, vocab_size: int, normalize: bool = True) -> Self:
         saved = io.BytesIO()
         # SentencePiece learns no piece for these three, and by default it too joins runs of spaces.
-        verbatim = {"user_defined_symbols": _WHITE_SPACE, "remove_extra_whitespaces": False}
+        verbatim: dict = {"user_defined_symbols": _WHITE_SPACE, "remove_extra_whitespaces": False}
         try:
             sentencepiece.SentencePieceTrainer.train(
                 sentence_iterator=(
