@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -13,6 +12,7 @@ from pydantic import Field, PositiveInt
 from s2sjax.data.catalog import carried
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
+from s2sjax.reproduce.column_metric import column_metric
 from s2sjax.settings import Settings
 from s2sjax.training.config_file import read_config_file
 
@@ -24,31 +24,6 @@ Scale = Literal["full", "small"]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.+-]*$", max_length=60)]  # it goes into file names
 Changes = Annotated[dict[str, Any], Field(default_factory=dict)]  # to a recipe
 Figures = Annotated[dict[str, float], Field(default_factory=dict)]  # by column
-
-# A word of a column's key or title, and the metrics that it may mean. The first that matches decides.
-_MEANINGS = {
-    r"textbook ?bleu": ("textbook-bleu",),
-    r"(?:self|sp|sentence) ?bleu|chrf ?[13]|chrf\+(?!\+)": (),
-    r"(?:sacre)?bleu(?: ?\d)?": ("bleu",),
-    r"chrf2? ?(?:\+\+|pp|plus ?plus)": ("chrf++",),
-    r"chrf2?": ("chrf",),
-    r"ter|edit rate": ("ter",),
-    r"rouge ?1": ("rouge1",),
-    r"rouge ?2": ("rouge2",),
-    r"rouge ?l ?sum": ("rougeLsum",),
-    r"rouge ?l": ("rougeL",),
-    r"rouge": ("rouge1", "rouge2", "rougeL", "rougeLsum"),
-    r"dist(?:inct)? ?(?:1|unigrams)": ("distinct-1",),
-    r"dist(?:inct)? ?(?:2|bigrams)": ("distinct-2",),
-    r"distinct": ("distinct-1", "distinct-2"),
-    r"repetition(?! penalty)": ("repetition",),
-    r"perplexity|ppl": ("perplexity",),
-    r"speed|sentences (?:a|per) second": ("speed",),
-    r"meteor|comet|bleurt|bert ?score|cider|nist|ribes|sari|wer|cer|accuracy": (),  # which we do not have
-}
-_WORD = re.compile(rf"(?<![^\W_])(?:{'|'.join(f'({word})' for word in _MEANINGS)})(?![^\W\d_])")
-# Papers print these under the plainer name.
-_ALSO_CALLED = {"rougeLsum": "rougeL", "textbook-bleu": "bleu"}
 
 
 class Column(Settings):
@@ -102,7 +77,7 @@ class Table(Settings):
             if isinstance(column, Mapping) and "title" in column:
                 try:
                     Column.check_keys(column)
-                    metric = _column_metric(str(key), str(column["title"]), str(column.get("metric") or ""))
+                    metric = column_metric(str(key), str(column["title"]), str(column.get("metric") or ""))
                 except ValueError as error:
                     raise ValueError(f"{key}: {error}") from None
                 filled[key] = {**column, "metric": metric}
@@ -225,32 +200,3 @@ def _replaced(base: Any, top: Any, whole: bool = False) -> Any:
         return top
     inner = top if whole else {key: _replaced(base.get(key), top[key], key == "recipe") for key in top}
     return {key: value for key, value in {**base, **inner}.items() if value is not None}
-
-
-def _column_metric(key: str, title: str, given: str | None) -> str:
-    """Returns the metric that is given, or else the one that the key and the title name.
-
-    No figure may stand under another's name, so a doubt or a title that names others is a `ValueError`.
-    """
-    in_title = _meanings(title)
-    if given:
-        if in_title and not any({given, _ALSO_CALLED.get(given)} & named for named in in_title):
-            raise ValueError(f"the title {title!r} names another metric than {given}; change one of them")
-        return given
-    named = [*_meanings(key), *in_title]
-    if not named or len(agreed := set.intersection(*named)) != 1:
-        raise ValueError(
-            f"the key and the title {title!r} leave its metric in doubt; name it, as in metric: bleu"
-        )
-    return agreed.pop()
-
-
-def bleu_order(title: str) -> int | None:
-    """Returns the N of a title that says BLEU-N."""
-    found = re.search(r"(?i)\bbleu-?(\d)\b", title)
-    return int(found[1]) if found else None
-
-
-def _meanings(text: str) -> list[set[str]]:
-    meanings, words = list(_MEANINGS.values()), re.sub(r"[-_‐‑–\s]+", " ", text.lower())
-    return [set(meanings[(found.lastindex or 1) - 1]) for found in _WORD.finditer(words)]

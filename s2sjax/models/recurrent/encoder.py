@@ -5,14 +5,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from s2sjax.interface import Tokens
+from s2sjax.layers.attention import Mask
 from s2sjax.layers.cells import CELLS, Cell, CellState
 from s2sjax.models.config import ModelConfig, RecurrentEncoderConfig
 from s2sjax.models.protocols import Encoded
 from s2sjax.noise import Noise
-from s2sjax.layers.attention import Mask
 
 
 class RecurrentEncoder(nnx.Module):

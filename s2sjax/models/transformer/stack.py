@@ -10,10 +10,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from s2sjax.interface import IMPOSSIBLE, Tokens, take_beams
 from s2sjax.layers.attention import AttentionWeights
-from s2sjax.layers.multihead import KeysValues, Segments
+from s2sjax.layers.multihead import KeysValues, MultiHeadAttention, Segments
 from s2sjax.models.config import ModelConfig, TransformerConfig
 from s2sjax.models.protocols import Decoded, Encoded
-from s2sjax.layers.multihead import MultiHeadAttention
 from s2sjax.models.transformer.sublayers import FeedForward, Positions, Residual, Stream, build_norm
 from s2sjax.models.weights import named_weights, with_weights
 from s2sjax.noise import NO_NOISE, Noise

@@ -8,7 +8,6 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from s2sjax.layers.linear import Embedding, Linear
-from s2sjax.layers.multihead import MultiHeadAttention
 from s2sjax.layers.norm import Norm
 from s2sjax.layers.positions import RelativeBias, fairseq_sinusoids, sinusoids
 from s2sjax.models.config import ModelConfig, TransformerConfig
