@@ -7,6 +7,7 @@ import pytest
 import tokenizers
 import transformers
 
+from s2sjax.data.tokenizers.base import Source
 from s2sjax.export import tokenizer as exported
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.tokenizers import with_tokens
@@ -59,7 +60,7 @@ def test_a_pretrained_tokenizer_with_new_tokens_gives_the_same_ids_and_text(chec
         for text in [*SOURCES, f">>fr<< {SOURCES[0]}", *texts(" ".join(SOURCES).split(), odd, 100)]:
             assert theirs.encode(text).ids == task.bundle.tokenizer.encode_sources([text])[0].ids, text
             ids = draw.choices(range(rows), k=12)
-            assert theirs.decode(ids) == task.text(ids, ()), ours.pieces(ids)
+            assert theirs.decode(ids) == task.text(ids, Source([])), ours.pieces(ids)
 
 
 def test_a_source_is_cut_as_ours_is_only_if_that_is_asked_for(tmp_path):
