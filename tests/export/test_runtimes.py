@@ -83,7 +83,7 @@ def test_transformers_gives_our_probabilities(kind, out, example):
 @pytest.mark.parametrize("runtime", ["transformers", "ctranslate2"])
 def test_a_run_decodes_there_with_its_settings(trained, runtime, out, example, caplog, monkeypatch):
     monkeypatch.setattr("s2sjax.machine.prepare_process", lambda: None)
-    plain = s2sjax.load(trained, strategy="greedy")
+    plain = s2sjax.load(trained, strategy="greedy", raw=True)
     first, second = plain.generate(LINES[:2], prefix="the ")
     word, phrase = first.split()[1], " ".join(second.split()[1:3])
     options = {"banned_words": [word, phrase], "prefix": "the ", "min_length": 3, "max_length": 9}
@@ -93,7 +93,7 @@ def test_a_run_decodes_there_with_its_settings(trained, runtime, out, example, c
     typer.main.get_command(app).main(
         ["export", str(trained), "--out", str(out), *flags], standalone_mode=False
     )
-    assert "not in the export: split_sentences\n" in caplog.text
+    assert "not in the export: translation, split_sentences\n" in caplog.text
     outputs = example(runtime, LINES)["outputs"]
     assert outputs == plain.generate(LINES, **options) and phrase not in outputs[1]
 
@@ -128,7 +128,7 @@ def test_the_program_runs_without_s2sjax_on_a_batch_of_any_shape(checkpoint, out
     )
     script += "print(json.dumps([len(sources[0]), outputs]))"
     printed = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, check=True).stdout
-    assert json.loads(printed) == [64, s2sjax.load(name, **options).generate(lines)]
+    assert json.loads(printed) == [64, s2sjax.load(name, raw=True, **options).generate(lines)]
 
 
 def test_a_program_samples_from_an_ensemble_that_copies_unknown_words(out, example, short_sources):

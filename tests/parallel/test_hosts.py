@@ -121,7 +121,7 @@ def test_what_two_hosts_saved_decodes_on_one_device(calm):
     sources, outputs = (
         (calm / "valid" / name).read_text().splitlines() for name in ("source.txt", "output.txt")
     )
-    assert s2sjax.load(calm).generate(sources) == outputs
+    assert s2sjax.load(calm).generate(sources, raw=True) == outputs
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,7 @@ def test_a_fine_tuned_run_exports_to_transformers(copy, tmp_path, monkeypatch, c
         "train": {"steps": 20, "batch_tokens": 300, "learning_rate": 0.02, "warmup_steps": 0, "log_every": 5},
         "decode": languages("mbart"),
     }
+    config["data"]["drop_overlap"] = False
     train(config, tmp_path / "run")
     shutil.rmtree(source)
     start, first, *_, last = records(tmp_path / "run")
