@@ -131,7 +131,8 @@ def read_bytes(path: PathLike) -> bytes:
 def open_bytes(path: PathLike) -> Iterator[IO[bytes]]:
     """Opens a file's decompressed bytes. An error while reading them becomes a `UserError`."""
     if (path := os.fspath(path)) == STANDARD_INPUT:
-        yield sys.stdin.buffer
+        stdin = sys.stdin  # kept, or an exit would close it under a thread that is still reading, and abort
+        yield stdin.buffer
         return
     with explain_read_faults(path), contextlib.ExitStack() as stack:
         outer, member = split_zip(path)

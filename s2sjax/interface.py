@@ -148,6 +148,21 @@ class Factorable(Protocol):
         """As `teacher_force`. None if the logits are more than one product."""
 
 
+@runtime_checkable
+class Refillable(Protocol):
+    """What a model may offer besides, so that new sentences can take the rows of finished ones in a search.
+
+    Every leaf of its memory and its state has the batch as its first axis, and zeros can pad a memory to
+    that of longer sources.
+    """
+
+    def refill(self, state: State, rows: Int[Array, " new"], fresh: State) -> State:
+        """Starts these rows anew, from the result of `init_state`. A row past the batch's end is ignored."""
+
+    def resize(self, state: State, rows: Int[Array, " batch"], empty: State) -> State:
+        """Moves these rows into the shapes of `empty`, a result of `init_state` that has room for them."""
+
+
 class TopK(NamedTuple):
     """The likeliest next tokens of each beam, best first."""
 
@@ -174,11 +189,13 @@ class Accelerated(Protocol):
         count: int,
         banned: Bool[Array, " vocab"],
         forced: Int[Array, " batch"],
+        barred: Int[Array, " batch"],
         asked: Int[Array, "batch beam asked"] | None = None,
     ) -> tuple[TopK, Float[Array, "batch beam source"] | None, State]:
-        """`step`, the log-softmax and its top-k, with the attention. `forced` is -1 for a free choice.
+        """`step`, the log-softmax and its top-k, with the attention.
 
-        The tokens that are `asked` for follow the top-k, whatever their rank.
+        A sentence must write its `forced` token and may not write its `barred` one; -1 is neither. The
+        tokens that are `asked` for follow the top-k, whatever their rank.
         """
 
     def top_k(self, log_probs: Float[Array, "batch beam vocab"], count: int) -> TopK: ...
@@ -189,9 +206,29 @@ class Accelerated(Protocol):
 
 
 def take_beams(tree: Any, beams: Int[Array, "batch chosen"]) -> Any:
-    """Picks along the second axis of every leaf, for each sentence. Scalars pass through."""
+    """Picks along the second axis of every leaf, for each sentence. A leaf without one passes through."""
     rows = jnp.arange(len(beams))[:, None]
-    return jax.tree.map(lambda leaf: leaf[rows, beams] if leaf.ndim else leaf, tree)
+    return jax.tree.map(lambda leaf: leaf[rows, beams] if leaf.ndim > 1 else leaf, tree)
+
+
+def take_rows(tree: Any, rows: Int[Array, " batch"], base: Any) -> Any:
+    """Picks rows from every leaf, and cuts them to the shapes of `base` or completes them from it."""
+    return jax.tree.map(lambda leaf, own: _laid_over(jnp.asarray(leaf)[rows], own), tree, base)
+
+
+def put_rows(tree: Any, rows: Int[Array, " new"], new: Any) -> Any:
+    """Replaces rows of every leaf, padding the new ones with zeros. A row past the end is left out."""
+
+    def put(leaf: Array, own: Array) -> Array:
+        padded = _laid_over(own, jnp.zeros((len(own), *leaf.shape[1:]), leaf.dtype))
+        return jnp.asarray(leaf).at[rows].set(padded, mode="drop")
+
+    return jax.tree.map(put, tree, new)
+
+
+def _laid_over(top: Array, base: Array) -> Array:
+    shared = tuple(slice(min(sizes)) for sizes in zip(top.shape, base.shape, strict=True))
+    return jax.lax.dynamic_update_slice(base, top[shared], (0,) * base.ndim)
 
 
 def shown(tree: Any) -> str:

@@ -52,7 +52,12 @@ def kernel_attention(
     """Flash attention (Dao et al. 2022) within segments, or None if no kernel here suits these arrays."""
     (_, _, query, size), length = queries.shape, keys.shape[2]
     if current() == "tpu" and bias is None and min(query, length) >= _SPLASH_TILE:
-        return by_rows_and_heads(partial(_splash, causal=causal), queries, keys, values, *segments)
+        # Decoding asks for full precision, which the kernel's compiler has only for float32.
+        precision = (
+            jax.config.values["jax_default_matmul_precision"] if queries.dtype == jnp.float32 else None
+        )
+        with jax.default_matmul_precision(precision):
+            return by_rows_and_heads(partial(_splash, causal=causal), queries, keys, values, *segments)
     suits_cudnn = queries.dtype == jnp.bfloat16 and size % 8 == query % 2 == length % 2 == 0 and size <= 128
     if suits_cudnn and _has_cudnn():
         return by_rows_and_heads(partial(_cudnn, causal=causal), queries, keys, values, *segments, bias)

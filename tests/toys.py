@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from s2sjax.data.encoded import padded
-from s2sjax.interface import Prediction, Specials, take_beams
+from s2sjax.interface import Prediction, Specials, put_rows, take_beams, take_rows
 from s2sjax.search.config import SearchConfig
 from s2sjax.search.problem import Request, Terms
-from s2sjax.search.rules import Rules, opening
+from s2sjax.search.rules import Options, Rules
 from s2sjax.search.run import search
 
 SPECIALS = Specials(pad=0, unknown=0, start=1, end=2)
@@ -43,6 +43,12 @@ class Toy(NamedTuple):
 
     def reorder(self, state, parents):
         return take_beams(state, parents)
+
+    def refill(self, state, rows, fresh):
+        return put_rows(state, rows, fresh)
+
+    def resize(self, state, rows, empty):
+        return take_rows(state, rows, empty)
 
 
 def make_toy(seed, vocab=4, end_bias=0.0):
@@ -112,8 +118,8 @@ def job(model, sources, limits, *, rows=None, length=8, terms=None, joining=(), 
         asked = asked._replace(terms=Terms.of(terms, len(asked.limits), 12))
         given = dataclasses.replace(given, joining=np.isin(np.arange(model.vocab_size), joining))
     if prefixes is not None:
-        openings = [opening(SearchConfig.parse(options), room, prefix) for prefix in prefixes]
-        asked = asked._replace(openings=tuple(map(np.stack, zip(*openings, strict=True))))
+        each = [Options.of(SearchConfig.parse(options), room, prefix) for prefix in prefixes]
+        asked = asked._replace(options=jax.tree.map(lambda *rows: np.stack(rows), *each))
     return asked, given
 
 

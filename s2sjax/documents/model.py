@@ -1,5 +1,7 @@
 """What `s2sjax.load` returns."""
 
+import asyncio
+import contextlib
 import functools
 import itertools
 import re
@@ -17,7 +19,6 @@ from s2sjax.documents.records import Record, line_record, pair_record
 from s2sjax.documents.tally import Loss, Tally
 from s2sjax.documents.translation import Documents, FinishedLine
 from s2sjax.errors import UserError
-from s2sjax.inference.decoding import warm_up
 from s2sjax.inference.generator import Generator
 from s2sjax.inference.likelihood import score_pairs
 from s2sjax.inference.task import Task
@@ -89,23 +90,33 @@ class TextModel:
             target_prefixes: For each source, the text that its output starts with. A blank one asks nothing.
             options: Keys of a config's `decode` section.
         """
-        found = self.stream(texts, target_prefixes=target_prefixes, **options)
-        return [outputs[0] if outputs else "" for outputs in found]
+        found = self._decoded(self._plain_task(options), list(_lines(texts, target_prefixes)), _best)
+        return list(found)
 
-    def stream(
+    async def generate_async(
         self, texts: Iterable[str], *, target_prefixes: Iterable[str] | None = None, **options: Any
-    ) -> Iterator[list[str]]:
-        """The `n_best` outputs for each text, in order. It reads only a little ahead.
+    ) -> list[str]:
+        """As `generate`, for a coroutine. Concurrent calls share batches, and a cancelled one frees its rows.
 
         Args:
             texts: The sources.
             target_prefixes: As for `generate`.
             options: Keys of a config's `decode` section.
         """
-        if options.get("alignments"):
-            raise UserError("alignments come in records, so ask records for them, not generate or stream")
-        task = self._task(options)
-        return self._decoded(task, _lines(texts, target_prefixes), lambda line, _: line.texts)
+        return await self._decoded_async(self._plain_task(options), _lines(texts, target_prefixes), _best)
+
+    def stream(
+        self, texts: Iterable[str], *, target_prefixes: Iterable[str] | None = None, **options: Any
+    ) -> Iterator[list[str]]:
+        """The `n_best` outputs for each text, in order. It reads only some batches ahead.
+
+        Args:
+            texts: The sources. Those of an iterator are read by another thread, and each is answered at once.
+            target_prefixes: As for `generate`.
+            options: Keys of a config's `decode` section.
+        """
+        lines = _lines(texts, target_prefixes)
+        return self._decoded(self._plain_task(options), lines, lambda line, _: line.texts)
 
     def records(
         self,
@@ -168,10 +179,27 @@ class TextModel:
         task, limit = self._task(options), self._generator.bundle.source_limit
         if not isinstance(source_length, int) or not 1 <= source_length <= limit:
             raise UserError(f"source_length should be from 1 to {limit:,}, not {source_length!r}")
-        warm_up(self._generator.engine(task), task, source_length)
+        self._generator.scheduler(task).warm_up(task, source_length)
 
     def _task(self, options: Mapping[str, Any]) -> Task:
         return self._generator.task(self._options, options)
+
+    def _plain_task(self, options: Mapping[str, Any]) -> Task:
+        if options.get("alignments"):
+            raise UserError("alignments come in records, so ask records for them, not generate or stream")
+        return self._task(options)
+
+    async def _decoded_async(
+        self,
+        task: Task,
+        lines: Iterable[Line],
+        shown: Callable[[FinishedLine, list[Loss]], T],
+        *,
+        detailed: bool = False,
+    ) -> list[T]:
+        documents = Documents(self._generator, task, detailed=detailed)
+        finished = await documents.run_async(list(lines))
+        return await asyncio.to_thread(lambda: list(_shown(task, finished, shown)))
 
     def _decoded(
         self,
@@ -181,21 +209,32 @@ class TextModel:
         *,
         detailed: bool = False,
     ) -> Iterator[T]:
-        """Decodes the lines, shows each, and after the last reports what was lost."""
         documents = Documents(self._generator, task, detailed=detailed)
 
         def decode(lines: Iterable[Line]) -> Iterator[T]:
-            tally = Tally(task)
             if not isinstance(lines, Iterator):
                 documents.check(lines)
-            for line in documents.run(lines):
-                yield shown(line, tally.add_line(line))
-            tally.report()
+            with contextlib.closing(documents.run(lines)) as finished:  # type: ignore[type-var]
+                yield from _shown(task, finished, shown)
 
         if not self._across_hosts:
             return decode(lines)
         listed = list(lines)
         return iter(hosts.divided(lambda own: list(decode(listed[own])), len(listed)))
+
+
+def _shown(
+    task: Task, lines: Iterable[FinishedLine], shown: Callable[[FinishedLine, list[Loss]], T]
+) -> Iterator[T]:
+    """Shows each line, and after the last reports what was lost."""
+    tally = Tally(task)
+    for line in lines:
+        yield shown(line, tally.add_line(line))
+    tally.report()
+
+
+def _best(line: FinishedLine, lost: list[Loss]) -> str:
+    return next(iter(line.texts), "")
 
 
 class _FileLines:

@@ -1,7 +1,10 @@
 """Runs lines through the generator, and makes each line's outputs whole again."""
 
+import asyncio
+import contextlib
 import functools
 import itertools
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -74,16 +77,35 @@ class Documents:
                     task.constraints(given)
 
     def run(self, lines: Iterable[Line]) -> Iterator[FinishedLine]:
-        """Yields each line when it is finished. It reads no further ahead than the generator does."""
-        layouts, ahead = itertools.tee(map(self._cutter.cut, lines))
-        inputs: Iterable[Input] = (
-            given._replace(inspect=self._detailed, align=given.align or self._aligning)
-            for layout in ahead
-            for given in [part.input for part in layout.parts] or [Input("", layout.line.number)]
-        )
-        results = self._generator.run(self._task, list(inputs) if isinstance(lines, Sequence) else inputs)
-        for layout in layouts:
-            own = list(itertools.islice(results, len(layout.parts) or 1))
+        """Yields each line when it is finished. An iterator is taken for a live stream."""
+        layouts: deque[Layout] = deque()
+
+        def inputs() -> Iterator[Input]:
+            for line in lines:
+                layouts.append(layout := self._cutter.cut(line))
+                yield from self._inputs(layout)
+
+        results = self._generator.run(self._task, inputs(), live=isinstance(lines, Iterator))
+        with contextlib.closing(results):  # type: ignore[type-var]
+            yield from self._joined(layouts, results)
+
+    async def run_async(self, lines: Sequence[Line]) -> list[FinishedLine]:
+        layouts = await asyncio.to_thread(lambda: deque(map(self._cutter.cut, lines)))
+        inputs = [given for layout in layouts for given in self._inputs(layout)]
+        results = await self._generator.run_async(self._task, inputs)
+        return await asyncio.to_thread(lambda: list(self._joined(layouts, iter(results))))
+
+    def _inputs(self, layout: Layout) -> list[Input]:
+        """One input for each part. A line with none gets a blank one, to keep its place among the results."""
+        inputs = [part.input for part in layout.parts] or [Input("", layout.line.number)]
+        return [
+            given._replace(inspect=self._detailed, align=given.align or self._aligning) for given in inputs
+        ]
+
+    def _joined(self, layouts: deque[Layout], results: Iterator[Result]) -> Iterator[FinishedLine]:
+        for first in results:
+            layout = layouts.popleft()
+            own = [first, *itertools.islice(results, max(0, len(layout.parts) - 1))]
             yield FinishedLine(
                 layout, list(map(functools.partial(self._finished, layout), layout.parts, own))
             )

@@ -16,8 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from s2sjax.inference.decoding import batches
-from s2sjax.inference.shapes import round_up
+from s2sjax.inference.shapes import closed_rows, round_up
 from s2sjax.inference.task import Task
 from s2sjax.interface import Seq2Seq, Tokens
 from s2sjax.models.weights import Weights, named_weights, with_weights
@@ -78,8 +77,12 @@ def _search_padded(
     task: Task, length: int, longest: int, model: Seq2Seq, source: Tokens, seed: Int[Array, ""]
 ) -> Hypotheses:
     """Searches from sources of up to `length` tokens, and pads the outputs to `longest`."""
-    specials, rules, batch = task.bundle.tokenizer.specials, task.rules(length), source.ids.shape[0]
-    rows = batches([length], task.config.batch_size, 1, False, task)[0].rows
+    specials, rules, batch = (
+        task.bundle.tokenizer.specials,
+        task.rules(task.room(length)),
+        source.ids.shape[0],
+    )
+    rows = closed_rows(task.config.batch_size, length, rules.beams * task.limit(length))
     limits = jnp.array([0, *map(task.limit, range(1, length + 1))])  # by a source's length
 
     def search_rows(first: Int[Array, ""]) -> Hypotheses:

@@ -14,6 +14,7 @@ from s2sjax.settings import Language
 
 LENGTH_KEYS = frozenset({"min_length", "max_length"})
 _MBR_SAMPLES = 16
+CLOSED_BATCH_SIZE = 32  # by default, where rows cannot be refilled
 FAST_THRESHOLD = 1.5
 
 
@@ -54,8 +55,8 @@ class DecodeConfig(SearchConfig):
     target_language: Language | None = None
     """A code such as `ja`, for a multilingual model and for BLEU's tokenizer."""
 
-    batch_size: int = Field(32, ge=1, le=4096)
-    """The sentences in a batch, on each device."""
+    batch_size: int | None = Field(None, ge=1, le=4096)
+    """The sentences that a device searches at once. By default, [as many as fit](decoding.md#batching)."""
     precision: Annotated[Literal["float32", "bfloat16", "int8", "auto"], For.SPEED] = "float32"
     """What the model [multiplies in](decoding.md#precision)."""
     fast: bool = False

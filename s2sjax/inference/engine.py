@@ -1,36 +1,32 @@
-"""Runs searches on all of the machine: sharded over its devices, or side by side on a CPU's cores."""
+"""Holds a model's weights on the devices, and runs compiled functions of it there."""
 
 import contextlib
 import copy
 import uuid
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
+import psutil
 from flax import nnx
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from s2sjax import disk_cache, machine
 from s2sjax.errors import UserError
-from s2sjax.inference.precision import for_platform, is_built_in
+from s2sjax.inference.precision import for_platform, is_built_in, number_bytes
 from s2sjax.inference.programs import program_for
-from s2sjax.inference.shapes import is_large
+from s2sjax.inference.shapes import Capacity, can_refill, is_large
 from s2sjax.interface import Accelerated, Seq2Seq, Specials, Tokens
 from s2sjax.kernels import library
-from s2sjax.search.problem import Hypotheses, Request
+from s2sjax.search.problem import Hypotheses, Problem, Request, Step
 from s2sjax.search.rules import Rules
-from s2sjax.search.run import Rescored, rescore, search
+from s2sjax.search.run import Rescored, rescore, solve
 
 _MOST_WORKERS = 8
-
-
-class Job(NamedTuple):
-    request: Request
-    rules: Rules
+_MOST_WORKER_BYTES = 8e9  # in a container, the machine's memory is not all ours
 
 
 def on_mesh(function: Callable[..., Any], mesh: Mesh) -> Callable[..., Any]:
@@ -50,26 +46,38 @@ def on_mesh(function: Callable[..., Any], mesh: Mesh) -> Callable[..., Any]:
 
 
 class Engine:
+    refills = True  # whether to refill rows wherever the model can; benchmarks turn it off
+
     def __init__(
         self, model: Seq2Seq, specials: Specials, precision: str = "float32", *, keep: bool = False
     ) -> None:
         """Converts the weights and puts them on the devices. With `keep`, they also stay on disk."""
         _check_finite(model)
         self._devices = jax.local_devices()
-        self.devices, self.specials, platform = len(self._devices), specials, self._devices[0].platform
+        self.devices, self.specials, self.platform = len(self._devices), specials, self._devices[0].platform
         self._mesh = Mesh(np.array(self._devices), "batch")
-        ready = for_platform(model, precision, platform, keep=keep)
-        self._has_kernels = isinstance(ready, Accelerated)
+        ready = for_platform(model, precision, self.platform, keep=keep)
+        self.has_kernels, self.is_large = isinstance(ready, Accelerated), is_large(model)
+        self.size = sum(weight.size for weight in jax.tree.leaves(model))
+        self.refills = self.refills and can_refill(model)
         # Finer shapes save padding. The kernels skip it, and in a small model it costs less than compiling.
-        self.fine_shapes = is_large(model) and not self._has_kernels
+        self.fine_shapes = self.is_large and not self.has_kernels
         self.model = jax.device_put(ready, NamedSharding(self._mesh, P()), may_alias=True)
         self._weights, self._structure = jax.tree.flatten(self.model)
         # Only our own code is part of a key on disk.
         self._on_disk = is_built_in(model)
-        self._name = (_describe(self.model) if self._on_disk else self._structure, _shapes(self._weights))
+        self._name = (
+            _describe(self.model) if self._on_disk else self._structure,
+            repr(_shapes(self._weights)),
+        )
         # A step's matmuls are small, so each core is better off with its own batch while there are enough.
-        lone_cpu = self.devices == 1 and platform == "cpu"
-        self._workers = min(machine.cores(), _MOST_WORKERS) if lone_cpu else 2
+        lone_cpu = self.devices == 1 and self.platform == "cpu"
+        self.workers = min(machine.cores(), _MOST_WORKERS) if lone_cpu else 1
+        share = min(psutil.virtual_memory().total / self.workers / self.devices, _MOST_WORKER_BYTES)
+        memory = (self._devices[0].memory_stats() or {}).get("bytes_limit", share)
+        self.capacity = Capacity.of(
+            model, self.platform, memory, number_bytes(precision, has_kernels=self.has_kernels)
+        )
 
     def with_specials(self, specials: Specials) -> "Engine":
         """Copies the engine, for a multilingual model that starts each language with its own token."""
@@ -77,42 +85,46 @@ class Engine:
         engine.specials = specials
         return engine
 
-    def run(self, jobs: Sequence[Job]) -> list[Hypotheses]:
-        searchers = ThreadPoolExecutor(self._workers)
-        try:
-            return list(searchers.map(self.search, jobs))
-        finally:  # so that Ctrl-C need not wait for them
-            searchers.shutdown(wait=False, cancel_futures=True)
+    def occupying(self) -> contextlib.AbstractContextManager[None]:
+        """Marks the caller's cores as busy, so that the kernels borrow only the others."""
+        return library.occupying(self.devices) if self.has_kernels else contextlib.nullcontext()
 
-    def search(self, job: Job) -> Hypotheses:
-        return Hypotheses(*self.call(search, *job))
+    def search(self, request: Request, rules: Rules) -> tuple[Hypotheses, Step]:
+        """Searches a closed batch. Returns the outputs, and the steps that each sentence took."""
+        return jax.device_get(self.call(_search, request, rules))
 
     def rescore(self, source: Tokens, target: Tokens) -> Rescored:
         """Teacher-forces a batch, whose rows are a multiple of the devices."""
-        return Rescored(*self.call(_rescore, (source, target), None))
+        return jax.device_get(self.call(_rescore, (source, target)))
 
-    def call(self, function: Callable[..., Any], rows: Any, shared: Any) -> Any:
-        """Runs a function of the model, compiling it first if need be.
+    def call(
+        self, function: Callable[..., Any], rows: Any, shared: Any = None, *, donated: Any = None
+    ) -> Any:
+        """Starts function(model, rows, shared, specials), compiling it first if need be.
 
-        Programs take and give flat lists, so that neither calling nor loading one walks the model.
+        What is `donated` is passed in a pair with the rows, and its memory is used for the results. Programs
+        take flat lists, so that neither calling nor loading one walks the model.
         """
-        data, structure = jax.tree.flatten((rows, shared))
+        given = jax.tree.leaves(donated)
+        data, structure = jax.tree.flatten((rows if donated is None else (donated, rows), shared))
 
-        def flat(weights: list[Any], data: list[Any]) -> tuple[Any, ...]:
+        def flat(weights: list[Any], given: list[Any], others: list[Any]) -> Any:
             local = on_mesh(partial(function, specials=self.specials), self._mesh)
-            return tuple(
-                local(jax.tree.unflatten(self._structure, weights), *jax.tree.unflatten(structure, data))
+            return local(
+                jax.tree.unflatten(self._structure, weights), *jax.tree.unflatten(structure, given + others)
             )
 
         def lower() -> jax.stages.Lowered:
             # A new name keeps JAX's cache from serving it: a program read from there cannot be saved again.
             flat.__name__ = f"{function.__name__}_{uuid.uuid4().hex}" if self._on_disk else function.__name__
-            return jax.jit(flat).lower(self._weights, data)
+            by_rows = NamedSharding(self._mesh, P("batch"))
+            return jax.jit(flat, donate_argnums=1, out_shardings=by_rows).lower(*arguments)
 
-        name = (function.__name__, self._name, self.specials, str(structure), _shapes(data))
-        program = program_for(name, lower, self._devices, on_disk=self._on_disk)
-        with library.occupying(self.devices) if self._has_kernels else contextlib.nullcontext():
-            return jax.device_get(program(self._weights, data))
+        arguments = (self._weights, given, data[len(given) :])
+        name = (function.__name__, self._name, self.specials, structure, _shapes(data))
+        results = program_for(name, lower, self._devices, on_disk=self._on_disk)(*arguments)
+        # A CPU starts programs in order, so one that waited for its inputs would hold up the other workers'.
+        return jax.block_until_ready(results) if self.workers > 1 else results
 
 
 def _check_finite(model: Seq2Seq) -> None:
@@ -124,12 +136,16 @@ def _check_finite(model: Seq2Seq) -> None:
             raise UserError(f"the model's weights are not finite: {name} holds a NaN or an infinity")
 
 
+def _search(model: Seq2Seq, request: Request, rules: Rules, specials: Specials) -> tuple[Hypotheses, Step]:
+    return solve(Problem.encoded(model, request, rules, specials))
+
+
 def _rescore(model: Seq2Seq, pairs: tuple[Tokens, Tokens], shared: None, specials: Specials) -> Rescored:
     return rescore(model, *pairs, specials.start)
 
 
-def _shapes(arrays: Sequence[Any]) -> str:
-    return repr([(array.shape, array.dtype.name) for array in arrays])
+def _shapes(arrays: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple((array.shape, array.dtype) for array in arrays)
 
 
 def _describe(model: Seq2Seq) -> str:

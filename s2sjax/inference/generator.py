@@ -1,7 +1,10 @@
 """The one way from texts to a model's outputs."""
 
-import itertools
+import asyncio
+import contextlib
 import logging
+import threading
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,16 +12,17 @@ import jax
 
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import LENGTH_KEYS
-from s2sjax.inference.decoding import decode
 from s2sjax.inference.engine import Engine
 from s2sjax.inference.inspection import inspected
+from s2sjax.inference.jobs import Job
+from s2sjax.inference.reading import as_they_come, by_windows
 from s2sjax.inference.results import Input, Output, Result
-from s2sjax.inference.shapes import rows_for
+from s2sjax.inference.scheduler import Scheduler
 from s2sjax.inference.task import Task
 from s2sjax.inference.unknowns import with_unknowns_filled
 from s2sjax.waiting import waiting
 
-_BATCHES_IN_WINDOW = 32
+_BATCHES_IN_WINDOW, _LARGEST_WINDOW = 32, 2**16
 
 _log = logging.getLogger(__name__)
 
@@ -45,7 +49,8 @@ class Generator:
         shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), bundle.model)
         self.bundle, self.model = bundle._replace(model=shapes) if one_precision else bundle, bundle.model
         self._cached, self._engine_class = cached, engine
-        self._engines: dict[str, Engine] = {}
+        self._schedulers: dict[str, Scheduler] = {}
+        self._converting = threading.Lock()
         self._dropped: set[str] = set()  # inherited limits, of which the user has been told
 
     def task(self, *options: Mapping[str, Any]) -> Task:
@@ -63,32 +68,67 @@ class Generator:
             _log.warning(f"The glossary is set aside, since the strategy is {config.strategy} and not beam")
         return task
 
-    def run(self, task: Task, inputs: Iterable[Input]) -> Iterator[Result]:
-        """Yields each input's result, in order, reading one window of inputs ahead.
+    def run(self, task: Task, inputs: Iterable[Input], *, live: bool = False) -> Iterator[Result]:
+        """Yields each input's result, in order. Closing the iterator frees the rows of the rest.
 
-        At a batch size of 1, each input of a stream is answered before the next is read.
+        `live` inputs may be slow to come, so each is answered as soon as it is done. At a batch size of 1,
+        that is before the next is read.
         """
-        engine, batch_size = self.engine(task), task.config.batch_size
-        is_interactive = batch_size == 1 and not isinstance(inputs, Sequence)
-        size = 1 if is_interactive else batch_size * engine.devices * _BATCHES_IN_WINDOW
-        inputs, rows = iter(inputs), 0
-        while window := list(itertools.islice(inputs, size)):
-            rows = rows or rows_for(len(window), engine.devices, batch_size)  # so that windows share shapes
-            first, last = window[0].line, window[-1].line
-            with waiting(f"Decoding line {first:,}" + f" to {last:,}" * (last > first)):
-                results = with_unknowns_filled(engine, task, decode(engine, task, window, rows))
-                results = [result._replace(outputs=_chosen(task, result.outputs)) for result in results]
-                results = inspected(engine, results)
-            yield from results
+        scheduler, under_way, caller = self.scheduler(task), weakref.WeakSet[Job](), object()
+        size = min(scheduler.rows(task) * scheduler.engine.workers * _BATCHES_IN_WINDOW, _LARGEST_WINDOW)
+        size = 1 if live and task.config.batch_size == 1 else size
+
+        def submit(window: Sequence[Input]) -> list[Job]:
+            under_way.update(jobs := scheduler.jobs(task, window))
+            scheduler.submit(jobs, caller, may_close=not live or size == 1)
+            return jobs
+
+        if size == 1:
+            windows: Any = (submit([given]) for given in inputs)
+        else:
+            windows = (as_they_come if live else by_windows)(inputs, submit, size)
+        try:
+            with contextlib.closing(windows):
+                for jobs in windows:
+                    yield from self._results(task, jobs)
+        finally:
+            _cancel(under_way)
+
+    async def run_async(self, task: Task, inputs: Sequence[Input]) -> list[Result]:
+        """Gives each input's result, and holds no thread while it waits. Cancelling it frees the rows."""
+        scheduler = await asyncio.to_thread(self.scheduler, task)
+        jobs = await asyncio.to_thread(scheduler.jobs, task, inputs)
+        try:
+            scheduler.submit(jobs, object())
+            for job in jobs:
+                await asyncio.wrap_future(job.found)
+        finally:
+            _cancel(jobs)
+        return await asyncio.to_thread(self._results, task, jobs) if jobs else []
+
+    def scheduler(self, task: Task) -> Scheduler:
+        """The scheduler of the weights in the task's precision. The first call puts them on the devices."""
+        precision, specials = task.config.precision, self.bundle.tokenizer.specials
+        with contextlib.nullcontext() if precision in self._schedulers else self._converting:
+            if precision not in self._schedulers:
+                engine = self._engine_class(self.model, specials, precision, keep=self._cached)
+                self._schedulers[precision], self.model = Scheduler(engine), self.bundle.model
+        return self._schedulers[precision]
 
     def engine(self, task: Task) -> Engine:
-        """The weights in the task's precision, on the devices."""
-        precision = task.config.precision
-        if precision not in self._engines:
-            specials = self.bundle.tokenizer.specials
-            self._engines[precision] = self._engine_class(self.model, specials, precision, keep=self._cached)
-            self.model = self.bundle.model
-        return self._engines[precision].with_specials(task.bundle.tokenizer.specials)
+        return self.scheduler(task).engine.with_specials(task.bundle.tokenizer.specials)
+
+    def _results(self, task: Task, jobs: Sequence[Job]) -> list[Result]:
+        first, last, engine = jobs[0].input.line, jobs[-1].input.line, self.engine(task)
+        with waiting(f"Decoding line {first:,}" + f" to {last:,}" * (last > first)):
+            results = with_unknowns_filled(engine, task, [job.result() for job in jobs])
+            results = [result._replace(outputs=_chosen(task, result.outputs)) for result in results]
+            return inspected(engine, results)
+
+
+def _cancel(jobs: Iterable[Job]) -> None:
+    for job in list(jobs):
+        job.found.cancel()
 
 
 def _chosen(task: Task, outputs: list[Output]) -> list[Output]:

@@ -43,15 +43,17 @@ def inspect_pairs(
     aligning = aligning and any(map(_is_deep, jax.tree.leaves(engine.model, _is_deep)))
     results: dict[int, Inspected] = {}
     rows, pad = rows_for(len(lengths), engine.devices, _ROWS), engine.specials.pad
-    for group in group_by_length(lengths, rows, devices=engine.devices, fine=False, footprint=lambda n: n):
+    for group in group_by_length(lengths, rows, engine.devices):
         source, target = (
             padded([side[place] for place in group.members], group.rows, group.length, pad)
             for side in (sources, targets)
         )
-        if aligning:
-            log_probs, attention, copy, first = engine.call(_rescore_with_first, (source, target), None)
-        else:
-            (log_probs, attention, copy), first = engine.rescore(source, target), None
+        with engine.occupying():
+            if aligning:
+                found = jax.device_get(engine.call(_rescore_with_first, (source, target)))
+            else:
+                found = (*engine.rescore(source, target), None)
+        log_probs, attention, copy, first = found
         for row, place in enumerate(group.members):
             written, read = len(targets[place]), len(sources[place])
             results[place] = Inspected(

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,15 +13,18 @@ from flax import nnx
 from s2sjax.forks import check_not_forked
 from s2sjax.interface import Seq2Seq
 from s2sjax.kernels import library
-from s2sjax.kernels.layers import Identity, KernelAttention, KernelModel, KernelNorm, PackedLinear
+from s2sjax.kernels.attention import KernelAttention, KernelBias
+from s2sjax.kernels.layers import Identity, KernelModel, KernelNorm, PackedLinear
 from s2sjax.kernels.packing import Matrix, pack
 from s2sjax.layers.linear import Linear
 from s2sjax.layers.multihead import MultiHeadAttention
 from s2sjax.layers.narrow import Int8Linear, rounded_shapes
 from s2sjax.layers.norm import Norm
+from s2sjax.layers.positions import RelativeBias
 from s2sjax.models.encoder_decoder import EncoderDecoder
 from s2sjax.models.ensemble import Ensemble
 from s2sjax.models.recurrent.encoder import RecurrentEncoder
+from s2sjax.models.transformer.stack import TransformerEncoder
 from s2sjax.models.weights import nodes_of
 
 _log = logging.getLogger(__name__)
@@ -34,7 +38,14 @@ def for_platform(model: Seq2Seq, precision: str, platform: str, *, keep: bool = 
         # Without AVX2 the kernels have no instruction that multiplies bytes.
         on_cpu = "int8" if kernels and kernels.s2sjax_lanes() > 4 else "float32"
         precision = on_cpu if platform == "cpu" else "bfloat16"
-    return with_kernels(model, precision, keep=keep) if kernels else at_precision(model, precision)
+    if kernels:
+        return with_kernels(model, precision, keep=keep)
+    return _replace_all(at_precision(model, precision), TransformerEncoder, _fused)
+
+
+def number_bytes(precision: str, *, has_kernels: bool = False) -> int:
+    """The bytes of one number of a key or a value."""
+    return 4 if precision == "float32" or (precision == "int8" and not has_kernels) else 2
 
 
 def abstract_for_accelerator(abstract: Seq2Seq, precision: str) -> Seq2Seq:
@@ -68,7 +79,7 @@ def at_precision(model: Seq2Seq, precision: str) -> Seq2Seq:
 
 
 def with_kernels(model: Seq2Seq, precision: str, *, keep: bool = False) -> KernelModel:
-    """Makes a model call the CPU's kernels. Only the dense layers take the precision; the rest is float32."""
+    """Makes a model call the CPU's kernels. Below float32, keys and values take 16 bits."""
 
     def packed_layers(matrices: Sequence[Matrix]) -> list[nnx.Module]:
         return [
@@ -76,8 +87,9 @@ def with_kernels(model: Seq2Seq, precision: str, *, keep: bool = False) -> Kerne
             for matrix, packed in zip(matrices, pack(matrices, precision, keep=keep), strict=True)
         ]
 
-    twin = _replace_all(_with_dense_layers(model, packed_layers), MultiHeadAttention, KernelAttention)
-    twin = _replace_all(twin, Norm, KernelNorm)
+    attention = partial(KernelAttention, narrow=precision != "float32")
+    twin = _replace_all(_with_dense_layers(model, packed_layers), MultiHeadAttention, attention)
+    twin = _replace_all(_replace_all(twin, Norm, KernelNorm), RelativeBias, KernelBias)
     for encoder in nodes_of(twin, RecurrentEncoder).values():
         for _, node in nnx.iter_graph(encoder):
             if isinstance(node, PackedLinear):
@@ -86,6 +98,14 @@ def with_kernels(model: Seq2Seq, precision: str, *, keep: bool = False) -> Kerne
         return KernelModel(twin, None)
     head, twin.output = twin.output, Identity()  # type: ignore[assignment]
     return KernelModel(twin, head)  # type: ignore[arg-type]
+
+
+def _fused(encoder: TransformerEncoder) -> TransformerEncoder:
+    """Copies an encoder, to attend with the accelerator's kernel wherever training does by default."""
+    copy = jax.tree.map(lambda leaf: leaf, encoder)
+    for attention in nodes_of(copy, MultiHeadAttention).values():
+        attention.fused = None
+    return copy
 
 
 def _with_dense_layers(model: Any, build: Callable[[Sequence[Matrix]], Sequence[nnx.Module]]) -> Any:

@@ -21,7 +21,7 @@ from s2sjax import disk_cache, machine, platforms
 from s2sjax.forks import check_not_forked
 from s2sjax.waiting import waiting
 
-MOST_IN_MEMORY = 48  # each holds hundreds of memory maps, of which a process may have 65,530
+MOST_IN_MEMORY = 96  # a large one holds hundreds of memory maps, of which a process may have 65,530
 _TRACING_SETTINGS = ("jax_enable_x64", "jax_threefry_partitionable", "jax_disable_most_optimizations")
 
 _programs: OrderedDict[Hashable, jax.stages.Compiled] = OrderedDict()

@@ -16,6 +16,7 @@ class Input(NamedTuple):
     part: int = 0  # tells the sentences of one line apart
     target_prefix: str = ""
     terms: tuple[str, ...] = ()
+    limit: int | None = None  # the most tokens of its output, if fewer than the options allow
     inspect: bool = False  # whether each output needs its `inspected`
     align: bool = False  # likewise, with the attention of a Transformer's first layer
 

@@ -1,13 +1,12 @@
 """Decoding options, checked against one model and put in terms of its tokens."""
 
-import copy
 import dataclasses
 import functools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-import numpy as np
+import jax
 
 from s2sjax.data.languages import languages_asked_for
 from s2sjax.data.tokenizers.base import Source, tidy
@@ -54,7 +53,7 @@ class Task:
     def __init__(self, bundle: Bundle, config: DecodeConfig, stated: Collection[str] = ()) -> None:
         """Checks the options against the model. `stated` names the limits that are a checkpoint's."""
         self.bundle = bundle.in_languages(config.source_language, config.target_language)
-        self.config, self._stated = config, frozenset(() if config.raw else stated)
+        self.config, self._stated = config, frozenset(stated)
         by_prefix = config.translation is None and bool(re.search(_TRANSLATE, config.prefix.lower()))
         self.translates = bool(config.translation or by_prefix) and not config.raw
         self.search = self._search_config()
@@ -81,40 +80,51 @@ class Task:
         """The codes of the source and target languages, as far as the options or T5's prefix tell."""
         return languages_asked_for(dict(self.config))
 
+    @functools.cached_property
+    def method(self) -> Hashable:
+        """What must be equal for two tasks' sentences to share a batch. Their `Options` may differ."""
+        config, search = self.config, self.search
+        static = jax.tree.structure(
+            Rules.of(search, 0, self.room(0) if search.strategy == "exhaustive" else 1)
+        )
+        bans = (search.banned_tokens, search.banned_phrases)
+        return static, bans, config.glossary is None, config.batch_size, self.bundle.tokenizer.specials
+
     def limit(self, source_length: int, constrained: int = 0) -> int:
         """The most tokens that the output for such a source may have, given the size of its `Constraints`."""
-        least = self.config.min_length + len(self.search.forced_prefix)
-        usual = source_length + 16 + max(source_length + 16, constrained) + least
-        if self.config.max_length and "max_length" not in self._stated:
-            return self.config.max_length
-        return min(usual, self.config.max_length or self.bundle.target_limit)
+        return self.config.max_length or min(
+            self._usual(source_length, constrained), self.bundle.target_limit
+        )
 
-    def with_stated_limit(self) -> Self | None:
-        """The task with all the room that the checkpoint states, for the few outputs that need it."""
-        if "max_length" not in self._stated:
-            return None
-        roomier = copy.copy(self)
-        roomier._stated = self._stated - {"max_length"}
-        return roomier
+    def room(self, source_length: int, constrained: int = 0, *, at_first: bool = False) -> int:
+        """The limit, rounded up so that near ones share a program.
+
+        `at_first`, a checkpoint's own limit gets no more than the usual room, since few outputs need it.
+        """
+        limit = self.limit(source_length, constrained)
+        if at_first and "max_length" in self._stated:
+            limit = min(limit, self._usual(source_length, constrained))
+        return limit if self.search.strategy == "exhaustive" else round_up(limit, fine=True)
+
+    def _usual(self, source_length: int, constrained: int) -> int:
+        least = self.config.min_length + len(self.search.forced_prefix)
+        return source_length + 16 + max(source_length + 16, constrained) + least
 
     def min_length(self, source: Source) -> int:
         """The fewest tokens for an output. A checkpoint's minimum would make it pad a shorter source."""
         least = self.config.min_length
-        if "min_length" not in self._stated:
+        if "min_length" not in self._stated or self.config.raw:
             return least
         [frame] = self.bundle.tokenizer.encode_sources([self.prefixed("")])
         return least if len(source.ids) - len(frame.ids) >= least else 0
 
-    def rules(self, source_length: int, constrained: int = 0, min_length: int | None = None) -> Rules:
-        """The search's rules for a batch. Its room is rounded up, so that near limits share a program."""
-        limit = self.limit(source_length, constrained)
-        room = limit if self.search.strategy == "exhaustive" else round_up(limit, fine=True)
+    def rules(self, room: int) -> Rules:
+        """The search's rules for a batch whose outputs have that much room."""
         if room not in self._rules:
             joining: Any = None if self.config.glossary is None else joining_tokens(self.bundle.tokenizer)
             rules = Rules.of(self.search, self.bundle.model.vocab_size, room)
             self._rules[room] = dataclasses.replace(rules, joining=joining)
-        rules = self._rules[room]
-        return rules if min_length is None else dataclasses.replace(rules, min_length=np.int32(min_length))  # type: ignore[arg-type]
+        return self._rules[room]
 
     def constraints(self, given: Input) -> Constraints:
         """Puts an input's terms and prefix in tokens, and refuses those that no output could meet."""

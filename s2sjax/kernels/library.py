@@ -21,7 +21,10 @@ from s2sjax.waiting import waiting
 
 SOURCES = Path(__file__).parent / "cpp"
 FLAGS = ("-std=c++17", "-O2", "-ftree-vectorize", "-fno-strict-aliasing", "-pthread")
-_TARGETS = ("dense", "top_k", "dense_top_k", "draw", "norm", "attend", "write_cache", "allocate")
+_TARGETS = (
+    *("dense", "top_k", "dense_top_k", "draw", "norm"),
+    *("pack_memory", "attend", "allocate", "write_cache", "attend_to_cache"),
+)
 _MOST_HELPERS = 7
 
 _log = logging.getLogger(__name__)

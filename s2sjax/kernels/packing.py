@@ -11,7 +11,7 @@ import numpy as np
 from s2sjax import disk_cache
 from s2sjax.layers.narrow import PADDING, round_weights
 
-_PANEL = 16
+PANEL = 16
 _TYPES = {"float32": np.dtype(np.float32), "bfloat16": np.dtype(jnp.bfloat16), "int8": np.dtype(np.uint8)}
 
 
@@ -59,7 +59,7 @@ def _layout(matrix: Matrix, dtype: np.dtype) -> list[tuple[tuple[int, ...], np.d
     outputs, inputs = (size + -size % PADDING for size in matrix.weight.shape)
     per_word = 4 // dtype.itemsize
     vectors = [((size,), np.dtype(np.float32)) for size in (outputs, outputs, inputs, inputs)]
-    return [((outputs // _PANEL, inputs // per_word, _PANEL, per_word), dtype), *vectors]
+    return [((outputs // PANEL, inputs // per_word, PANEL, per_word), dtype), *vectors]
 
 
 def _fingerprint(matrix: Matrix) -> object:
@@ -77,8 +77,8 @@ def _fill(packed: Packed, matrix: Matrix) -> None:
         )
         weight = weight.view(np.uint8) ^ 128  # adds 128
     # A panel at a time, which stays in the cache while it is transposed.
-    panel = np.zeros((_PANEL, len(packed.columns)), packed.weight.dtype)
-    for place, first in enumerate(range(0, outputs, _PANEL)):
-        rows = weight[first : first + _PANEL]
+    panel = np.zeros((PANEL, len(packed.columns)), packed.weight.dtype)
+    for place, first in enumerate(range(0, outputs, PANEL)):
+        rows = weight[first : first + PANEL]
         panel[: len(rows), : rows.shape[1]], panel[len(rows) :] = rows, 0
         packed.weight[place].view(np.uint32)[..., 0] = panel.view(np.uint32).T

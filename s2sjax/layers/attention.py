@@ -17,7 +17,7 @@ from s2sjax.layers.linear import Linear
 
 Mask = Bool[Array, "batch source"]
 AttentionWeights = Float[Array, "batch query source"]
-Step = Int[Array, ""]
+Step = Int[Array, " batch"]
 Queries = Float[Array, "batch query query_width"]
 Keys = Float[Array, "batch source key_width"]
 Energies = Float[Array, "batch query source"]

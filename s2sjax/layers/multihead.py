@@ -1,11 +1,12 @@
 """Multi-head attention (Vaswani et al. 2017, section 3.2), and its cache.
 
-The cache never moves. At step t, beam k of a sentence writes slot t * beams + k, where its key and value
-stay for good. Each beam attends to the whole cache through a mask that marks its ancestors' slots, so
-reordering beams changes that mask and nothing else.
+The cache is a ring that never moves. At each step all sentences write at the same place, a slot for each
+beam, however far each has come. A beam attends to the whole ring through a mask that marks its ancestors'
+slots, so reordering beams, or starting a new sentence, changes that mask and nothing else.
 """
 
 import dataclasses
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -20,6 +21,8 @@ from s2sjax.layers.norm import Norm
 from s2sjax.layers.positions import rotated
 from s2sjax.noise import NO_NOISE, Noise
 from s2sjax.platforms import kernel_attention
+
+Steps = Int[Array, " batch"]  # how many tokens each sentence has in the cache
 
 _FEW_QUERIES = 8
 _QUERY_BLOCK = 256
@@ -36,11 +39,11 @@ class KeysValues(NamedTuple):
 class Segments:
     """A query sees the keys of its own segment, and if `causal`, none that come after it."""
 
-    queries: Int[Array, "batch query"]
+    queries: Int[Array, "batch #query"]
     keys: Int[Array, "batch length"]
     causal: bool = dataclasses.field(default=False, metadata={"static": True})
 
-    def mask(self) -> Bool[Array, "batch query length"]:
+    def mask(self) -> Bool[Array, "batch #query length"]:
         same = self.queries[:, :, None] == self.keys[:, None]
         return same & jnp.tri(same.shape[1], dtype=bool) if self.causal else same
 
@@ -81,30 +84,22 @@ class MultiHeadAttention(nnx.Module):
         self.query_norm = Norm(key_size, centre=False) if qk_norm else None
         self.key_norm = Norm(key_size, centre=False) if qk_norm else None
 
-    def project(
-        self, x: Float[Array, "batch length memory_width"], step: Int[Array, ""] | None = None
-    ) -> KeysValues:
-        """Projects x to keys and values. `step` is the position of all of x, which else runs along a row."""
-        keys = self._prepared(self.key(x), self.key_norm, step)
-        return KeysValues(keys, _split_heads(self.value(x), self.value_size))
+    def project(self, x: Float[Array, "batch length memory_width"]) -> KeysValues:
+        """Projects x to keys and values."""
+        return self._keys_values(x)
 
     def __call__(
         self,
         x: Float[Array, "batch query width"],
         memory: KeysValues,
-        visible: Segments | Bool[Array, "batch #query length"],
-        bias: Float[Array, "heads #query length"] | None = None,
+        visible: Segments,
+        bias: Float[Array, "heads query length"] | None = None,
         noise: Noise = NO_NOISE,
-        step: Int[Array, ""] | None = None,
     ) -> tuple[Float[Array, "batch query width"], Float[Array, "batch heads query length"]]:
         """Attends from x to the memory, and returns the output and the attention weights."""
-        queries = self._prepared(self.query(x), self.query_norm, step) * self.scale
-        mask = visible.mask() if isinstance(visible, Segments) else visible
-        mixed, weights = self.attend(queries, memory, mask, bias, noise)
-        if (
-            isinstance(visible, Segments)
-            and (fused := self._fused(queries, memory, visible, bias)) is not None
-        ):
+        queries = self._queries(x)
+        mixed, weights = self._attend(queries, memory, visible.mask(), bias, noise)
+        if (fused := self._fused(queries, memory, visible, bias)) is not None:
             mixed = fused  # XLA then drops the mask and the weights, unless a pointer reads them
         return self._join_heads(mixed), weights
 
@@ -112,17 +107,28 @@ class MultiHeadAttention(nnx.Module):
         self,
         x: Float[Array, "batch beam width"],
         cache: KeysValues,
-        step: Int[Array, ""],
+        steps: Steps,
+        slot: Int[Array, ""],
         ancestry: Bool[Array, "batch beam slots"],
         bias: Float[Array, "heads 1 slots"] | None,
     ) -> tuple[Float[Array, "batch beam width"], KeysValues]:
-        """Causal self-attention for one new token in each beam."""
-        cache = self.write(cache, self.project(x, step), step * x.shape[1])
-        return self(x, cache, ancestry, bias, step=step)[0], cache
+        """Causal self-attention for one new token in each beam, which goes into the cache from `slot` on."""
+        write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=slot, axis=2)
+        cache = jax.tree.map(write, cache, self._keys_values(x, steps))
+        mixed, _ = self._attend(self._queries(x, steps), cache, ancestry, bias, NO_NOISE)
+        return self._join_heads(mixed), cache
 
-    # kernels/layers.py has a twin of each of the next three methods.
+    def empty_cache(self, batch: int, slots: int, dtype: jnp.dtype) -> KeysValues:
+        sizes = (self.key_size, self.value_size)
+        return KeysValues(*(jnp.zeros((batch, self.key_value_heads, slots, size), dtype) for size in sizes))
 
-    def attend(
+    def moved_cache(
+        self, cache: KeysValues, rows: Int[Array, " batch"], slots: Int[Array, " slots"], filled: Steps
+    ) -> KeysValues:
+        """A new cache that holds these rows and slots. Each row has `filled` so many slots."""
+        return jax.tree.map(lambda table: table[rows][:, :, slots], cache)
+
+    def _attend(
         self,
         queries: Float[Array, "batch heads query key_size"],
         memory: KeysValues,
@@ -131,17 +137,8 @@ class MultiHeadAttention(nnx.Module):
         noise: Noise,
     ) -> tuple[Float[Array, "batch heads query value_size"], Float[Array, "batch heads query length"]]:
         """Equation 1, softmax(Q K^T / sqrt(d_k)) V, with the queries already scaled."""
-        weights = _attention_weights(queries, memory.keys, visible, bias)
+        weights = attention_weights(queries, memory.keys, visible, bias)
         return _mix(noise.dropout(weights, self.dropout), memory.values), weights
-
-    def empty_cache(self, batch: int, slots: int, dtype: jnp.dtype) -> KeysValues:
-        sizes = (self.key_size, self.value_size)
-        return KeysValues(*(jnp.zeros((batch, self.key_value_heads, slots, size), dtype) for size in sizes))
-
-    def write(self, cache: KeysValues, new: KeysValues, slot: Int[Array, ""]) -> KeysValues:
-        return jax.tree.map(
-            lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, slot, 2), cache, new
-        )
 
     def _fused(
         self, queries: Array, memory: KeysValues, visible: Segments, bias: Array | None
@@ -158,11 +155,22 @@ class MultiHeadAttention(nnx.Module):
     def _join_heads(self, x: Float[Array, "batch heads query size"]) -> Float[Array, "batch query width"]:
         return self.output(x.swapaxes(1, 2).reshape(len(x), x.shape[2], -1))
 
-    def _prepared(self, projected: Array, norm: Norm | None, step: Int[Array, ""] | None) -> Array:
-        """Splits queries or keys into heads, and normalises and rotates them. Rotation allows packing."""
+    def _queries(self, x: Array, steps: Steps | None = None) -> Float[Array, "batch heads query key_size"]:
+        return self._prepared(self.query(x), self.query_norm, steps) * self.scale
+
+    def _keys_values(self, x: Array, steps: Steps | None = None) -> KeysValues:
+        keys = self._prepared(self.key(x), self.key_norm, steps)
+        return KeysValues(keys, _split_heads(self.value(x), self.value_size))
+
+    def _prepared(self, projected: Array, norm: Norm | None, steps: Steps | None) -> Array:
+        """Splits queries or keys into heads, and normalises and rotates them. Rotation allows packing.
+
+        With `steps`, all of a row stands at that position. Otherwise positions run along the row.
+        """
         x = _split_heads(projected, self.key_size)
         x = x if norm is None else norm(x)
-        return rotated(x, jnp.arange(x.shape[2]) if step is None else step[None]) if self.rotary else x
+        positions = jnp.arange(x.shape[2]) if steps is None else steps[:, None, None]
+        return rotated(x, positions) if self.rotary else x
 
 
 def _split_heads(x: Float[Array, "batch length all"], size: int) -> Float[Array, "batch heads length size"]:
@@ -177,7 +185,7 @@ def _product(a: Float[Array, "... query n"], b: Float[Array, "... n m"], dtype: 
     return (a[..., None].astype(jnp.float32) * b[..., None, :, :]).sum(-2).astype(dtype)
 
 
-def _attention_weights(
+def attention_weights(
     queries: Array, keys: Array, visible: Array, bias: Array | None
 ) -> Float[Array, "batch heads query length"]:
     """Computes softmax(Q K^T + bias). Heads that share keys act as one head with more queries."""
@@ -206,7 +214,7 @@ def _in_blocks(
         one, place, segment, added = parts
         seen = (segment[:, None] == visible.keys) & (places <= place if visible.causal else True)
         added = None if added is None else added[:, None]
-        weights = _attention_weights(one[:, :, None], memory.keys, seen[:, None], added)
+        weights = attention_weights(one[:, :, None], memory.keys, seen[:, None], added)
         return _mix(weights, memory.values)[:, :, 0]
 
     bias = None if bias is None else bias.swapaxes(0, 1)

@@ -18,6 +18,7 @@ from jaxtyping import Array, Float
 
 PADDING = 64  # the inputs are padded with zeros to a multiple of this
 _PEAK = 127
+_NORM = 253  # of 32 weights whose products a CPU may add in 16 bits, as kernels/cpp/tiles.h explains
 _GAP, _BLOCK = 16, 512
 _ROWS_AT_ONCE = 2048
 
@@ -53,7 +54,9 @@ def round_weights(weight: np.ndarray, *, centre: bool) -> Rounded:
     rounded, scales = np.empty((outputs, inputs + extra), np.int8), np.empty(outputs, np.float32)
     for part in parts:
         w = rotated(np.pad((weight[part] - mean) / columns, ((0, 0), (0, extra))))
-        scales[part] = np.maximum(np.abs(w).max(1), 1e-12) / _PEAK
+        squares = np.square(w).reshape(len(w), -1, 16, 4).sum(2)
+        norms = np.sqrt((squares[..., ::2] + squares[..., 1::2]).max((1, 2)))
+        scales[part] = np.maximum(np.maximum(np.abs(w).max(1), 1e-12) / _PEAK, norms / _NORM)
         rounded[part] = np.rint(w / scales[part, None])
     # H H = n I, so the scales take the n.
     return Rounded(

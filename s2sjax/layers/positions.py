@@ -23,10 +23,10 @@ def fairseq_sinusoids(length: int, width: int) -> Float[Array, "length width"]:
     return jnp.asarray(np.concatenate([np.sin(angles), np.cos(angles), odd], axis=1), jnp.float32)
 
 
-def rotated(x: Float[Array, "... length size"], positions: Int[Array, " #length"]) -> Array:
+def rotated(x: Float[Array, "... length size"], positions: Int[Array, "... #length"]) -> Array:
     """Rotary positions (Su et al. 2021, equation 34), with feature i paired to i + size / 2 as in Llama."""
     size = x.shape[-1]
-    angles = positions[:, None] * (10000 ** (-np.arange(0, size, 2) / size)).astype(np.float32)
+    angles = positions[..., None] * (10000 ** (-np.arange(0, size, 2) / size)).astype(np.float32)
     (real, imaginary), cos, sin = jnp.split(x, 2, axis=-1), jnp.cos(angles), jnp.sin(angles)
     return jnp.concatenate([real * cos - imaginary * sin, real * sin + imaginary * cos], -1).astype(x.dtype)
 
@@ -41,10 +41,14 @@ class RelativeBias(nnx.Module):
         self.buckets, self.reach, self.causal = buckets, reach, causal
         self.embedding = Embedding(buckets, heads, rngs=rngs)
 
-    def __call__(self, queries: Int[Array, " query"], length: int) -> Float[Array, "heads query length"]:
-        """The bias from each of the positions `queries` to the positions 0 to `length` - 1."""
-        offsets = jnp.clip(jnp.arange(length) - queries[:, None], -self.reach, self.reach)
-        return self.embedding(jnp.asarray(self._bucket_table())[offsets + self.reach]).transpose(2, 0, 1)
+    def __call__(self, offsets: Int[Array, "query length"]) -> Float[Array, "heads query length"]:
+        """The bias for keys that lie so many positions after their queries."""
+        places = jnp.clip(offsets, -self.reach, self.reach) + self.reach
+        return self.embedding(jnp.asarray(self._bucket_table())[places]).transpose(2, 0, 1)
+
+    def within(self, length: int) -> Float[Array, "heads length length"]:
+        """The bias between all the positions of a row."""
+        return self(jnp.arange(length) - jnp.arange(length)[:, None])
 
     def _bucket_table(self) -> np.ndarray:
         offsets = np.arange(-self.reach, self.reach + 1)

@@ -70,7 +70,7 @@ class SourceMemory(NamedTuple):
 
 
 class EncoderDecoder(nnx.Module):
-    """Implements `Seq2Seq`. A tied table is stored once; the attributes that share it are None."""
+    """Implements `Seq2Seq` and `Refillable`. A tied table is stored once, and what shares it is None."""
 
     def __init__(self, config: ModelConfig, vocab_size: int, unknown: int, *, rngs: nnx.Rngs) -> None:
         self.encoder, self.decoder = _build_encoder(config, rngs), _build_decoder(config, rngs)
@@ -118,6 +118,12 @@ class EncoderDecoder(nnx.Module):
 
     def reorder(self, state: State, parents: Int[Array, "batch beam"]) -> State:
         return self.decoder.reorder(state, parents)
+
+    def refill(self, state: State, rows: Int[Array, " new"], fresh: State) -> State:
+        return self.decoder.refill(state, rows, fresh)
+
+    def resize(self, state: State, rows: Int[Array, " batch"], empty: State) -> State:
+        return self.decoder.resize(state, rows, empty)
 
     def _embed(self, embedding: Embedding, ids: Int[Array, "..."]) -> Float[Array, "... width"]:
         return embedding(jnp.where(ids < self.vocab_size, ids, self.unknown)) * self.input_scale

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +14,11 @@ from s2sjax.noise import NO_NOISE, Noise
 
 
 class Ensemble(nnx.Module):
-    """Implements `Seq2Seq` by the mean of its members' probabilities."""
+    """Implements `Seq2Seq` by the mean of its members' probabilities, and `Refillable` if they all do."""
 
     def __init__(self, members: Sequence[Seq2Seq]) -> None:
         self.vocab_size = members[0].vocab_size
-        self.members = nnx.List(members)
+        self.members: nnx.List[Any] = nnx.List(members)
 
     def encode(self, source: Tokens, noise: Noise = NO_NOISE) -> list[Memory]:
         return [member.encode(source, noise.fork(i)) for i, member in enumerate(self.members)]
@@ -36,6 +37,12 @@ class Ensemble(nnx.Module):
 
     def reorder(self, state: list[State], parents: Int[Array, "batch beam"]) -> list[State]:
         return [member.reorder(state[i], parents) for i, member in enumerate(self.members)]
+
+    def refill(self, state: list[State], rows: Int[Array, " new"], fresh: list[State]) -> list[State]:
+        return [member.refill(state[i], rows, fresh[i]) for i, member in enumerate(self.members)]
+
+    def resize(self, state: list[State], rows: Int[Array, " batch"], empty: list[State]) -> list[State]:
+        return [member.resize(state[i], rows, empty[i]) for i, member in enumerate(self.members)]
 
 
 def _mean(predictions: Sequence[Prediction]) -> Prediction:

@@ -26,7 +26,7 @@ class Encoder(Protocol):
 
 
 class Decoder(Protocol):
-    """The decoding methods of `Seq2Seq`, from embeddings to features."""
+    """The decoding methods of `Seq2Seq` and `Refillable`, from embeddings to features."""
 
     output_width: int
 
@@ -43,3 +43,7 @@ class Decoder(Protocol):
     ) -> tuple[Decoded, State]: ...
 
     def reorder(self, state: State, parents: Int[Array, "batch beam"]) -> State: ...
+
+    def refill(self, state: State, rows: Int[Array, " new"], fresh: State) -> State: ...
+
+    def resize(self, state: State, rows: Int[Array, " batch"], empty: State) -> State: ...

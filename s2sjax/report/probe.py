@@ -81,7 +81,9 @@ class Probe:
         length = round_up(len(source.ids), fine=False)
         limits, seeds = np.array([task.limit(len(source.ids))], np.int32), np.zeros((1, 2), np.uint32)
         request = Request(padded([source.ids], 1, length, specials.pad), limits, seeds)  # type: ignore[arg-type]
-        trace = trace_beam(self._generator.engine(task).model, request, task.rules(length), specials)
+        trace = trace_beam(
+            self._generator.engine(task).model, request, task.rules(task.room(length)), specials
+        )
         return lay_out(text, trace, self._tokenizer, source.own_words)
 
 

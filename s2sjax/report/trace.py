@@ -50,7 +50,7 @@ def trace_beam(model: Seq2Seq, request: Request, rules: Rules, specials: Special
         ended = {ids: log_prob for ids, log_prob, _ in _finished(progress.result) if len(ids) == length}
         if not rules.beam_rule.keeps_ended:
             # One of the K likeliest that does not go on has ended, even if too poor to be stored.
-            floor = max(candidates.values(), default=0) - float(rules.beam_threshold)
+            floor = max(candidates.values(), default=0) - float(rules.options.beam_threshold)
             likeliest = [ids for ids in list(candidates)[: rules.beams] if candidates[ids] >= floor]
             ended |= {ids: candidates[ids] for ids in likeliest if ids not in kept}
         nodes = [

@@ -6,7 +6,7 @@ from typing import Any
 
 from s2sjax.bench.process import Process
 from s2sjax.errors import UserError
-from s2sjax.inference.config import DecodeConfig
+from s2sjax.inference.config import CLOSED_BATCH_SIZE, DecodeConfig
 from s2sjax.pretrained.generation import decode_options, stated_settings
 from s2sjax.pretrained.hub import read_json
 
@@ -65,8 +65,9 @@ def stream(python: str, model: Path, sources: Sequence[str], decode: Mapping[str
     """Yields transformers' output for each source, in order."""
     config = search_config(model, decode)
     arguments = generate_arguments(decode) | {"num_beams": config.beams}
-    window = config.batch_size * _BATCHES_IN_WINDOW
+    batch_size = config.batch_size or CLOSED_BATCH_SIZE
+    window = batch_size * _BATCHES_IN_WINDOW
     with Process("transformers", _MODEL, str(model), python=python) as peer:
         for start in range(0, len(sources), window):
             texts = [config.prefix + source for source in sources[start : start + window]]
-            yield from peer.call("generate", texts, config.batch_size, arguments)
+            yield from peer.call("generate", texts, batch_size, arguments)

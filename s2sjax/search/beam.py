@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool
 
 from s2sjax.interface import IMPOSSIBLE, State, TopK, take_beams
 from s2sjax.search.expansion import Beams, choose, finish, first_beams, normalised, predict
-from s2sjax.search.problem import Hypotheses, Problem, is_possible
+from s2sjax.search.problem import Hypotheses, Problem, Step, Strategy, is_possible, token_at
 
 
 class BeamProgress(NamedTuple):
-    step: Int[Array, ""]  # how many tokens each live beam has
+    step: Step
     state: State
     beams: Beams
     # The best that have finished, best first; or under the textbook's rule, those of the K that have.
@@ -26,26 +26,23 @@ class BeamProgress(NamedTuple):
     done: Bool[Array, " batch"]
 
 
-def beam_search(problem: Problem) -> Hypotheses:
-    last = problem.loop(lambda now: ~now.done.all(), partial(advance, problem), begin(problem))
-    return last.result.best(problem.rules.n_best)
-
-
 def begin(problem: Problem) -> BeamProgress:
     rules, limits = problem.rules, problem.request.limits
     beams, state = first_beams(problem)
     places = rules.beams if rules.beam_rule.finishes_beam else rules.n_best
     result = Hypotheses.none(len(limits), places, rules.max_length)
-    return BeamProgress(jnp.int32(0), state, beams, result, jnp.asarray(limits) == 0)
+    return BeamProgress(jnp.zeros(len(limits), jnp.int32), state, beams, result, jnp.asarray(limits) == 0)
 
 
 def advance(problem: Problem, now: BeamProgress) -> BeamProgress:
-    """One step, which leaves the result of a sentence that is done as it is."""
     return (_keep_ended if problem.rules.beam_rule.keeps_ended else _set_ended_aside)(problem, now)
 
 
+BEAM = Strategy(begin, advance, lambda problem, last: last.result.best(problem.rules.n_best))
+
+
 def _set_ended_aside(problem: Problem, now: BeamProgress) -> BeamProgress:
-    width, length = problem.rules.beams, now.step + 1
+    width, length = problem.rules.beams, now.step + ~now.done
     count = problem.rules.beam_rule.candidates * width
     best, beams, state = predict(problem, now.beams, now.state, now.step, ~now.done[:, None], count)
     candidates, parents = choose(problem, beams, best, now.step, count)
@@ -69,7 +66,7 @@ def _set_ended_aside(problem: Problem, now: BeamProgress) -> BeamProgress:
 
 
 def _keep_ended(problem: Problem, now: BeamProgress) -> BeamProgress:
-    width, length, had_ended = problem.rules.beams, now.step + 1, now.result.lengths > 0
+    width, length, had_ended = problem.rules.beams, now.step + ~now.done, now.result.lengths > 0
     wanted = ~had_ended & ~now.done[:, None]
     best, beams, state = predict(problem, now.beams, now.state, now.step, wanted, width)
 
@@ -90,23 +87,21 @@ def _where(beams: Bool[Array, "batch beam"], chosen: Array, otherwise: Array) ->
     return jnp.where(jnp.expand_dims(beams, range(2, otherwise.ndim)), chosen, otherwise)
 
 
-def _has_ended(problem: Problem, beams: Beams, step: Int[Array, ""]) -> Bool[Array, "batch beam"]:
-    return (beams.tokens[..., step] == problem.specials.end) | (step + 1 >= problem.request.limits[:, None])
+def _has_ended(problem: Problem, beams: Beams, step: Step) -> Bool[Array, "batch beam"]:
+    at_limit = step + 1 >= problem.request.limits
+    return (token_at(beams.tokens, step) == problem.specials.end) | at_limit[:, None]
 
 
 def _is_over(problem: Problem, leader: Array, length: Array, result: Hypotheses) -> Bool[Array, " batch"]:
     rules, over = problem.rules, ~is_possible(leader)
     if rules.early_stop:
         # No continuation scores higher: log P only falls, and every length penalty is monotonic.
-        soonest, latest = (
-            normalised(rules, leader, length + 1),
-            normalised(rules, leader, problem.request.limits),
-        )
+        soonest, latest = (normalised(problem, leader, end) for end in (length + 1, problem.request.limits))
         over |= jnp.maximum(soonest, latest) <= result.scores[:, rules.n_best - 1]
     if rules.beam_rule.stop != "never":
         worst = result.scores[:, -1]
-        outscored = rules.beam_rule.stop == "full" or normalised(rules, leader, length) <= worst
+        outscored = rules.beam_rule.stop == "full" or normalised(problem, leader, length) <= worst
         if terms := problem.request.terms:  # the first to finish are those that hurried through the terms
-            outscored &= ~terms.times.any(1) | (normalised(rules, leader, length) <= worst)
+            outscored &= ~terms.times.any(1) | (normalised(problem, leader, length) <= worst)
         over |= is_possible(worst) & outscored
     return over

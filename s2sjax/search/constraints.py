@@ -5,11 +5,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from s2sjax.interface import IMPOSSIBLE, Accelerated, State, TopK
-from s2sjax.search.problem import Problem, is_possible, latest
+from s2sjax.search.problem import Problem, Step, is_possible, latest, token_at
 
 Scores = Float[Array, "batch beam vocab"]
 History = Int[Array, "batch beam max_length"]
-Step = Int[Array, ""]
 Live = Bool[Array, "batch beam"]
 Attention = Float[Array, "batch beam source"] | None
 
@@ -41,7 +40,7 @@ def next_top_k(
     The tokens that are `asked` for follow them, and -1 among those is impossible.
     """
     model, rules = problem.model_for(live), problem.rules
-    by_history = rules.repetition_penalty is not None or rules.banned_phrases is not None
+    by_history = problem.options.repetition_penalty is not None or rules.banned_phrases is not None
     needs_all = by_history or rules.no_repeat_ngram or rules.renormalize or problem.process
     if not isinstance(model, Accelerated) or needs_all:
         log_probs, attention, state = next_log_probs(problem, history, state, step, live)
@@ -53,9 +52,11 @@ def next_top_k(
             )
         return best, attention, state
 
-    inputs, forced = latest(history, step, problem.specials.start), _forced_token(problem, step)
-    banned = _banned(problem, step, len(rules.banned))
-    best, attention, state = model.step_top_k(problem.memory, state, inputs, count, banned, forced, asked)
+    inputs = latest(history, step, problem.specials.start)
+    forced, barred = _forced_token(problem, step), _barred_token(problem, step)
+    best, attention, state = model.step_top_k(
+        problem.memory, state, inputs, count, rules.banned, forced, barred, asked
+    )
     if rules.beam_rule.prompted:  # where a forced token costs nothing
         free = (forced >= 0)[:, None, None] & is_possible(best.log_probs)
         best = best._replace(log_probs=jnp.where(free, 0, best.log_probs))
@@ -63,28 +64,31 @@ def next_top_k(
 
 
 def _constrained(problem: Problem, logits: Scores, history: History, step: Step) -> Scores:
-    rules, vocab = problem.rules, logits.shape[-1]
+    rules, vocab, penalty = problem.rules, logits.shape[-1], problem.options.repetition_penalty
     # The decoder's inputs so far. As in transformers, the start token is among them.
     seen = jnp.roll(history, 1, axis=-1).at[..., 0].set(problem.specials.start)
     # As in transformers: a search that follows one path penalises logits, one that compares paths log P.
     if rules.strategy in ("greedy", "sample"):
-        log_probs = free = jax.nn.log_softmax(_penalise_repeats(logits, seen, step, rules.repetition_penalty))
+        log_probs = free = jax.nn.log_softmax(_penalise_repeats(logits, seen, step, penalty))
     else:
         free = jax.nn.log_softmax(logits)
-        log_probs = _penalise_repeats(free, seen, step, rules.repetition_penalty)
+        log_probs = _penalise_repeats(free, seen, step, penalty)
 
     if rules.no_repeat_ngram:
         log_probs = _set(log_probs, seen, _repeating_ngrams(seen, step, rules.no_repeat_ngram), IMPOSSIBLE)
     if rules.banned_phrases is not None:
         phrases = rules.banned_phrases
         log_probs = _set(log_probs, phrases[:, 0], _all_but_written(seen, step, phrases), IMPOSSIBLE)
-    log_probs = jnp.where(_banned(problem, step, vocab), IMPOSSIBLE, log_probs)
+    banned = jnp.pad(rules.banned, (0, vocab - len(rules.banned)))  # a copying model's extra ids never are
+    barred = jnp.arange(vocab) == _barred_token(problem, step)[:, None, None]
+    log_probs = jnp.where(banned | barred, IMPOSSIBLE, log_probs)
     if rules.renormalize:
         total = jax.nn.logsumexp(log_probs, -1, keepdims=True)
         log_probs -= jnp.where(is_possible(total), total, 0)
     if problem.process is not None:
         rows = log_probs.reshape(-1, vocab)
-        log_probs = problem.process(rows, history.reshape(len(rows), -1), step).reshape(logits.shape)
+        position = step.max()  # that of every sentence that is not done, since the batch is closed
+        log_probs = problem.process(rows, history.reshape(len(rows), -1), position).reshape(logits.shape)
 
     forced, cost = (
         _forced_token(problem, step)[:, None, None],
@@ -94,42 +98,40 @@ def _constrained(problem: Problem, logits: Scores, history: History, step: Step)
     return jnp.maximum(log_probs, IMPOSSIBLE)
 
 
-def _banned(problem: Problem, step: Step, vocab: int) -> Bool[Array, " vocab"]:
-    """Marks the tokens that are banned at this step. A copying model's extra ids never are."""
-    rules = problem.rules
-    too_soon = (step < rules.min_length) & (jnp.arange(vocab) == problem.specials.end)
-    return jnp.pad(rules.banned, (0, vocab - len(rules.banned))) | too_soon
+def _barred_token(problem: Problem, step: Step) -> Int[Array, " batch"]:
+    """The end token for each sentence that is still too short, and -1 for the others."""
+    return jnp.where(step < problem.options.min_length, problem.specials.end, -1)
 
 
 def _forced_token(problem: Problem, step: Step) -> Int[Array, " batch"]:
     """The token that each sentence must write now, or -1 where the choice is free."""
-    rules = problem.rules
-    last = (step + 1 == problem.request.limits) & (rules.forced_last >= 0)
-    return jnp.where(last, rules.forced_last, jnp.asarray(rules.opening)[..., step])
+    options = problem.options
+    last = (step + 1 == problem.request.limits) & (options.forced_last >= 0)
+    return jnp.where(last, options.forced_last, token_at(options.opening[:, None], step)[:, 0])
 
 
 def _penalise_repeats(table: Scores, seen: History, step: Step, penalty: Array | None) -> Scores:
     """Lowers the score of every token written so far (Keskar et al. 2019, section 4.1)."""
     if penalty is None:
         return table
-    old = jnp.take_along_axis(table, seen, axis=-1)
-    written = jnp.arange(seen.shape[-1]) <= step
+    old, penalty = jnp.take_along_axis(table, seen, axis=-1), penalty[:, None, None]
+    written = jnp.arange(seen.shape[-1]) <= step[:, None, None]
     return _set(table, seen, written, jnp.where(old < 0, old * penalty, old / penalty))
 
 
 def _repeating_ngrams(seen: History, step: Step, n: int) -> Bool[Array, "..."]:
     """Marks each earlier token that followed the same n - 1 tokens as the next one will."""
     places = jnp.arange(seen.shape[-1])
-    matches = (places >= n - 1) & (places <= step)
+    matches = (places >= n - 1) & (places <= step[:, None, None])
     for back in range(1, min(n, seen.shape[-1])):
-        matches &= jnp.roll(seen, back, axis=-1) == seen[..., step + 1 - back, None]
+        matches &= jnp.roll(seen, back, axis=-1) == token_at(seen, step + 1 - back)[..., None]
     return matches
 
 
 def _all_but_written(seen: History, step: Step, phrases: Array) -> Bool[Array, "batch beam phrase"]:
     """Marks the phrases that lack only their last token. They are given backwards."""
-    places = step - jnp.arange(phrases.shape[1] - 1)
-    recent = jnp.where(places < 0, -1, seen[..., jnp.maximum(places, 0)])
+    places = step[:, None, None] - jnp.arange(phrases.shape[1] - 1)
+    recent = jnp.where(places < 0, -1, jnp.take_along_axis(seen, places, axis=-1, mode="clip"))
     return ((recent[:, :, None] == phrases[:, 1:]) | (phrases[:, 1:] < 0)).all(-1) & (phrases[:, 0] >= 0)
 
 

@@ -53,15 +53,17 @@ def exhaustive_search(problem: Problem) -> Hypotheses:
 
 
 def _advance(problem: Problem, numbers: Int[Array, " beam"], step: Int[Array, ""], now: _Walk) -> _Walk:
-    paths = now.paths
-    log_probs, _, state = next_log_probs(problem, paths.tokens, now.state, step, is_possible(paths.log_probs))
+    paths, steps = now.paths, jnp.full(len(problem.request.limits), step)
+    log_probs, _, state = next_log_probs(
+        problem, paths.tokens, now.state, steps, is_possible(paths.log_probs)
+    )
     vocab, limits = log_probs.shape[-1], problem.request.limits[:, None, None]
     ends = (jnp.arange(vocab) == problem.specials.end) | (step + 1 >= limits)
     first_with_prefix = (numbers < vocab**step)[:, None]
     endings = jnp.where(ends & first_with_prefix & (step < limits), log_probs, IMPOSSIBLE)
     best_endings = TopK(*jax.lax.top_k(endings, min(problem.rules.n_best, vocab)))
-    candidates, _ = extend(paths, best_endings, step, problem.rules.n_best)
-    best = now.best.admit(finish(problem, candidates, step + 1).only(jnp.bool(True)))
+    candidates, _ = extend(paths, best_endings, steps, problem.rules.n_best)
+    best = now.best.admit(finish(problem, candidates, steps + 1).only(jnp.bool(True)))
 
     onward = jnp.take_along_axis(
         jnp.where(ends, IMPOSSIBLE, log_probs), paths.tokens[..., step, None], axis=-1

@@ -11,9 +11,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from s2sjax.interface import IMPOSSIBLE, State, TopK, take_beams
-from s2sjax.search.constraints import Step, next_top_k
-from s2sjax.search.problem import Hypotheses, Problem, append, is_possible
-from s2sjax.search.rules import Rules
+from s2sjax.search.constraints import next_top_k
+from s2sjax.search.problem import Hypotheses, Problem, Step, append, is_possible
 from s2sjax.search.terms import Met, allocate, proposals
 
 LENGTH_PENALTIES: dict[str, Callable[[Array, Array], Array]] = {
@@ -35,7 +34,7 @@ class Beams(NamedTuple):
 def first_beams(problem: Problem) -> tuple[Beams, State]:
     """Starts with one empty output. Were there K, the first step would pick its best token K times."""
     rules, batch = problem.rules, len(problem.request.limits)
-    covering = rules.coverage_penalty is not None
+    covering = problem.options.coverage_penalty is not None
     beams = Beams(
         jnp.zeros((batch, rules.beams, rules.max_length), jnp.int32),
         jnp.full((batch, rules.beams), IMPOSSIBLE, jnp.float32).at[:, 0].set(0),
@@ -76,7 +75,7 @@ def choose(
     if beams.met is None:
         ranked, parents = extend(beams, best, step, count)
         # Freitag and Al-Onaizan 2017, absolute threshold pruning: drops what is too far behind the first.
-        near = ranked.log_probs >= ranked.log_probs[:, :1] - problem.rules.beam_threshold
+        near = ranked.log_probs >= ranked.log_probs[:, :1] - problem.options.beam_threshold[:, None]
         return ranked._replace(log_probs=jnp.where(near, ranked.log_probs, IMPOSSIBLE)), parents
 
     offers = best._replace(log_probs=jnp.maximum(beams.log_probs[..., None] + best.log_probs, IMPOSSIBLE))
@@ -88,22 +87,25 @@ def choose(
     return chosen._replace(tokens=tokens, log_probs=totals, met=met), parents
 
 
-def finish(problem: Problem, beams: Beams, lengths: Int[Array, "..."]) -> Hypotheses:
+def finish(problem: Problem, beams: Beams, lengths: Step) -> Hypotheses:
     """The beams as they would be scored if they ended here."""
-    rules, lengths = problem.rules, jnp.broadcast_to(lengths, beams.log_probs.shape)
-    scores = normalised(rules, beams.log_probs, lengths)
-    if beams.coverage is not None and rules.coverage_penalty is not None:
+    lengths, beta = (
+        jnp.broadcast_to(lengths[:, None], beams.log_probs.shape),
+        problem.options.coverage_penalty,
+    )
+    scores = normalised(problem, beams.log_probs, lengths)
+    if beams.coverage is not None and beta is not None:
         # Wu et al. 2016, equation 14: beta sum_i log(min(sum_j a_ij, 1)). It is never above 0.
         shortfalls = jnp.log(jnp.clip(beams.coverage, 1e-10, 1))
-        scores += rules.coverage_penalty * jnp.where(problem.request.source.mask[:, None], shortfalls, 0).sum(
-            -1
-        )
+        scores += beta[:, None] * jnp.where(problem.request.source.mask[:, None], shortfalls, 0).sum(-1)
     return Hypotheses(beams.tokens, lengths, beams.log_probs, scores)
 
 
-def normalised(rules: Rules, log_probs: Float[Array, "..."], lengths: Int[Array, "..."]) -> Array:
-    prompt = rules.prompt_length
-    if jnp.ndim(prompt):  # each sentence has its own
-        prompt = jnp.expand_dims(prompt, range(1, log_probs.ndim))
+def normalised(
+    problem: Problem, log_probs: Float[Array, "batch ..."], lengths: Int[Array, "batch ..."]
+) -> Array:
+    """Divides log-probabilities by their length penalties."""
+    options, beam_axes = problem.options, range(1, log_probs.ndim)
+    prompt, alpha = (jnp.expand_dims(each, beam_axes) for each in (options.prompt_length, options.alpha))
     counted = jnp.maximum(lengths - prompt, 1).astype(jnp.float32)
-    return log_probs / LENGTH_PENALTIES[rules.length_penalty](counted, rules.alpha)
+    return log_probs / LENGTH_PENALTIES[problem.rules.length_penalty](counted, alpha)

@@ -128,7 +128,8 @@ def _search(
     if not isinstance(max_length, int) or max_length < 1:
         raise UserError(f"max_length should be a Python int of 1 or more, not {max_length!r}")
     traced = {name: options.pop(name) for name in _NUMBERS if isinstance(options.get(name), jax.Array)}
-    rules = dataclasses.replace(Rules.of(SearchConfig.parse(options), 0, max_length), **traced)
+    rules = Rules.of(SearchConfig.parse(options), 0, max_length)
+    rules = dataclasses.replace(rules, options=rules.options._replace(**traced))
     state = jax.tree.map(jnp.asarray, state)
     by_row = _by_row(step, state)
     rows = [leaf for leaf, own in zip(*map(jax.tree.leaves, (state, by_row)), strict=True) if own]
@@ -154,7 +155,7 @@ def _search(
     seeds = None if key is None else jax.random.bits(key, (batch, 2), jnp.uint32)
     request = Request(state, limits, seeds)  # type: ignore[arg-type]
     specials = Specials(0, 0, start.reshape(-1, 1), end)  # type: ignore[arg-type]
-    found = solve(Problem(model, memory, request, rules, specials, process and _checked(process)))
+    found, _ = solve(Problem(model, memory, request, rules, specials, process and _checked(process)))
     log_probs, scores = (jnp.where(found.lengths > 0, each, -jnp.inf) for each in found[2:])
     return found._replace(log_probs=log_probs, scores=scores)
 

@@ -11,14 +11,19 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from s2sjax.interface import IMPOSSIBLE, Accelerated, State
 from s2sjax.search.constraints import next_log_probs, next_top_k
 from s2sjax.search.expansion import normalised
-from s2sjax.search.problem import Hypotheses, Problem, append, is_possible
+from s2sjax.search.problem import Hypotheses, Problem, Step, Strategy, append, is_possible
 
 
 class PathProgress(NamedTuple):
-    step: Int[Array, ""]
+    step: Step
     state: State
     result: Hypotheses
     ended: Bool[Array, "batch beam"]
+    done: Bool[Array, " batch"]
+
+    @property
+    def live(self) -> Bool[Array, "batch beam"]:
+        return ~self.ended & ~self.done[:, None]
 
 
 class Choice(NamedTuple):
@@ -27,33 +32,27 @@ class Choice(NamedTuple):
     state: State
 
 
-def greedy_search(problem: Problem) -> Hypotheses:
-    def choose(now: PathProgress) -> Choice:
-        best, _, state = next_top_k(problem, now.result.tokens, now.state, now.step, ~now.ended, 1)
-        return Choice(best.tokens[..., 0], best.log_probs[..., 0], state)
-
-    return _follow(problem, choose)
+def _likeliest(problem: Problem, now: PathProgress) -> Choice:
+    best, _, state = next_top_k(problem, now.result.tokens, now.state, now.step, now.live, 1)
+    return Choice(best.tokens[..., 0], best.log_probs[..., 0], state)
 
 
-def sample(problem: Problem) -> Hypotheses:
-    """Draws outputs, applying temperature, then top-k, then top-p. None of them changes a sample's score."""
-    rules = problem.rules
-    chances = jax.vmap(partial(_uniform, paths=rules.beams, steps=rules.max_length))(problem.request.seeds)
-
-    def choose(now: PathProgress) -> Choice:
-        asked, u = (problem, now.result.tokens, now.state, now.step, ~now.ended), chances[:, now.step]
-        if rules.top_k is None or rules.top_k_bound is None:
-            log_probs, _, state = next_log_probs(*asked)
-            model = problem.model_for(~now.ended)
-            drawing = model.draw if isinstance(model, Accelerated) else draw
-            tokens = drawing(u, log_probs, rules.temperature, rules.top_p)
-            return Choice(tokens, _pick(log_probs, tokens), state)
-        best, _, state = next_top_k(*asked, rules.top_k_bound)
-        log_probs = jnp.where(jnp.arange(best.tokens.shape[-1]) < rules.top_k, best.log_probs, IMPOSSIBLE)
-        places = draw(u, log_probs, rules.temperature, rules.top_p)
-        return Choice(_pick(best.tokens, places), _pick(log_probs, places), state)
-
-    return _follow(problem, choose)
+def _drawn(problem: Problem, now: PathProgress) -> Choice:
+    """Draws tokens, applying temperature, then top-k, then top-p. None of them changes a sample's score."""
+    rules, options = problem.rules, problem.options
+    asked = (problem, now.result.tokens, now.state, now.step, now.live)
+    u = jax.vmap(partial(_uniform, paths=rules.beams))(problem.request.seeds, now.step)
+    temperature, top_p = jax.tree.map(lambda own: own[:, None, None], (options.temperature, options.top_p))
+    if options.top_k is None or rules.top_k_bound is None:
+        log_probs, _, state = next_log_probs(*asked)
+        model = problem.model_for(now.live)
+        tokens = (model.draw if isinstance(model, Accelerated) else draw)(u, log_probs, temperature, top_p)
+        return Choice(tokens, _pick(log_probs, tokens), state)
+    best, _, state = next_top_k(*asked, rules.top_k_bound)
+    in_top = jnp.arange(best.tokens.shape[-1]) < options.top_k[:, None, None]
+    log_probs = jnp.where(in_top, best.log_probs, IMPOSSIBLE)
+    places = draw(u, log_probs, temperature, top_p)
+    return Choice(_pick(best.tokens, places), _pick(log_probs, places), state)
 
 
 def draw(
@@ -73,41 +72,51 @@ def draw(
     return _pick(tokens, jnp.where(begun, places, 0).max(-1))
 
 
-def _uniform(seed: UInt32[Array, " 2"], paths: int, steps: int) -> Float[Array, "steps paths"]:
-    """Draws a number for each step and path, with its own key so that none depends on how many there are."""
+def _uniform(seed: UInt32[Array, " 2"], step: Int[Array, ""], paths: int) -> Float[Array, " paths"]:
+    """Draws a number for each path, with its own key so that none depends on how many there are."""
     key = jax.random.wrap_key_data(seed, impl="threefry2x32")
 
-    def one(step: Array, path: Array) -> Array:
+    def one(path: Array) -> Array:
         return jax.random.uniform(jax.random.fold_in(key, step << 8 | path), dtype=jnp.float32)
 
-    return jax.vmap(jax.vmap(one, (None, 0)), (0, None))(jnp.arange(steps), jnp.arange(paths))
+    return jax.vmap(one)(jnp.arange(paths))
 
 
 def _pick(table: Array, places: Int[Array, "..."]) -> Array:
     return jnp.take_along_axis(table, places[..., None], axis=-1)[..., 0]
 
 
-def _follow(problem: Problem, choose: Callable[[PathProgress], Choice]) -> Hypotheses:
-    rules, limits = problem.rules, jnp.asarray(problem.request.limits)[:, None]
-
-    def advance(now: PathProgress) -> PathProgress:
-        (tokens, log_probs, state), so_far = choose(now), now.result
-        result = so_far._replace(
-            tokens=append(so_far.tokens, tokens.astype(jnp.int32), now.step),
-            lengths=so_far.lengths + ~now.ended,
-            log_probs=so_far.log_probs + jnp.where(now.ended, 0, log_probs),
-        )
-        ends = (tokens == problem.specials.end) | (now.step + 1 >= limits) | ~is_possible(log_probs)
-        return PathProgress(now.step + 1, state, result, now.ended | ends)
-
-    nothing = Hypotheses.none(len(limits), rules.beams, rules.max_length)
-    start = PathProgress(
-        jnp.int32(0),
+def _begin(problem: Problem) -> PathProgress:
+    rules, batch = problem.rules, len(problem.request.limits)
+    nothing = Hypotheses.none(batch, rules.beams, rules.max_length)
+    return PathProgress(
+        jnp.zeros(batch, jnp.int32),
         problem.model.init_state(problem.memory, rules.beams, rules.max_length),
         nothing._replace(log_probs=jnp.zeros_like(nothing.log_probs)),
-        (limits == 0).repeat(rules.beams, axis=1),
+        jnp.zeros((batch, rules.beams), bool),
+        jnp.asarray(problem.request.limits) == 0,
     )
-    result = problem.loop(lambda now: ~now.ended.all(), advance, start).result
-    return result._replace(scores=normalised(rules, result.log_probs, result.lengths)).only(
-        result.lengths > 0
+
+
+def _advance(
+    choose: Callable[[Problem, PathProgress], Choice], problem: Problem, now: PathProgress
+) -> PathProgress:
+    (tokens, log_probs, state), so_far = choose(problem, now), now.result
+    result = so_far._replace(
+        tokens=append(so_far.tokens, tokens.astype(jnp.int32), now.step),
+        lengths=so_far.lengths + now.live,
+        log_probs=so_far.log_probs + jnp.where(now.live, log_probs, 0),
     )
+    step, ended = now.step + ~now.done, now.ended | (tokens == problem.specials.end) | ~is_possible(log_probs)
+    return PathProgress(
+        step, state, result, ended, now.done | ended.all(1) | (step >= problem.request.limits)
+    )
+
+
+def _outputs(problem: Problem, last: PathProgress) -> Hypotheses:
+    found = last.result
+    return found._replace(scores=normalised(problem, found.log_probs, found.lengths)).only(found.lengths > 0)
+
+
+GREEDY = Strategy(_begin, partial(_advance, _likeliest), _outputs)
+SAMPLING = Strategy(_begin, partial(_advance, _drawn), _outputs)

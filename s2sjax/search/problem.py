@@ -1,6 +1,5 @@
 """What goes into a search, and what comes out."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from s2sjax.interface import IMPOSSIBLE, Accelerated, Memory, Seq2Seq, Specials, Tokens, take_beams
-from s2sjax.search.rules import Rules
+from s2sjax.search.rules import Options, Rules
 
 
 class Terms(NamedTuple):
@@ -35,14 +34,16 @@ class Terms(NamedTuple):
 
 
 class Request(NamedTuple):
-    """A batch of sentences. Each brings its own limit and seed, so none depends on its batch mates."""
+    """A batch of sentences. Each has its own limit, seed and options, so none depends on the others."""
 
     source: Tokens
     limits: Int[Array, " batch"]  # the most tokens to write, end token included; 0 for a filler row
     seeds: UInt32[Array, "batch 2"]  # for sampling
     terms: Terms | None = None  # that each output must hold, in a beam search
-    # Each sentence's own `opening` and `prompt_length`, in place of those of the rules.
-    openings: tuple[Int[Array, "batch max_length"], Int[Array, " batch"]] | None = None
+    options: Options | None = None  # in place of those of the rules
+
+
+Step = Int[Array, " batch"]  # how many tokens each sentence's live outputs have
 
 
 # The caller's own constraint: from log-probabilities, the outputs so far and their length, to new ones.
@@ -63,9 +64,15 @@ class Problem(NamedTuple):
 
     @staticmethod
     def encoded(model: Seq2Seq, request: Request, rules: Rules, specials: Specials) -> "Problem":
-        if request.openings is not None:
-            rules = dataclasses.replace(rules, opening=request.openings[0], prompt_length=request.openings[1])
         return Problem(model, model.encode(request.source), request, rules, specials)
+
+    @property
+    def options(self) -> Options:
+        """Each sentence's options."""
+        if self.request.options is not None:
+            return self.request.options
+        batch = len(self.request.limits)
+        return jax.tree.map(lambda x: jnp.broadcast_to(x, (batch, *jnp.shape(x))), self.rules.options)
 
     def model_for(self, live: Bool[Array, "batch beam"]) -> Any:
         """The model, told which beams matter if it can make use of that."""
@@ -118,18 +125,31 @@ class Hypotheses(NamedTuple):
         return both.best(self.scores.shape[1])
 
 
+class Strategy(NamedTuple):
+    """A search in three parts. Its progress is a named tuple with a `step`, a `state` and a `done`.
+
+    Every leaf of the progress, but for the model's state, has the batch as its first axis.
+    """
+
+    begin: Callable[[Problem], Any]
+    advance: Callable[[Problem, Any], Any]  # one step, which leaves a sentence that is done as it is
+    outputs: Callable[[Problem, Any], Hypotheses]
+
+
 def is_possible(log_probs: Array) -> Array:
     return log_probs > IMPOSSIBLE / 1e6
 
 
 def append(
-    tokens: Int[Array, "batch beam max_length"], new: Int[Array, "batch beam"], step: Int[Array, ""]
+    tokens: Int[Array, "batch beam max_length"], new: Int[Array, "batch beam"], step: Step
 ) -> Int[Array, "batch beam max_length"]:
-    return jnp.where(jnp.arange(tokens.shape[-1]) == step, new[..., None], tokens)
+    return jnp.where(jnp.arange(tokens.shape[-1]) == step[:, None, None], new[..., None], tokens)
 
 
-def latest(
-    tokens: Int[Array, "batch beam max_length"], step: Int[Array, ""], start: int
-) -> Int[Array, "batch beam"]:
+def token_at(tokens: Int[Array, "batch beam max_length"], step: Step) -> Int[Array, "batch beam"]:
+    return jnp.take_along_axis(tokens, step[:, None, None], axis=-1, mode="clip")[..., 0]
+
+
+def latest(tokens: Int[Array, "batch beam max_length"], step: Step, start: int) -> Int[Array, "batch beam"]:
     """The model's input at `step`."""
-    return jnp.where(step == 0, start, tokens[..., jnp.maximum(step - 1, 0)])
+    return jnp.where(step[:, None] == 0, start, token_at(tokens, jnp.maximum(step - 1, 0)))

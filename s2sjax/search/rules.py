@@ -36,16 +36,51 @@ class BeamRule(NamedTuple):
         }[config.beam_rule]
 
 
+class Options(NamedTuple):
+    """The options in which the sentences of a batch may differ. In a `Request`, each has the batch's axis.
+
+    One that is None is not in use, and its work is left out of the program.
+    """
+
+    alpha: Float[Array, "*batch"]
+    beam_threshold: Float[Array, "*batch"]
+    coverage_penalty: Float[Array, "*batch"] | None
+    temperature: Float[Array, "*batch"]
+    top_k: Int[Array, "*batch"] | None
+    top_p: Float[Array, "*batch"] | None
+    repetition_penalty: Float[Array, "*batch"] | None
+    min_length: Int[Array, "*batch"]
+    forced_last: Int[Array, "*batch"]  # the token that a sentence must write at its limit, or -1
+    opening: Int[Array, "*batch max_length"]  # likewise, at each step
+    prompt_length: Int[Array, "*batch"]  # how many tokens the length penalty leaves out
+
+    @staticmethod
+    def of(config: SearchConfig, max_length: int, prefix: tuple[int, ...] | None = None) -> "Options":
+        """Makes one sentence's options. A `prefix` takes the place of the config's forced one."""
+        prefix = config.forced_prefix if prefix is None else prefix
+        tokens = prefix if config.forced_first_token is None else (config.forced_first_token, *prefix)
+        return Options(
+            alpha=_number(config.alpha),
+            beam_threshold=_number(np.inf if config.beam_threshold is None else config.beam_threshold),
+            coverage_penalty=_number(config.coverage_penalty) if config.coverage_penalty else None,
+            temperature=_number(max(config.temperature, 1e-30)),  # float32 would round it to zero
+            top_k=None if config.top_k is None else _whole(min(config.top_k, 2**30)),
+            top_p=None if config.top_p == 1 else _number(config.top_p),
+            repetition_penalty=None if config.repetition_penalty == 1 else _number(config.repetition_penalty),
+            min_length=_whole(config.min_length),
+            forced_last=_whole(-1 if config.forced_last_token is None else config.forced_last_token),
+            opening=_whole([*tokens, *[-1] * max_length][:max_length]),
+            prompt_length=_whole(len(tokens) if prefix and BeamRule.of(config).prompted else 0),
+        )
+
+
 _STATIC = {"static": True}
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Rules:
-    """The options as a pytree. Sizes and methods are static, and numbers and tokens are data.
-
-    A number that is None is not in use, and its work is left out of the program.
-    """
+    """What the sentences of a batch share, as a pytree. Sizes and methods are static, and tokens are data."""
 
     strategy: str = field(metadata=_STATIC)
     beams: int = field(metadata=_STATIC)
@@ -58,25 +93,14 @@ class Rules:
     renormalize: bool = field(metadata=_STATIC)
     top_k_bound: int | None = field(metadata=_STATIC)
 
-    alpha: Float[Array, ""]
-    beam_threshold: Float[Array, ""]
-    coverage_penalty: Float[Array, ""] | None
-    temperature: Float[Array, ""]
-    top_k: Int[Array, ""] | None
-    top_p: Float[Array, ""] | None
-    repetition_penalty: Float[Array, ""] | None
-    min_length: Int[Array, ""]
+    options: Options  # for a request that brings none
     banned: Bool[Array, " vocab"]
     banned_phrases: Int[Array, "phrase length"] | None  # each backwards, and then -1
-    opening: Int[Array, "*batch max_length"]  # the token that each step must write, or -1
-    forced_last: Int[Array, ""]  # likewise, at a sentence's limit
-    prompt_length: Int[Array, "*batch"]  # how many tokens the length penalty leaves out
     joining: Bool[Array, " vocab"] | None = None  # the tokens that go on with a word, for a request's terms
 
     @staticmethod
     def of(config: SearchConfig, vocab_size: int, max_length: int) -> "Rules":
-        """Makes the rules. `max_length` is the room for an output, which no sentence's limit may pass."""
-        first, prompt_length = opening(config, max_length)
+        """Makes the rules. `max_length` is the room for an output."""
         return Rules(
             strategy=config.strategy,
             beams=config.beams,
@@ -88,28 +112,10 @@ class Rules:
             renormalize=config.renormalize,
             max_length=max_length,
             top_k_bound=None if config.top_k is None else 1 << (config.top_k - 1).bit_length(),
-            alpha=_number(config.alpha),
-            beam_threshold=_number(np.inf if config.beam_threshold is None else config.beam_threshold),
-            coverage_penalty=_number(config.coverage_penalty) if config.coverage_penalty else None,
-            temperature=_number(max(config.temperature, 1e-30)),  # float32 would round it to zero
-            top_k=None if config.top_k is None else _whole(min(config.top_k, 2**30)),
-            top_p=None if config.top_p == 1 else _number(config.top_p),
-            repetition_penalty=None if config.repetition_penalty == 1 else _number(config.repetition_penalty),
-            min_length=_whole(config.min_length),
+            options=Options.of(config, max_length),
             banned=np.isin(np.arange(vocab_size), config.banned_tokens),  # type: ignore[arg-type]
             banned_phrases=_backwards(config.banned_phrases) if config.banned_phrases else None,
-            opening=first,
-            forced_last=_whole(-1 if config.forced_last_token is None else config.forced_last_token),
-            prompt_length=prompt_length,
         )
-
-
-def opening(config: SearchConfig, max_length: int, prefix: tuple[int, ...] | None = None) -> tuple[Any, Any]:
-    """The `opening` and `prompt_length` of `Rules`, for the config's forced prefix or for another."""
-    prefix = config.forced_prefix if prefix is None else prefix
-    tokens = prefix if config.forced_first_token is None else (config.forced_first_token, *prefix)
-    prompt_length = len(tokens) if prefix and BeamRule.of(config).prompted else 0
-    return _whole([*tokens, *[-1] * max_length][:max_length]), _whole(prompt_length)
 
 
 def _backwards(phrases: tuple[tuple[int, ...], ...]) -> Any:

@@ -1,6 +1,6 @@
 """Any model on a batch, as one XLA program: a search by any strategy, or the scores of known outputs."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,29 +8,30 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from s2sjax.interface import Seq2Seq, Specials, Tokens
-from s2sjax.search.beam import beam_search
+from s2sjax.search.beam import BEAM
 from s2sjax.search.exhaustive import exhaustive_search
-from s2sjax.search.paths import greedy_search, sample
-from s2sjax.search.problem import Hypotheses, Problem, Request
+from s2sjax.search.paths import GREEDY, SAMPLING
+from s2sjax.search.problem import Hypotheses, Problem, Request, Step
 from s2sjax.search.rules import Rules
 
-_STRATEGIES: dict[str, Callable[[Problem], Hypotheses]] = {
-    "beam": beam_search,
-    "greedy": greedy_search,
-    "sample": sample,
-    "exhaustive": exhaustive_search,
-}
+STRATEGIES = {"beam": BEAM, "greedy": GREEDY, "sample": SAMPLING}  # those that go a token at a time
 
 
 def search(model: Seq2Seq, request: Request, rules: Rules, specials: Specials) -> Hypotheses:
-    """Encodes, decodes and ranks."""
-    return solve(Problem.encoded(model, request, rules, specials))
+    """Encodes, decodes and ranks a closed batch."""
+    return solve(Problem.encoded(model, request, rules, specials))[0]
 
 
-def solve(problem: Problem) -> Hypotheses:
-    found = _STRATEGIES[problem.rules.strategy](problem)
+def solve(problem: Problem) -> tuple[Hypotheses, Step]:
+    """Searches until every sentence is done. Returns the outputs, and the steps that each sentence took."""
+    if strategy := STRATEGIES.get(problem.rules.strategy):
+        start = strategy.begin(problem)
+        last = problem.loop(lambda now: ~now.done.all(), partial(strategy.advance, problem), start)
+        found, steps = strategy.outputs(problem, last), last.step
+    else:
+        found, steps = exhaustive_search(problem), problem.request.limits
     written = jnp.arange(problem.rules.max_length) < found.lengths[..., None]
-    return found._replace(tokens=jnp.where(written, found.tokens, problem.specials.pad))
+    return found._replace(tokens=jnp.where(written, found.tokens, problem.specials.pad)), steps
 
 
 class Rescored(NamedTuple):

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from s2sjax.interface import IMPOSSIBLE, TopK, take_beams
-from s2sjax.search.problem import Problem, Terms, is_possible
+from s2sjax.search.problem import Problem, Step, Terms, is_possible
 
 _PROPOSALS = 8  # how many terms a hypothesis may take up at one step: the earliest that it lacks
 # These three are log-probabilities.
@@ -75,7 +75,7 @@ def proposals(terms: Terms, met: Met, end: int) -> Int[Array, "batch beam asked"
 
 
 def allocate(
-    problem: Problem, met: Met, offers: TopK, step: Int[Array, ""], count: int
+    problem: Problem, met: Met, offers: TopK, step: Step, count: int
 ) -> tuple[Float[Array, "batch count"], Int[Array, "batch count"], Met]:
     """Chooses among each beam's `offers`, whose log-probabilities are those of the whole outputs.
 
@@ -90,7 +90,7 @@ def allocate(
 
     same = (tokens[..., None] == tokens[..., None, :]) & is_possible(totals)[..., None, :]
     repeated = (same & jnp.tri(each, k=-1, dtype=bool)).any(-1)
-    ends = is_end | (step + 1 >= problem.request.limits[:, None, None])
+    ends = is_end | (step + 1 >= problem.request.limits)[:, None, None]
     totals = jnp.where(repeated | (ends & (banks > 0)), IMPOSSIBLE, totals)
 
     # A model that may not end rambles, cheaply enough for a length penalty to prefer it. So once a
@@ -101,7 +101,7 @@ def allocate(
     totals = jnp.where((full & terms.times.any(1))[:, None, None] & idle & late, IMPOSSIBLE, totals)
 
     totals, banks, tokens, joins = (table.reshape(batch, -1) for table in (totals, banks, tokens, joins))
-    totals, places = _share_out(totals, banks, problem.rules.beam_threshold, count)
+    totals, places = _share_out(totals, banks, problem.options.beam_threshold[:, None], count)
     met = _for_each_beam(_after, terms, take_beams(met, places // each), *take_beams((tokens, joins), places))
     return totals, places, met
 

@@ -134,7 +134,7 @@ def test_an_ensemble_needs_one_vocabulary(model, trained, tmp_path, monkeypatch)
     ],
 )
 def test_what_cannot_be_done_is_refused_before_any_search(model, monkeypatch, texts, options, message):
-    monkeypatch.delattr("s2sjax.inference.engine.search")
+    monkeypatch.delattr("s2sjax.inference.scheduler.Scheduler.submit")
     with pytest.raises(UserError, match=message):
         model.generate(texts, **options)
 

@@ -35,7 +35,8 @@ def test_a_stated_minimum_yields_to_a_shorter_source_but_a_callers_does_not(fold
 def test_a_stated_maximum_sizes_no_batch_until_an_output_needs_it(folder):
     model = load(folder, max_length=60, forced_eos_token_id=None)
     options = {"banned_tokens": [model.specials.end, model.specials.unknown]}
-    assert [model._task(each).limit(4) for each in ({}, {"raw": True})] == [40, 59]
+    rooms = [model._task(each).room(4, at_first=True) for each in ({}, {"raw": True}, {"max_length": 60})]
+    assert rooms == [48, 48, 64]
     [record] = model.records(["The cat"], **options)
     assert len(record["hypotheses"][0]["tokens"]) == 59 and "cut" in [each["kind"] for each in record["lost"]]
 

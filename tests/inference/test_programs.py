@@ -24,21 +24,23 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def traces(monkeypatch):
-    """One entry for each time that a search is traced."""
-    seen, real = [], engine.search
+    """The name of each function that is traced."""
+    seen, real = [], engine.on_mesh
 
-    def search(*arguments, **options):
-        seen.append(1)
-        return real(*arguments, **options)
+    def on_mesh(function, mesh):
+        seen.append(function.func.__name__)
+        return real(function, mesh)
 
-    monkeypatch.setattr(engine, "search", search)
+    monkeypatch.setattr(engine, "on_mesh", on_mesh)
     return seen
 
 
 def test_after_warming_up_no_number_token_or_count_of_lines_compiles_anything(trained, cache, traces):
-    model = s2sjax.load(trained, batch_size=3, max_length=20)
+    model = s2sjax.load(trained, batch_size=3, max_length=20, raw=True)
     model.warm_up(32)
-    assert len(traces) == 2  # for one line, and for three
+    assert traces.count("_advance") == traces.count("_search") == 2  # for one line, and for three
+    assert "_resize" in traces
+    traces.clear()
     for options in (
         {"alpha": 0.123, "beam_threshold": 2.0},
         {"min_length": 3, "max_length": 17},
@@ -47,29 +49,30 @@ def test_after_warming_up_no_number_token_or_count_of_lines_compiles_anything(tr
     ):
         for count in (1, 2, 40):
             model.generate(SOURCES[:count], **options)
+    assert not traces
     for temperature, k, p in ((0.5, 5, 0.9), (1.5, 7, 0.3)):
         model.generate(TARGETS[:1], temperature=temperature, top_k=k, top_p=p)
-    assert len(traces) == 3
+    assert traces == ["_search"]
 
 
 def test_a_second_start_neither_traces_nor_converts_and_damage_is_mended(trained, cache, traces, monkeypatch):
     def start():
         programs._programs.clear()
-        return s2sjax.load(trained, precision="int8").generate(SOURCES[:3])
+        return s2sjax.load(trained, precision="int8", raw=True).generate(SOURCES[:3])
 
-    first = start()
+    first, each = start(), len(traces)
     with monkeypatch.context() as patch:
         patch.delattr(packing, "_fill")
-        assert start() == first and len(traces) == 1
+        assert start() == first and len(traces) == each
     entries = {path: path.read_bytes() for path in cache.iterdir()}
-    assert sorted(path.name.partition("-")[0] for path in entries) == ["program", "weights"]
+    assert sorted(path.name.partition("-")[0] for path in entries) == ["program"] * each + ["weights"]
     for path in entries:
         path.write_bytes(bytes(4))  # which is the CRC of nothing
-    assert start() == first and len(traces) == 2
-    assert start() == first and len(traces) == 2
+    assert start() == first and len(traces) == 2 * each
+    assert start() == first and len(traces) == 2 * each
     for path, content in entries.items():
         disk_cache.write(path.name, content[4 : len(content) // 2])
-    assert start() == first and len(traces) == 3
+    assert start() == first and len(traces) == 3 * each
 
 
 def test_other_weights_or_settings_are_not_mistaken_for_those_that_were_kept(cache):
@@ -96,7 +99,7 @@ def test_what_is_kept_is_bounded_and_the_least_recently_used_goes_first(trained,
     assert sorted(path.name for path in cache.iterdir()) == ["a", "c", "d"]
 
     monkeypatch.setattr(programs, "MOST_IN_MEMORY", 1)
-    s2sjax.load(trained, strategy="greedy", batch_size=2).warm_up()
+    s2sjax.load(trained, strategy="greedy", batch_size=1).warm_up()
     assert len(programs._programs) == 1
 
 

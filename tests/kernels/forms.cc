@@ -4,6 +4,7 @@
 #include <random>
 
 #include "attention.h"
+#include "cache.h"
 #include "vocabulary.h"
 
 using namespace s2sjax;
@@ -42,8 +43,15 @@ double rotate_and_round(std::vector<double>& x) {
       turned[i] += __builtin_parity(i % block / 16 & j % block / 16) ? -x[j] : x[j];
     peak = std::max(peak, std::abs(turned[i]));
   }
-  for (Size i = 0; i < size; ++i) x[i] = std::nearbyint(turned[i] * 127 / peak);
-  return peak / 127;
+  double step = peak / Int8::kPeak;
+  for (Size half = 0; Int8::kRun && half < size / 32; ++half) {
+    double squares = 0;
+    for (Size i = 0; i < 32; ++i)
+      squares += std::pow(turned[half / 2 * 64 + i / 2 * 4 + half % 2 * 2 + i % 2], 2);
+    step = std::max(step, std::sqrt(squares) / Int8::kNorm);
+  }
+  for (Size i = 0; i < size; ++i) x[i] = std::nearbyint(turned[i] / step);
+  return step;
 }
 
 template <class Format>
@@ -52,6 +60,8 @@ void check_dense(Size rows, Size inputs, Size outputs) {
   const Size wide = round_up(inputs, kPadding), tall = round_up(outputs, kPadding),
              count = std::min<Size>(3, outputs);
   auto w = numbers(tall * wide, 1), x = numbers(rows * inputs), bias = numbers(tall), scales = numbers(tall);
+  for (Size i = 0; i < tall * wide; ++i)
+    w[i] = i % 32 == i / wide % 32 ? w[i] : std::trunc(w[i] / 4);  // norms under 256
   std::vector<float> columns(wide), y(rows * outputs, NAN);
   for (float& column : columns) column = std::normal_distribution<float>()(generator);
   std::vector<Word> packed(tall * wide / n);
@@ -67,10 +77,10 @@ void check_dense(Size rows, Size inputs, Size outputs) {
   for (Size o = 0; o < outputs; ++o) banned[o] = !banned[o];
   dense<Format>(layer, x.data(), live.get(), rows, y.data());
 
-  std::vector<int32_t> forced(rows, -1), tokens(rows * count);
+  std::vector<int32_t> forced(rows, -1), barred(rows, outputs > 9 ? 5 : -1), tokens(rows * count);
   std::vector<float> best(rows * count), totals(rows);
-  const TopK job{live.get(),    banned.get(), forced.data(), best.data(), tokens.data(),
-                 totals.data(), rows,         outputs,       count};
+  const TopK job{live.get(),    banned.get(),  forced.data(), barred.data(), best.data(),
+                 tokens.data(), totals.data(), rows,          outputs,       count};
   dense_top_k<Format>(job, layer, x.data());
 
   for (Size row = 0; row < rows; ++row) {
@@ -83,7 +93,7 @@ void check_dense(Size rows, Size inputs, Size outputs) {
       const double sum = std::inner_product(own.begin(), own.end(), &w[o * wide], 0.0);
       const double expected = live[row] * (sum * step * (n == 4 ? scales[o] : 1) + bias[o]);
       expect("dense", logits[o], expected, 1e-6 * (20 + std::abs(expected)));
-      if (!banned[o]) ranked.push_back({logits[o], int32_t(o)});
+      if (!banned[o] && o != barred[row]) ranked.push_back({logits[o], int32_t(o)});
     }
     if (!live[row]) continue;
     std::stable_sort(ranked.begin(), ranked.end(), [](auto a, auto b) { return a.score > b.score; });
@@ -98,7 +108,7 @@ void check_softmax(Size vocab) {
   const int32_t forced = vocab - 1;
   int32_t token;
   float score, normaliser;
-  top_k({&live, banned.get(), &forced, &score, &token, &normaliser, 1, vocab, 1}, logits.data());
+  top_k({&live, banned.get(), &forced, &forced, &score, &token, &normaliser, 1, vocab, 1}, logits.data());
   double total = 0, ahead = 0;
   for (float logit : logits) total += std::exp(double(logit));
   expect("logsumexp", normaliser, std::log(total), 2e-6);
@@ -111,30 +121,80 @@ void check_softmax(Size vocab) {
   expect("nucleus", draw(logits.data(), vocab, 0.99f, 1, 1e-6f, scratch), first, 0);
 }
 
-void check_attention(Size queries, Size length, Size key_size, Size value_size) {
-  const Size batch = 2, heads = 4, key_heads = 2;
-  auto q = numbers(batch * queries * heads * key_size, 0.01f),
-       bias = numbers(heads * queries * length, 0.01f);
-  auto k = numbers(batch * key_heads * length * key_size, 0.01f),
-       v = numbers(batch * key_heads * length * value_size, 0.01f);
-  auto visible = flags(batch * queries * length), live = flags(batch * queries);
-  std::vector<float> mixed(batch * queries * heads * value_size, NAN);
-  attend({q.data(), k.data(), v.data(), visible.get(), bias.data(), live.get(), mixed.data(), batch, queries,
-          heads, key_heads, length, key_size, value_size, queries, queries});
-  for (Size own = 0; own < batch * queries * heads; ++own) {
-    const Size row = own / heads, head = own % heads, first = (row / queries * key_heads + head / 2) * length;
-    std::vector<double> sum(value_size);
-    double total = 1e-100;
-    for (Size t = 0; t < length; ++t) {
-      const float* key = &k[(first + t) * key_size];
-      double score = std::inner_product(key, key + key_size, &q[own * key_size], 0.0);
-      double weight = live[row] * visible[row * length + t] *
-                      std::exp(score + bias[(head * queries + row % queries) * length + t]);
-      for (Size i = 0; i < value_size; ++i) sum[i] += weight * v[(first + t) * value_size + i];
-      total += weight;
-    }
-    for (Size i = 0; i < value_size; ++i)
-      expect("attention", mixed[own * value_size + i], sum[i] / total, 1e-5);
+// Compares `mixed` with the mean of the values, each weighted by `weight(t)`.
+template <class Weight, class Value>
+void expect_mix(const float* mixed, Size size, Size length, Weight weight, Value value, double tolerance) {
+  std::vector<double> sum(size);
+  double total = 1e-100;
+  for (Size t = 0; t < length; ++t) {
+    const double own = weight(t);
+    for (Size i = 0; i < size; ++i) sum[i] += own * value(t)[i];
+    total += own;
+  }
+  for (Size i = 0; i < size; ++i) expect("attention", mixed[i], sum[i] / total, tolerance);
+}
+
+constexpr Size kBatch = 2, kHeads = 4, kKeyHeads = 2;
+
+template <class Format>
+void check_attention(Size length, Size key_size, Size value_size, double tolerance) {
+  const Size rows = kBatch * length, padded = round_up(length, kPadding),
+             tables = kBatch * kKeyHeads * padded;
+  auto q = numbers(rows * kHeads * key_size, 0.01f), bias = numbers(kHeads * (2 * length - 1), 0.01f);
+  auto k = numbers(rows * kKeyHeads * key_size, 0.01f), v = numbers(rows * kKeyHeads * value_size, 0.01f);
+  auto live = flags(rows);
+  std::vector<int32_t> segments(live.get(), live.get() + rows);
+  std::vector<Word> keys(tables * round_up(key_size, Format::kPerWord) / Format::kPerWord),
+      values(tables * round_up(value_size, kPadding) / Format::kPerWord);
+  std::vector<float> steps(2 * tables), mixed(rows * kHeads * value_size, NAN);
+  const Memory<Format> memory{keys.data(), values.data(), steps.data(), kBatch,
+                              kKeyHeads,   padded,        key_size,     value_size};
+  pack_memory(k.data(), v.data(), live.get(), length, memory);
+  attend({q.data(), segments.data(), segments.data(), bias.data(), live.get(), mixed.data(), length, kHeads,
+          length, false},
+         memory);
+  for (Size own = 0; own < rows * kHeads; ++own) {
+    const Size row = own / kHeads, head = own % kHeads, first = row / length * length;
+    auto place = [&](Size t) { return (first + t) * kKeyHeads + head / 2; };
+    auto weight = [&](Size t) {
+      const double score =
+          std::inner_product(&q[own * key_size], &q[own * key_size] + key_size, &k[place(t) * key_size], 0.0);
+      return live[row] * live[first + t] *
+             std::exp(score + bias[head * (2 * length - 1) + length - 1 + t - row % length]);
+    };
+    expect_mix(
+        &mixed[own * value_size], value_size, length, weight,
+        [&](Size t) { return &v[place(t) * value_size]; }, tolerance);
+  }
+}
+
+// The sentences have filled 18 slots and 6, of a ring of 24 whose next step writes from slot 9 on.
+template <class Stored>
+void check_cache(double tolerance) {
+  const Size beams = 3, slots = 24, slot = 9, size = 4 * kLanes + 5, rows = kBatch * beams;
+  const int32_t filled[] = {18, 6}, start[] = {0, 0};
+  auto q = numbers(rows * kHeads * size, 0.002f), bias = numbers(kHeads * slots, 0.01f);
+  auto k = numbers(kBatch * slots * kKeyHeads * size, 0.01f), v = numbers(k.size(), 0.01f);
+  auto ancestry = flags(rows * slots), live = flags(rows), all = flags(kBatch * slots);
+  std::fill_n(all.get(), kBatch * slots, true);
+  std::vector<Stored> key_table(k.size()), value_table(k.size());
+  const Cache<Stored> keys{key_table.data(), kBatch, kKeyHeads, slots, size},
+      values{value_table.data(), kBatch, kKeyHeads, slots, size};
+  keys.write(k.data(), all.get(), slots, start), values.write(v.data(), all.get(), slots, start);
+  std::vector<float> mixed(q.size(), NAN);
+  attend_to_cache<Stored>({q.data(), keys, values, ancestry.get(), bias.data(), live.get(), filled,
+                           mixed.data(), beams, kHeads, slot});
+  for (Size own = 0; own < rows * kHeads; ++own) {
+    const Size row = own / kHeads, head = own % kHeads, sentence = row / beams;
+    auto place = [&](Size t) { return ((sentence * slots + t) * kKeyHeads + head / 2) * size; };
+    auto weight = [&](Size t) {
+      const Size ring = (slots + slot - filled[sentence] + t) % slots;
+      const double score = std::inner_product(&q[own * size], &q[own * size] + size, &k[place(t)], 0.0);
+      return live[row] * ancestry[row * slots + ring] * std::exp(score + bias[head * slots + ring]);
+    };
+    expect_mix(
+        &mixed[own * size], size, filled[sentence] + beams, weight, [&](Size t) { return &v[place(t)]; },
+        tolerance);
   }
 }
 
@@ -152,7 +212,10 @@ int main() {
   check_format<Bfloat16>();
   check_format<Int8>();
   for (Size vocab : {3, 1031}) check_softmax(vocab);
-  check_attention(1, 1, 3, 5);
-  check_attention(9, 37, 64, 85);
+  check_attention<Float32>(1, 3, 5, 1e-5);
+  check_attention<Float32>(77, 64, 85, 1e-5);
+  check_attention<Int16>(77, 21, 85, 2e-3);
+  check_cache<float>(1e-5);
+  check_cache<Half>(1e-2);
   std::printf("%d lanes, %d checks\n", kLanes, checks);
 }

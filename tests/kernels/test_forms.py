@@ -21,10 +21,15 @@ FORMS = {
     "AVX-VNNI": ("-march=haswell -mavxvnni", "avx_vnni", 8),
     "AVX-512": ("-march=skylake-avx512", "avx512bw", 16),
     "AVX-512 with VNNI and bfloat16": ("-march=cooperlake", "avx512_vnni avx512_bf16", 16),
+    "AVX-512 with VNNI, emulated": (
+        "-march=x86-64 -Iemulated -Wno-psabi -D__AVX512BW__ -D__AVX512DQ__ -D__AVX512VNNI__",
+        "",
+        16,
+    ),
     "AMX": ("-march=cascadelake -mamx-tile -mamx-int8 -mamx-bf16", "amx_int8 amx_bf16", 16),
     "AMX, emulated": ("-march=cascadelake -include emulated_amx.h", "avx512_vnni", 16),
 }
-ONE_OF_EACH = "37-200-1301 or 3001-40 or 0.5-0.9 or 33-70 or norm"
+ONE_OF_EACH = "37-200-1301 or 3001-40 or 0.5-0.9 or 70-64 or ring or norm"
 
 pytestmark = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="for Linux on x86"

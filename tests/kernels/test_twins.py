@@ -8,12 +8,13 @@ from flax import nnx
 
 from s2sjax.interface import IMPOSSIBLE
 from s2sjax.kernels import library
-from s2sjax.kernels.layers import KernelAttention, KernelModel, KernelNorm, PackedLinear
+from s2sjax.kernels.attention import KernelAttention, KernelBias
+from s2sjax.kernels.layers import KernelModel, KernelNorm, PackedLinear
 from s2sjax.kernels.packing import Matrix, pack
-from s2sjax.layers.multihead import KeysValues, MultiHeadAttention
-from s2sjax.layers.narrow import Int8Linear
+from s2sjax.layers.multihead import MultiHeadAttention, Segments
+from s2sjax.layers.narrow import Int8Linear, rotated
 from s2sjax.layers.norm import Norm
-from s2sjax.noise import NO_NOISE
+from s2sjax.layers.positions import RelativeBias
 from s2sjax.search.paths import draw
 from tests.toys import log_softmax
 
@@ -58,11 +59,24 @@ def test_dense_equals_its_twin_on_live_rows_whatever_the_others_hold(precision, 
         )
     spoilt = np.where(live[..., None], x, np.nan)
     found = np.asarray(call(packed_linear(weight, bias, precision, live, True), spoilt))
-    # An input on the edge between two integers may round either way.
-    assert np.median(abs(found - expected)[live].max(-1)) < 2e-4 and abs(found - expected)[live].max() < 0.2
+    if precision == "int8" and library.load().s2sjax_input_peak() < 127:  # forms.cc checks those integers
+        exact = x @ weight.T + bias
+        assert (found - exact)[live].std() <= 2 * (np.asarray(expected) - exact).std() + 0.02
+    else:  # an input on the edge between two integers may round either way
+        assert (
+            np.median(abs(found - expected)[live].max(-1)) < 2e-4 and abs(found - expected)[live].max() < 0.2
+        )
     everything = np.asarray(call(packed_linear(weight, bias, precision, live | True, True), x))
     np.testing.assert_array_equal(found[live], everything[live])
     assert not np.asarray(call(packed_linear(weight, bias, precision, live & False), spoilt)).any()
+
+
+def test_no_sum_in_int8_overflows_when_an_input_lines_up_with_a_row_of_weights():
+    weight = np.sign(normal(0, (64, 256))[0]) @ rotated(np.eye(256, dtype=np.float32))
+    layer = packed_linear(weight, None, "int8", np.ones(64, bool))
+    integers = np.asarray(layer.packed.weight, int).swapaxes(1, 2).reshape(64, 256) - 128
+    x = rotated(integers.astype(np.float32)) / layer.packed.columns  # which the kernel turns into those
+    np.testing.assert_allclose(np.diag(call(layer, x)), (x * weight).sum(1), rtol=0.03)
 
 
 @pytest.mark.parametrize("centre", [False, True])
@@ -92,15 +106,17 @@ def test_top_k_equals_a_stable_sort_of_the_log_softmax_and_is_followed_by_what_w
 ):
     x, weight = (array.round() for array in normal(vocab, (3, 4, 20), (vocab, 20)))  # so that many tie
     live, banned, forced = some(1, 3, 4), ~some(2, vocab), np.array([-1, 3, -1])
+    barred = np.array([np.argmax(np.where(banned, -99, x[0, 0] @ weight.T)), 3, -1])
     head = packed_linear(weight, None, "float32", None) if fused else None
     step = jax.jit(KernelModel.step_top_k, static_argnums=4)
     asked = np.random.default_rng(0).integers(-1, vocab, (3, 4, 3), np.int32) if count > 1 else None
     if asked is not None:
         asked[..., :2] = 3, -1
     model, state = KernelModel(Echo(), head).only(live), x if fused else x @ weight.T
-    best = step(model, None, state, live, count, banned, forced, asked)[0]
+    best = step(model, None, state, live, count, banned, forced, barred, asked)[0]
 
-    allowed = np.where(forced[:, None, None] < 0, ~banned, np.arange(vocab) == forced[:, None, None])
+    free = ~banned & (np.arange(vocab) != barred[:, None, None])
+    allowed = np.where(forced[:, None, None] < 0, free, np.arange(vocab) == forced[:, None, None])
     table = np.where(allowed & live[..., None], log_softmax(x @ weight.T), IMPOSSIBLE)
     order = np.argsort(-table, kind="stable")[..., :count]
     order = order if asked is None else np.append(order, asked, -1)
@@ -117,35 +133,63 @@ def test_the_same_chance_draws_the_same_token(temperature, top_p):
         "f"
     )
     u = np.linspace(0, 1 - 2**-24, 400, dtype=np.float32)[:, None]
-    arguments = (u, logits, np.float32(temperature), top_p and np.float32(top_p))
+    own = np.linspace(0.9, 1, 400, dtype=np.float32)[:, None, None]  # each row has its numbers
+    arguments = (u, logits, temperature * own, top_p and top_p * own)
     ours, theirs = jax.jit(KernelModel.draw)(KernelModel(Echo(), None), *arguments), jax.jit(draw)(*arguments)
     assert (ours == theirs).mean() > 0.99  # but for a chance on the edge between two
     assert (np.take_along_axis(logits, np.asarray(ours)[..., None], -1) > IMPOSSIBLE).all()
 
 
+def attention_pair(key_size, value_size, narrow):
+    sizes = {"heads": 4, "key_value_heads": 2, "key_size": key_size, "value_size": value_size}
+    plain = MultiHeadAttention(8, 8, **sizes, rngs=nnx.Rngs(0))
+    return plain, KernelAttention(plain, narrow=narrow)
+
+
+@pytest.mark.parametrize("narrow", [False, True])
 @pytest.mark.parametrize(
-    ("queries", "length", "key_size", "value_size", "shared"), [(4, 5, 3, 7, True), (33, 70, 64, 88, False)]
+    ("length", "key_size", "value_size", "causal"), [(5, 3, 7, True), (70, 64, 88, False)]
 )
-def test_attention_and_the_cache_equal_their_twins(queries, length, key_size, value_size, shared):
-    plain = MultiHeadAttention(4, 4, heads=2, key_size=key_size, value_size=value_size, rngs=nnx.Rngs(0))
-    twin, rows = KernelAttention(plain), 1 if shared else queries
-    twin.live = live = some(0, 3, queries)
-    q, k, v, bias = normal(
-        0, (3, 2, queries, key_size), (3, 2, length, key_size), (3, 2, length, value_size), (2, rows, length)
-    )
-    visible = some(1, 3, rows, length) | (np.arange(length) == 0)
-    visible[..., -1] = False
+def test_attention_to_a_row_equals_its_twin(length, key_size, value_size, causal, narrow):
+    (plain, twin), [x] = attention_pair(key_size, value_size, narrow), normal(0, (3, length, 8))
+    relative = RelativeBias(4, 8, 20, causal=causal, rngs=nnx.Rngs(0))
+    segments = np.array([np.arange(length) // 4 + 1, np.ones(length), np.arange(length) < 3], np.int32)
+    twin.live = live = segments > 0
 
-    attend = jax.jit(
-        lambda layer, memory: layer.attend(q, memory, visible, None if shared else bias, NO_NOISE)[0]
-    )
-    unwritten = KeysValues(*(np.where(np.arange(length)[:, None] == length - 1, np.nan, x) for x in (k, v)))
-    ours, theirs = attend(twin, unwritten).swapaxes(1, 2), attend(plain, KeysValues(k, v)).swapaxes(1, 2)
-    np.testing.assert_allclose(ours, theirs * live[..., None, None], atol=3e-5)
+    @jax.jit
+    def attend(layer, relative, x):
+        visible, memory = Segments(segments, segments, causal), layer.project(x)
+        return layer(x, memory, visible, relative.within(length))[0], layer(x, memory, visible)[1].swapaxes(
+            1, 2
+        )
 
-    write = jax.jit(
-        lambda layer: layer.write(KeysValues(k, v), KeysValues(q, v[:, :, :queries]), jnp.int32(1))
-    )
-    written = np.pad(live, ((0, 0), (1, length - queries - 1)))[:, None, :, None]
-    for ours, theirs, old in zip(write(twin), write(plain), (k, v), strict=True):
-        np.testing.assert_array_equal(ours, np.where(written, theirs, old))
+    spoilt = np.where(live[..., None], 3 * x, np.nan)
+    for ours, theirs in zip(
+        attend(twin, KernelBias(relative), spoilt), attend(plain, relative, 3 * x), strict=True
+    ):
+        np.testing.assert_allclose(ours[live], theirs[live], atol=0.01 if narrow else 3e-5)
+
+
+@pytest.mark.parametrize("narrow", [False, True])
+def test_attention_to_the_cache_equals_its_twin_wherever_in_the_ring_a_sentence_began(narrow):
+    (plain, twin), beams, ring = attention_pair(20, 70, narrow), 3, 5
+    xs, bias = normal(0, (8, 2, beams, 8), (4, 1, beams * ring))
+    step, slots = jax.jit(lambda layer, *given: layer.step(*given)), np.arange(beams * ring)
+    caches = [
+        jax.jit(lambda layer: layer.empty_cache(2, len(slots), jnp.float32))(each) for each in (plain, twin)
+    ]
+    ancestry, steps = np.zeros((2, beams, len(slots)), bool), np.zeros(2, np.int32)
+    for turn, x in enumerate(xs):
+        for row in {3: [0], 4: [1]}.get(turn, []):  # a new sentence
+            ancestry[row], steps[row] = False, 0
+        slot = np.int32(turn % ring * beams)
+        ancestry = np.roll(ancestry, turn, axis=1) | (slots == slot + np.arange(beams)[:, None])
+        (theirs, ours), caches = zip(
+            *(
+                step(layer, x, cache, steps, slot, ancestry, bias)
+                for layer, cache in zip((plain, twin), caches, strict=True)
+            ),
+            strict=True,
+        )
+        np.testing.assert_allclose(ours, theirs, atol=0.02 if narrow else 3e-5)
+        steps = steps + 1

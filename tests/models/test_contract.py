@@ -3,6 +3,7 @@
 import itertools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import log_softmax
@@ -10,6 +11,9 @@ from scipy.special import log_softmax
 from s2sjax.data.batches import Batch
 from s2sjax.data.encoded import Ragged, padded
 from s2sjax.data.tokenizers.trained import SPECIALS
+from s2sjax.inference.precision import with_kernels
+from s2sjax.interface import put_rows, take_rows
+from s2sjax.kernels import library
 from s2sjax.models.build import build_model
 from s2sjax.models.config import ModelConfig
 from s2sjax.models.weights import named_weights, with_weights
@@ -72,6 +76,47 @@ def test_stepping_and_reordering_equal_teacher_forcing_on_each_beams_history(nam
         path = (np.arange(11), rows[:, None], np.array(beams).T)
         whole = teacher_forced(build(name), SOURCE, padded(tokens[path].tolist(), 3, 11, 0))
         assert_close(jax.tree.map(lambda leaf, path=path: np.asarray(leaf)[path], predictions), whole)
+
+
+@jax.jit
+def stepped_after_refilling(model, tokens):
+    """Sentence 2 takes over row 1 of a smaller batch, passes its ring's end, and is moved to a larger one."""
+
+    def steps(memory, state, tokens):
+        return jax.lax.scan(lambda state, token: model.step(memory, state, token)[::-1], state, tokens)
+
+    memory, new = model.encode(padded(SOURCES[:2], 2, 8, 0)), model.encode(padded(SOURCES[2:], 1, 4, 0))
+    state, _ = steps(memory, model.init_state(memory, 2, 4), jnp.full((3, 2, 2), 5))
+    state, memory = (
+        model.refill(state, jnp.array([1]), model.init_state(new, 2, 4)),
+        put_rows(memory, jnp.array([1]), new),
+    )
+    state, early = steps(memory, state, tokens[:3, None].repeat(2, 1))
+    memory = take_rows(memory, jnp.array([1]), jax.tree.map(jnp.zeros_like, new))
+    state = model.resize(state, jnp.array([1]), model.init_state(memory, 2, 11))
+    return jnp.concatenate(
+        [early.logits[:, 1, :, :VOCAB], steps(memory, state, tokens[3:, None])[1].logits[:, 0, :, :VOCAB]]
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "kernels"),
+    [
+        *(
+            (name, False)
+            for name in ("post-norm, learned positions", "luong, monotonic", "lstm to transformer")
+        ),
+        *((name, False) for name in ("see", "transformer pointer")),
+        *(("ensemble", kernels) for kernels in (False, True)),
+    ],
+)
+def test_a_sentence_in_a_refilled_row_that_is_then_resized_gets_what_teacher_forcing_gives(name, kernels):
+    model = with_kernels(build(name), "float32") if kernels and library.load() else build(name)
+    tokens = np.random.default_rng(0).integers(2, VOCAB, (11, 2))
+    found = stepped_after_refilling(model, tokens)
+    for beam in range(2):
+        whole = teacher_forced(build(name), SOURCE, padded([tokens[:, beam].tolist()] * 3, 3, 11, 0))
+        assert_close(found[:, beam], whole.logits[2, :, :VOCAB])
 
 
 @pytest.mark.parametrize("name", [*list(CONFIGS)[:4], "transformer pointer"])  # each kind of output layer

@@ -212,7 +212,7 @@ def test_a_recipe_that_needs_accelerators_is_fit_for_them_and_its_small_form_for
         return (
             run.train.precision,
             run.parallel.strategy,
-            DecodeConfig.layered(cell.recipe.decode).batch_size > 32,
+            (DecodeConfig.layered(cell.recipe.decode).batch_size or 0) > 32,
         )
 
     if any(cell.recipe.trains and "tfds" in cell.recipe.data["train"] for cell in cells(name)):

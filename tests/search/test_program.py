@@ -13,6 +13,7 @@ from s2sjax.inference.engine import on_mesh
 from s2sjax.inference.precision import at_precision
 from s2sjax.models.build import abstract_model
 from s2sjax.models.config import ModelConfig
+from s2sjax.search import refill
 from s2sjax.search.run import search
 from tests import toys
 from tests.models.zoo import CONFIGS, randomised, transformer
@@ -60,18 +61,26 @@ def test_a_search_for_a_tpu_is_one_program_with_one_loop_and_no_call_to_the_host
     assert f"tensor<{BATCH}x{SOURCE}xi32>" in signature and f"-> (tensor<{BATCH}x1x20xi32>" in signature
 
 
-def test_t5_small_on_an_h100_has_one_loop_of_at_most_150_kernels(h100s):
+def test_t5_smalls_refilled_search_on_an_h100_has_one_loop_of_at_most_156_kernels(h100s):
     half = transformer(layers=6, heads=8, feedforward=2048, positions="relative", rms_norm=True, bias=False)
     half["scale_attention"] = False
     config = {"width": 512, "encoder": half, "decoder": half, "scale_embeddings": False, "scale_output": True}
     model = abstract_model(ModelConfig.parse(config), 32128, 2)
     assert sum(leaf.size for leaf in jax.tree.leaves(model)) == 60_506_624
-    given = (model, toys.request([[5]], 2, 32, 32), toys.rules(model, 64, beam_rule="transformers"))
+    request, rules = toys.job(
+        model, [[5]], 64, rows=32, length=32, prefixes=[()] * 32, beam_rule="transformers"
+    )
+    pool = jax.eval_shape(partial(refill.empty_pool, specials=SPECIALS), model, request, rules)
+    given = (model, pool, np.zeros(32, bool), refill.Pause(np.int32(1), np.int32(1)), rules)
     on = jax.sharding.SingleDeviceSharding(h100s[0])
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=on), given)
-    program = on_mesh(partial(search, specials=SPECIALS), jax.sharding.Mesh(np.array(h100s[:1]), "batch"))
-    compiled = jax.jit(program).lower(*shapes).compile().as_text()
-    assert loops(compiled) == 1 and 60 < kernels_per_step(compiled) <= 150
+    program = on_mesh(
+        partial(refill.advance, specials=SPECIALS), jax.sharding.Mesh(np.array(h100s[:1]), "batch")
+    )
+    compiled = jax.jit(program, donate_argnums=1).lower(*shapes).compile()
+    assert loops(compiled.as_text()) == 1 and 60 < kernels_per_step(compiled.as_text()) <= 156
+    pool_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(pool))
+    assert compiled.memory_analysis().temp_size_in_bytes < pool_bytes / 2  # so its caches are not copied
 
 
 def products(program):

@@ -1,14 +1,18 @@
 """The work of a decoding benchmark, and the base class of the systems that do it."""
 
 import abc
+import contextlib
+import queue
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from s2sjax import machine
 
 SYSTEMS = {
     "s2sjax": "s2sjax.bench.decoding.systems.ours:Ours",
+    "closed-batches": "s2sjax.bench.decoding.systems.ours:ClosedBatches",
     "python-loop": "s2sjax.bench.decoding.systems.ours:PythonLoop",
     "transformers": "s2sjax.bench.decoding.systems.pytorch:Transformers",
     "ctranslate2": "s2sjax.bench.decoding.systems.ct2:CTranslate2",
@@ -29,6 +33,7 @@ class Workload(NamedTuple):
     # Only our own systems are told these.
     source_language: str | None = None
     target_language: str | None = None
+    limits: Sequence[int] | None = None  # for each line, a `max_length` of its own
     one_by_one: bool = False  # whether each line is finished, and timed, before the next begins
 
 
@@ -36,6 +41,7 @@ class Pass(NamedTuple):
     outputs: list[str]
     seconds: list[float]  # of each call of `generate`
     peak_bytes: int | None
+    live: float | None = None  # the share of rows that were live, over all steps, if the system tells
 
 
 class System(abc.ABC):
@@ -43,6 +49,7 @@ class System(abc.ABC):
 
     # The ways in which it can use the machine, as workers and the threads of each.
     arrangements: Mapping[str, tuple[int, int]] = {"default": (1, 1)}
+    _workers = 1  # of the arrangement that `tune` chose
 
     @abc.abstractmethod
     def generate(self, workload: Workload) -> list[str]:
@@ -53,6 +60,9 @@ class System(abc.ABC):
 
     def compile(self, workload: Workload) -> float | None:  # noqa: B027
         """Runs the pass that compiles, if the system has one, and returns its seconds."""
+
+    def warm_up_for_load(self, workload: Workload) -> None:  # noqa: B027
+        """Compiles for any number of the lines at once, if the system compiles."""
 
     def tune(self, workload: Workload) -> str:
         """Switches to the fastest arrangement for such work, and returns its name."""
@@ -65,7 +75,35 @@ class System(abc.ABC):
 
         names = list(self.arrangements)
         self.arrange(best := min(names, key=seconds) if len(names) > 1 else names[0])
+        self._workers = self.arrangements[best][0]
         return best
+
+    def serve(self, workload: Workload, arrivals: Sequence[float]) -> list[float]:
+        """Answers each line from the second at which it arrives, and returns when each answer came.
+
+        A worker that is free takes all the lines that are waiting, up to a batch.
+        """
+        waiting, answered = queue.SimpleQueue[int](), [0.0] * len(arrivals)
+
+        def answer() -> None:
+            batch: list[int] = []
+            with contextlib.suppress(queue.Empty):
+                while len(batch) < workload.batch_size:
+                    batch.append(waiting.get_nowait())
+            if batch:
+                self.generate(workload._replace(lines=[workload.lines[place] for place in batch]))
+            for place in batch:
+                answered[place] = time.perf_counter() - started
+
+        with ThreadPoolExecutor(self._workers) as workers:
+            started, calls = time.perf_counter(), []
+            for place, arrival in enumerate(arrivals):
+                time.sleep(max(0, started + arrival - time.perf_counter()))
+                waiting.put(place)
+                calls.append(workers.submit(answer))
+        for call in calls:
+            call.result()
+        return answered
 
     def run(self, workload: Workload) -> Pass:
         outputs, seconds = [], []

@@ -13,11 +13,11 @@ from s2sjax.data.pairs import Pairs
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.data.tokenizers.trained import TrainedTokenizer
 from s2sjax.inference.bundle import Bundle
-from s2sjax.inference.decoding import batches, make_job
 from s2sjax.inference.engine import on_mesh
+from s2sjax.inference.jobs import as_request
 from s2sjax.inference.loading import is_run, open_run
-from s2sjax.inference.precision import abstract_for_accelerator
-from s2sjax.inference.shapes import is_large
+from s2sjax.inference.precision import abstract_for_accelerator, number_bytes
+from s2sjax.inference.shapes import Capacity, is_large, round_up
 from s2sjax.inference.task import Task
 from s2sjax.interface import Tokens
 from s2sjax.models.build import abstract_model
@@ -111,13 +111,15 @@ def train_step(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Pro
     return Program(strategy.lower(learner.step, state, batch), state, sizes)
 
 
-def decoding(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Program:
-    """Lowers the search as the engine does: each chip has the whole model, and searches its own rows."""
+def decoding(config: RunConfig, bundle: Bundle, devices: Sequence[Any], memory: float) -> Program:
+    """Lowers a search of the longest sources. Each chip, with that much memory, has the whole model."""
     task = Task.of(bundle)
-    task = task.with_stated_limit() or task  # the most room that any output is given
     options, longest = task.config, min(config.data.max_length, bundle.source_limit)
-    (group,) = batches([longest], options.batch_size, len(devices), is_large(bundle.model), task)
-    request, rules = make_job(task, group, [], options.min_length)
+    length = round_up(longest, fine=is_large(bundle.model))
+    capacity = Capacity.of(bundle.model, "accelerator", memory, number_bytes(options.precision))
+    rules = task.rules(task.room(length))
+    rows = len(devices) * capacity.rows(options.batch_size, rules.beams, length, rules.max_length)
+    request = as_request(task, [None] * rows, length, rules.max_length)
 
     mesh = Mesh(np.array(devices), "batch")
     whole, by_rows = (
@@ -125,8 +127,8 @@ def decoding(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Progr
     )
     model = jax.tree.map(whole, abstract_for_accelerator(bundle.model, options.precision))
     program = jax.jit(on_mesh(partial(search, specials=task.bundle.tokenizer.specials), mesh))
-    sizes = {"strategy": task.search.strategy, "beams": options.beams, "rows": group.rows}
-    sizes |= {"source_length": group.length, "target_length": rules.max_length}
+    sizes = {"strategy": task.search.strategy, "beams": options.beams, "rows": rows}
+    sizes |= {"source_length": length, "target_length": rules.max_length}
     return Program(
         program.lower(model, jax.tree.map(by_rows, request), jax.tree.map(whole, rules)), model, sizes
     )

@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 
 def plan(config: RunConfig, hardware: Slice | Gpus, devices: Sequence[Any]) -> dict[str, Any]:
     chip, bundle = hardware.chip, abstract_bundle(config)
-    step, search = train_step(config, bundle, devices), decoding(config, bundle, devices)
+    step, search = train_step(config, bundle, devices), decoding(config, bundle, devices, chip.memory)
     state = costs.held_bytes(step.held)
     _log.info("Compiling the train step")
     train, _ = _measure(step, chip, beside=0)

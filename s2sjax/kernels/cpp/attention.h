@@ -1,141 +1,212 @@
-// softmax(q K^T + bias) V for the live queries. It reads only the keys and values that a query may see.
+// softmax(q K^T + bias) V for the live queries of a row: in the encoder, and from a sentence's beams.
+//
+// Keys and values are packed once, as a dense layer's weights are, and both products go by tiles of queries.
+// No query's sums depend on the others in its tile, or on the padding. The format is Float32 or Int16.
 #pragma once
 
+#include <cmath>
 #include <vector>
 
 #include "threads.h"
+#include "tiles.h"
 
 namespace s2sjax {
 
-struct Attention {
-  const float* queries;  // [batch, query, heads, key_size]
-  const float* keys;     // [batch, key_heads, length, key_size]
-  const float* values;   // [batch, key_heads, length, value_size]
-  const bool* visible;   // [batch, query or 1, length]
-  const float* bias;     // [heads, query or 1, length], or null
-  const bool* live;      // [batch, query]
-  float* mixed;          // [batch, query, heads, value_size]
-  Size batch, query, heads, key_heads, length, key_size, value_size, visible_rows, bias_rows;
+constexpr float kValuePeak = 4095, kWeightPeak = 32767, kWeightSum = 500000;  // so that sums fit in 32 bits
+
+// `length` is a multiple of kPadding, and the values' size is padded to one.
+template <class Format>
+struct Memory {
+  Word* keys;    // [batch, heads, length / 16, words of a key, 16]
+  Word* values;  // [batch, heads, padded value size / 16, words of the length, 16]
+  float* steps;  // [batch, heads, 2, length]: what the integers of each key, and each value, stand for
+  Size batch, heads, length, key_size, value_size;
+
+  Size key_words() const { return round_up(key_size, Format::kPerWord) / Format::kPerWord; }
+  Size length_words() const { return length / Format::kPerWord; }
+  Word* keys_of(Size head) const { return keys + head * length * key_words(); }
+  Word* values_of(Size head) const { return values + head * round_up(value_size, kPadding) * length_words(); }
+  float key_peak() const { return std::min(32767.f, std::floor(std::sqrt(2.1e9f / key_size))); }
 };
 
-// The products of q with `kCount` keys, in a form whose lanes `add_neighbours` folds into one for each key.
-template <int kCount>
-__attribute__((always_inline)) inline Floats dots(const float* q, const float* keys, const int* places,
-                                                  Size size) {
-  if constexpr (kCount > 4) {
-    return add_neighbours(dots<kCount / 2>(q, keys, places, size),
-                          dots<kCount / 2>(q, keys, places + kCount / 2, size));
-  } else {
-    Floats sums[4] = {};
-    auto add = [&](Size i, Size left) {
-#pragma GCC unroll 4
-      for (int key = 0; key < 4; ++key)
-        sums[key] = multiply_add(load(q + i, left), load(keys + places[key] * size + i, left), sums[key]);
-    };
-    Size i = 0;
-    for (; i + kLanes <= size; i += kLanes) add(i, kLanes);
-    if (i < size) add(i, size - i);
-    return add_neighbours(add_neighbours(sums[0], sums[1]), add_neighbours(sums[2], sums[3]));
-  }
-}
-
-// `kVectors` vectors of the sum of the values, each times its weight.
-template <int kVectors>
-inline void mix(const float* weights, const float* values, const int* places, Size count, Size size,
-                Size left, float scale, float* mixed) {
-  Floats sums[kVectors] = {};
-  for (Size t = 0; t < count; ++t)
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v)
-      sums[v] = multiply_add(splat(weights[t]), load(values + places[t] * size + v * kLanes, left), sums[v]);
-#pragma GCC unroll 4
-  for (int v = 0; v < kVectors; ++v) store(mixed + v * kLanes, sums[v] * scale, left);
-}
-
-// The cache of a whole batch is far larger than the CPU's, so each head fetches the rows of the next.
-inline void prefetch(const float* table, Size first, const int* places, Size count, Size size) {
-  for (Size t = 0; t < count; ++t)
-    for (Size i = 0; i < size; i += 16) {
-      __builtin_prefetch(reinterpret_cast<void*>(uintptr_t(table) + 4 * ((first + places[t]) * size + i)), 0,
-                         2);
-      asm volatile("");  // or GCC drops the loop, as one that does nothing
+// Writes x in the format, as whole vectors, and returns what 1 then stands for.
+template <class Format>
+inline float convert(const float* x, Size count, float peak, Word* words) {
+  const float step = Format::kPerWord == 1 ? 1 : peak_of(x, count) / peak;
+  by_vectors(count, [=](Size i, Size left) {
+    if constexpr (Format::kPerWord == 1) {
+      store(words + i, load(x + i, left));
+    } else {
+      store_narrow<Shorts>(words + i / 2, nearest(load(x + i, left), 1 / step));
     }
+  });
+  return step;
 }
 
-// One head of one query, which sees the `count` keys at `places`. Both lists have room for whole vectors.
-inline void attend_one(const Attention& a, Size sentence, Size query, Size head, const int* places,
-                       Size count, float* scores) {
-  const Size own = (sentence * a.query + query) * a.heads + head, size = a.value_size;
-  const Size first = (sentence * a.key_heads + head / (a.heads / a.key_heads)) * a.length;
-  for (Size t = 0; t < count; t += kLanes)
-    store(scores + t,
-          dots<kLanes>(a.queries + own * a.key_size, a.keys + first * a.key_size, places + t, a.key_size));
-  const Size ahead = count <= 128 ? count : 0;
-  prefetch(a.keys, first + a.length, places, ahead, a.key_size);
-  if (a.bias) {
-    const float* bias = a.bias + (head * a.bias_rows + (a.bias_rows > 1 ? query : 0)) * a.length;
-    for (Size t = 0; t < count; ++t) scores[t] += bias[places[t]];
-  }
-  store(scores + count, splat(kImpossible));
-
-  const float peak = max_of(scores, round_up(count, kLanes));
-  Floats total = {};
-  for (Size t = 0; t < count; t += kLanes) {
-    Floats weights = exponential(load(scores + t) - peak);
-    store(scores + t, weights);
-    total += weights;
-  }
-
-  prefetch(a.values, first + a.length, places, ahead, size);
-  const float scale = 1 / sum_of(total), *values = a.values + first * size;
-  float* mixed = a.mixed + own * size;
-  Size i = 0;
-  for (; i + 4 * kLanes <= size; i += 4 * kLanes)
-    mix<4>(scores, values + i, places, count, size, kLanes, scale, mixed + i);
-  for (; i < size; i += kLanes) mix<1>(scores, values + i, places, count, size, size - i, scale, mixed + i);
-}
-
-// The result is zero for a query that is dead or sees nothing.
-inline void attend(const Attention& a) {
-  const Size room = a.length + kLanes, width = a.heads * a.value_size;
+// From keys and values of shape [batch, given, heads, size]. A token that is not live becomes zeros.
+template <class Format>
+void pack_memory(const float* keys, const float* values, const bool* live, Size given,
+                 const Memory<Format>& m) {
   Helpers& helpers = Helpers::get();
-  const int parts = helpers.parts_for(a.batch * a.query * a.length * width);
-  // Sentence by sentence and head by head, so that queries find the keys that they share in the cache.
-  helpers.share(a.batch * a.heads, parts, [&](int, Size first, Size last) {
-    std::vector<int> places(a.query * room), counts(a.query);
-    std::vector<float> scores(room);
-    for (Size job = first; job < last; ++job) {
-      const Size sentence = job / a.heads, head = job % a.heads;
-      for (Size query = 0; query < a.query; ++query) {
-        int *seen = &places[query * room], &count = counts[query];
-        if (job == first || head == 0) {
-          const bool* visible =
-              a.visible + (sentence * a.visible_rows + (a.visible_rows > 1 ? query : 0)) * a.length;
-          int found = 0;
-          if (a.live[sentence * a.query + query])
-            for (int place = 0; place < a.length; ++place) seen[found] = place, found += visible[place];
-          std::fill_n(seen + found, kLanes, seen[0]);
-          count = found;
-        }
-        if (count) {
-          attend_one(a, sentence, query, head, seen, count, scores.data());
-        } else {
-          std::fill_n(a.mixed + (sentence * a.query + query) * width + head * a.value_size, a.value_size,
-                      0.f);
-        }
+  const int parts = helpers.parts_for(m.batch * m.heads * given * m.key_size * 8);
+  helpers.share(m.batch * m.heads, parts, [&](int, Size first, Size last) {
+    std::vector<Word> words(round_up(m.key_size, kLanes));
+    for (Size head = first; head < last; ++head) {
+      float* steps = m.steps + head * 2 * m.length;
+      std::fill(m.keys_of(head), m.keys_of(head + 1), 0);
+      std::fill(m.values_of(head), m.values_of(head + 1), 0);
+      std::fill_n(steps, 2 * m.length, 0.f);
+      for (Size t = 0; t < given; ++t) {
+        const Size token = head / m.heads * given + t, own = token * m.heads + head % m.heads;
+        if (!live[token]) continue;
+        steps[t] = convert<Format>(keys + own * m.key_size, m.key_size, m.key_peak(), words.data());
+        Word* key = m.keys_of(head) + t / kPanel * m.key_words() * kPanel + t % kPanel;
+        for (Size word = 0, count = m.key_words(); word < count; ++word) key[word * kPanel] = words[word];
+
+        const float* given_value = values + own * m.value_size;
+        const float step = Format::kPerWord == 1 ? 1 : peak_of(given_value, m.value_size) / kValuePeak;
+        steps[m.length + t] = step;
+        Word* value = m.values_of(head) + t / Format::kPerWord * kPanel;
+        by_vectors(m.value_size, [&](Size i, Size left) {
+          Word* to = value + i / kPanel * kPanel * m.length_words() + i % kPanel;
+          const Floats x = load(given_value + i, left);
+          // Two tokens share a word.
+          store(to, Format::kPerWord == 1 ? Ints(x)
+                                          : load<Ints>(to) | (nearest(x, 1 / step) & 0xffff) << t % 2 * 16);
+        });
       }
     }
   });
 }
 
-// Puts the live rows of `fresh`, [batch, beam, heads, size], into `cache`, [batch, heads, length, size].
-inline void write_cache(const float* fresh, const bool* live, Size batch, Size beams, Size heads, Size length,
-                        Size size, Size first_slot, float* cache) {
-  for (Size row = 0; row < batch * beams; ++row)
-    for (Size head = 0; head < heads && live[row]; ++head) {
-      const Size slot = (row / beams * heads + head) * length + first_slot + row % beams;
-      std::copy_n(fresh + (row * heads + head) * size, size, cache + slot * size);
+struct Attention {
+  const float* queries;           // [batch, query, heads, key size]
+  const int32_t* query_segments;  // [batch, query]
+  const int32_t* key_segments;    // [batch, given]
+  const float* bias;  // [heads, query + given - 1], by how far a key lies after its query; or null
+  const bool* live;   // [batch, query]
+  float* mixed;       // [batch, query, heads, value size]
+  Size query, heads, given;
+  bool causal;
+};
+
+template <class Format>
+class TiledHead {
+ public:
+  TiledHead(const Attention& a, const Memory<Format>& m)
+      : a_(a),
+        m_(m),
+        stride_(std::max(m.length, round_up(m.key_size, kPanel)) + kPanel),
+        x_(kRows * stride_),
+        scores_(kRows * stride_),
+        segments_(m.length) {
+    tile_.x = x_.data(), tile_.x_stride = stride_, tile_.ahead_stride = 64;
+  }
+
+  void attend(Size sentence, Size head) {
+    std::copy_n(a_.key_segments + sentence * a_.given, a_.given, segments_.begin());
+    for (count_ = a_.given; count_ && !segments_[count_ - 1];) --count_;
+    Size rows[kRows], taken = 0;
+    for (Size row = sentence * a_.query, end = row + a_.query; row < end; ++row) {
+      if (a_.live[row] && count_) {
+        rows[taken++] = row;
+      } else {
+        std::fill_n(a_.mixed + (row * a_.heads + head) * m_.value_size, m_.value_size, 0.f);
+      }
+      if (taken == kRows || (taken && row + 1 == end))
+        attend_tile(sentence, head, rows, std::exchange(taken, 0));
     }
+  }
+
+ private:
+  static constexpr Size kRows = Format::kTileRows;
+
+  void attend_tile(Size sentence, Size head, const Size* rows, Size count) {
+    const Size shared = sentence * m_.heads + head / (a_.heads / m_.heads);
+    const float* steps = m_.steps + shared * 2 * m_.length;
+    float scales[kRows];
+    for (Size i = 0; i < count; ++i) {
+      const float* query = a_.queries + (rows[i] * a_.heads + head) * m_.key_size;
+      scales[i] = convert<Format>(query, m_.key_size, m_.key_peak(), &x_[i * stride_]);
+    }
+    multiply(m_.keys_of(shared), m_.key_words(), m_.key_words(), count, count_,
+             [scores = scores_.data(), stride = stride_](Size i, Size t, Floats sums) {
+               store(scores + i * stride + t, sums);
+             });
+    for (Size i = 0; i < count; ++i)
+      scales[i] = weigh(rows[i], head, scales[i], steps, &scores_[i * stride_], &x_[i * stride_]);
+    const Size words = round_up(count_, Format::kPerWord) / Format::kPerWord, size = m_.value_size;
+    multiply(m_.values_of(shared), words, m_.length_words(), count, size, [&](Size i, Size at, Floats sums) {
+      store(a_.mixed + (rows[i] * a_.heads + head) * size + at, sums * scales[i], size - at);
+    });
+  }
+
+  // Turns a query's scores into the weights of the values' integers. Returns what 1 then stands for.
+  float weigh(Size row, Size head, float scale, const float* steps, float* scores, Word* weights) const {
+    const float* value_steps = steps + m_.length;
+    const int32_t* segments = segments_.data();
+    const Size query = row % a_.query, count = count_;
+    const int32_t segment = a_.query_segments[row], last = a_.causal ? query : count;
+    const float* bias = a_.bias ? a_.bias + head * (a_.query + a_.given - 1) + a_.query - 1 - query : nullptr;
+    Floats peaks = splat(kImpossible), total = {}, mass = {}, largest = splat(1e-30f);
+    Ints places;
+    for (int lane = 0; lane < kLanes; ++lane) places[lane] = lane;
+    by_vectors(count, [&](Size t, Size left) {
+      const Floats own =
+          multiply_add(load(scores + t) * scale, load(steps + t), bias ? load(bias + t, left) : Floats{});
+      const Floats seen = (load<Ints>(segments + t) == segment) & (places <= last) ? own : splat(kImpossible);
+      store(scores + t, seen);
+      peaks = larger(peaks, seen), places += kLanes;
+    });
+    const float peak = max_of(peaks);
+    for (Size t = 0; t < count; t += kLanes) {
+      const Floats weight = exponential(load(scores + t) - peak), scaled = weight * load(value_steps + t);
+      store(Format::kPerWord == 1 ? static_cast<void*>(weights + t) : scores + t, scaled);
+      total += weight, mass += scaled, largest = larger(largest, scaled);
+    }
+    if constexpr (Format::kPerWord == 1) return 1 / sum_of(total);
+    const float step = std::max(max_of(largest) / kWeightPeak, sum_of(mass) / kWeightSum);
+    for (Size t = 0; t < count; t += kLanes)
+      store_narrow<Shorts>(weights + t / 2, nearest(load(scores + t), 1 / step));
+    return step / sum_of(total);
+  }
+
+  // Calls take(row, output, sums) for each vector of the product of x with packed weights.
+  template <class Take>
+  void multiply(const Word* weights, Size words, Size panel_words, Size rows, Size outputs, Take take) {
+    tile_.words = words, tile_.panel_words = panel_words;
+    for (Size output = 0; output < outputs; output += kTileWidth) {
+      tile_.weights = weights + output * panel_words;
+      tile_.ahead = reinterpret_cast<uintptr_t>(tile_.weights) + 2048;
+      multiply_tile<Format>(tile_, rows);
+      for (Size row = 0; row < rows; ++row)
+#pragma GCC unroll 4
+        for (Size i = 0; i < kTileWidth; i += kLanes)
+          if (output + i < outputs)
+            take(row, output + i,
+                 __builtin_convertvector(load<typename Format::Sum>(&tile_.sums[row][i]), Floats));
+    }
+  }
+
+  const Attention a_;
+  const Memory<Format> m_;
+  const Size stride_;
+  Size count_ = 0;  // of the keys, up to the last that is not padding
+  std::vector<Word> x_;
+  std::vector<float> scores_;
+  std::vector<int32_t> segments_;
+  Tile tile_;
+};
+
+// The result is zero for a dead query.
+template <class Format>
+void attend(const Attention& a, const Memory<Format>& m) {
+  Helpers& helpers = Helpers::get();
+  const int parts = helpers.parts_for(m.batch * a.query * a.given * a.heads * m.value_size);
+  helpers.share(m.batch * a.heads, parts, [&](int, Size first, Size last) {
+    TiledHead<Format> tiled(a, m);
+    for (Size job = first; job < last; ++job) tiled.attend(job / a.heads, job % a.heads);
+  });
 }
 
 }  // namespace s2sjax

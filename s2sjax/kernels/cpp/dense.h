@@ -10,8 +10,6 @@
 
 namespace s2sjax {
 
-constexpr int kPadding = 64;  // the inputs and the outputs are padded with zeros to a multiple of this
-
 struct Layer {
   const Word* weights;
   const float* bias;
@@ -46,6 +44,31 @@ inline void rotate(float* x, Size count) {
   }
 }
 
+// Of the halves into which `Int8` parts each run of 64 inputs: the first two of every four, and the others.
+inline float largest_norm(const float* x, Size count) {
+  using Four = float __attribute__((vector_size(16)));
+  float largest = 0;
+  for (const float* run = x; run < x + count; run += 64) {
+    Four squares = {};
+#pragma GCC unroll 16
+    for (int i = 0; i < 64; i += 4) squares += load<Four>(run + i) * load<Four>(run + i);
+    largest = std::max({largest, squares[0] + squares[1], squares[2] + squares[3]});
+  }
+  return std::sqrt(largest);
+}
+
+// What the two sums of each run start from, so that the weights' offset cancels, modulo 2^16.
+inline void start_runs(const int32_t* x, Size count, Word* starts) {
+  using Four = int32_t __attribute__((vector_size(16)));
+  for (const int32_t* run = x; run < x + count; run += 64) {
+    Four sums = {};
+#pragma GCC unroll 16
+    for (int i = 0; i < 64; i += 4) sums -= load<Four>(run + i);
+    sums *= Int8::kOffset;
+    *starts++ = uint16_t(sums[0] + sums[1]) | uint32_t(sums[2] + sums[3]) << 16;
+  }
+}
+
 // The live rows of x, side by side and in the weights' format, ready to be multiplied.
 template <class Format>
 class Product {
@@ -54,7 +77,8 @@ class Product {
       : layer_(layer),
         rows_(rows.size()),
         words_(round_up(layer.inputs, kPadding) / Format::kPerWord),
-        stride_(words_ + 16),  // not a power of two, or the rows would compete for the same cache lines
+        stride_(round_up(words_ + words_ / 16, 32) +
+                16),  // or the rows would compete for the same cache lines
         x_(new Line[round_up(rows_, kMostTileRows) * stride_ / 16]),
         rounding_(rows_) {
     Helpers& helpers = Helpers::get();
@@ -97,30 +121,28 @@ class Product {
       std::fill(row_at(row) + inputs, row_at(row) + padded, 0);
     } else if constexpr (std::is_same_v<Format, Bfloat16>) {
       std::memcpy(scratch, x, 4 * inputs);
-      for (Size word = 0; word < words_; ++word) {
-        uint32_t pair[2];
-        std::memcpy(pair, scratch + 2 * word, 8);
-        for (uint32_t& bits : pair) bits = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;  // ties to even
-        row_at(row)[word] = pair[0] | pair[1] << 16;
-      }
+      Word* words = row_at(row);
+      for (Size word = 0, count = words_; word < count; ++word)
+        words[word] = half_bits(scratch[2 * word]) | half_bits(scratch[2 * word + 1]) << 16;
     } else {
       const float* columns = layer_.columns;
-      for (Size i = 0; i < padded; i += kLanes)
-        store(scratch + i, load(x + std::min(i, inputs), inputs - i) * load(columns + i));
+      std::fill(scratch + inputs, scratch + padded, 0.f);
+      by_vectors(inputs,
+                 [&](Size i, Size left) { store(scratch + i, load(x + i, left) * load(columns + i)); });
       rotate(scratch, padded);
-      Ints peaks = Ints(splat(1e-20f)), total = {};  // floats of one sign compare as their bits do
-      for (Size i = 0; i < padded; i += kLanes) {
-        Ints sizes = load<Ints>(scratch + i) & INT32_MAX;
-        peaks = sizes > peaks ? sizes : peaks;
-      }
-      const float step = max_of(Floats(peaks)) / 127, inverse = 1 / step;
+      float step = peak_of(scratch, padded) / Int8::kPeak;
+      if (Int8::kRun) step = std::max(step, largest_norm(scratch, padded) / Int8::kNorm);
+      Ints total = {};
       int8_t* rounded = reinterpret_cast<int8_t*>(row_at(row));
       for (Size i = 0; i < padded; i += kLanes) {
-        Ints whole = Ints(multiply_add(load(scratch + i), splat(inverse), splat(kRounder))) << 24 >> 24;
-        store(rounded + i, __builtin_convertvector(whole, Bytes));
+        const Ints whole = nearest(load(scratch + i), 1 / step);
+        store_narrow<Bytes>(rounded + i, whole);
+        if (Int8::kRun) store(scratch + i, whole);
         total += whole;
       }
-      rounding_[row] = {step, Word(sum_of(__builtin_convertvector(total, Floats))) * Int8::kOffset};
+      rounding_[row] = {
+          step, Int8::kRun ? 0 : Word(sum_of(__builtin_convertvector(total, Floats))) * Int8::kOffset};
+      if (Int8::kRun) start_runs(reinterpret_cast<const int32_t*>(scratch), padded, row_at(row) + words_);
     }
   }
 
@@ -128,7 +150,7 @@ class Product {
   void by_tiles(Size first, Size last, To to, Size tile_rows, Multiply multiply_one) const {
     const Size tiles = std::max<Size>(1, round_up(rows_, tile_rows) / tile_rows);
     Tile tile;
-    tile.x_stride = stride_, tile.words = words_;
+    tile.x_stride = stride_, tile.words = tile.panel_words = words_;
     tile.ahead_stride = std::min<Size>(64, round_up(4 * kTileWidth, tiles) / tiles);
     for (Size output = first; output < last; output += kTileWidth) {
       tile.weights = layer_.weights + output * words_;
@@ -137,25 +159,38 @@ class Product {
         const Size count = std::min(tile_rows, rows_ - row);
         tile.x = row_at(row);
         multiply_one(tile, count);
-        for (Size i = 0; i < count; ++i)
-          finish(tile.sums[i], row + i, output, last, to(row + i) + (output - first));
+        auto place = [&](Size i) { return to(row + i) + (output - first); };
+        last - output >= kTileWidth ? finish(tile, row, count, output, kTileWidth, place)
+                                    : finish(tile, row, count, output, last - output, place);
       }
     }
   }
 
-  void finish(const Word* sums, Size row, Size output, Size last, float* y) const {
-    const float *bias = layer_.bias, *scales = layer_.scales;
-    const Rounding rounding = rounding_[row];
+  // Writes the first `width` outputs of a tile, whose rows begin at `first`.
+  template <class To>
+  __attribute__((always_inline)) void finish(const Tile& tile, Size first, Size rows, Size output, Size width,
+                                             To to) const {
+    const Rounding* roundings = &rounding_[first];
+    Floats bias[kTileVectors], scales[kTileVectors];
 #pragma GCC unroll 4
-    for (Size i = 0; i < kTileWidth; i += kLanes) {
-      Floats result = load(bias + output + i);
-      if constexpr (std::is_same_v<Format, Int8>) {
-        Floats sum = __builtin_convertvector(load<Ints>(sums + i) - rounding.excess, Floats);
-        result = multiply_add(sum * rounding.step, load(scales + output + i), result);
-      } else {
-        result += load(sums + i);
+    for (int v = 0; v < kTileVectors; ++v)
+      bias[v] = load(layer_.bias + output + v * kLanes),
+      scales[v] = load(layer_.scales + output + v * kLanes);
+    for (Size row = 0; row < rows; ++row) {
+      const Rounding rounding = roundings[row];
+      float* y = to(row);
+#pragma GCC unroll 4
+      for (int v = 0; v < kTileVectors; ++v) {
+        const Word* sums = &tile.sums[row][v * kLanes];
+        Floats result;
+        if constexpr (std::is_same_v<Format, Int8>) {
+          Floats sum = __builtin_convertvector(load<Ints>(sums) - (Int8::kRun ? 0 : rounding.excess), Floats);
+          result = multiply_add(sum * rounding.step, scales[v], bias[v]);
+        } else {
+          result = bias[v] + load(sums);
+        }
+        store(y + v * kLanes, result, width - v * kLanes);
       }
-      store(y + i, result, last - output - i);
     }
   }
 
@@ -173,7 +208,7 @@ void dense(const Layer& layer, const float* x, const bool* live, Size rows, floa
   const Size outputs = layer.outputs, groups = round_up(outputs, kPadding) / kPadding;
   Helpers& helpers = Helpers::get();
   helpers.share(groups, helpers.parts_for(product.bytes_of_weights()), [&](int, Size first, Size last) {
-    auto to = [&](Size row) { return y + places[row] * outputs + first * kPadding; };
+    auto to = [=, rows = places.data()](Size row) { return y + rows[row] * outputs + first * kPadding; };
     product.multiply(first * kPadding, std::min(last * kPadding, outputs), to);
   });
   for (Size row = 0; row < rows; ++row)

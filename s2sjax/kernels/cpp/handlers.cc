@@ -1,5 +1,6 @@
 // The kernels as XLA's foreign functions. kernels/layers.py says what each argument is.
 #include "attention.h"
+#include "cache.h"
 #include "dense.h"
 #include "norm.h"
 #include "vocabulary.h"
@@ -22,6 +23,7 @@ class Arrays {
   }
   size_t result_count() const { return results_.size(); }
   Size size(size_t i) const { return at(i).element_count(); }
+  bool has_halves(size_t i) const { return at(i).element_type() == ffi::S16; }
   Size shape(size_t i, int axis) const {
     auto shape = at(i).dimensions();
     return shape[axis < 0 ? shape.size() + axis : axis];
@@ -55,11 +57,18 @@ void Dense(const Arrays& a) {
 // From the arrays that start at `first`. Tokens that are asked for add one argument and one result.
 TopK top_k_job(const Arrays& a, int first) {
   const bool asks = a.result_count() == 4;
-  const int live = first, banned = first + 1, forced = first + 2, asked = first + 3, scores = asked + asks,
-            tokens = scores + 1, sums = scores + 2, answers = scores + 3;
-  TopK job{a.data<bool>(live), a.data<bool>(banned),    a.data<int32_t>(forced),
-           a.data(scores),     a.data<int32_t>(tokens), a.data(sums),
-           a.size(live),       a.size(banned),          a.shape(scores, -1)};
+  const int live = first, banned = first + 1, forced = first + 2, barred = first + 3, asked = first + 4,
+            scores = asked + asks, tokens = scores + 1, sums = scores + 2, answers = scores + 3;
+  TopK job{a.data<bool>(live),
+           a.data<bool>(banned),
+           a.data<int32_t>(forced),
+           a.data<int32_t>(barred),
+           a.data(scores),
+           a.data<int32_t>(tokens),
+           a.data(sums),
+           a.size(live),
+           a.size(banned),
+           a.shape(scores, -1)};
   if (asks) job.asked = a.data<int32_t>(asked), job.answers = a.data(answers), job.asks = a.shape(asked, -1);
   return job;
 }
@@ -87,23 +96,68 @@ void Draw(const Arrays& a) {
   for (Size row = 0; row < a.size(live); ++row)
     a.data<int32_t>(tokens)[row] = a.data<bool>(live)[row]
                                        ? draw(a.data(logits) + row * vocab, vocab, a.data(u)[row],
-                                              *a.data(temperature), *a.data(top_p), weights)
+                                              a.data(temperature)[row], a.data(top_p)[row], weights)
                                        : 0;
 }
 
+// Calls work(memory) on the three arrays from `keys` on. Their last axis is one word, as that of weights is.
+template <class Work>
+void with_memory(const Arrays& a, int keys, Size key_size, Size value_size, Work work) {
+  auto in = [&](auto format) {
+    work(Memory<decltype(format)>{a.data<Word>(keys), a.data<Word>(keys + 1), a.data(keys + 2),
+                                  a.shape(keys, 0), a.shape(keys, 1), a.shape(keys + 2, -1), key_size,
+                                  value_size});
+  };
+  a.shape(keys, -1) == 1 ? in(Float32{}) : in(Int16{});
+}
+
+void PackMemory(const Arrays& a) {
+  enum { keys, values, live, memory };
+  with_memory(a, memory, a.shape(keys, -1), a.shape(values, -1), [&](const auto& packed) {
+    pack_memory(a.data(keys), a.data(values), a.data<bool>(live), a.shape(live, 1), packed);
+  });
+}
+
 void Attend(const Arrays& a) {
-  enum { queries, keys, values, visible, bias, live, mixed };
-  attend({a.data(queries), a.data(keys), a.data(values), a.data<bool>(visible),
-          a.size(bias) ? a.data(bias) : nullptr, a.data<bool>(live), a.data(mixed), a.shape(queries, 0),
-          a.shape(queries, 1), a.shape(queries, 2), a.shape(keys, 1), a.shape(keys, 2), a.shape(keys, 3),
-          a.shape(values, 3), a.shape(visible, 1), a.shape(bias, 1)});
+  enum { queries, query_segments, key_segments, causal, bias, live, memory, mixed = memory + 3 };
+  const Attention job{a.data(queries),
+                      a.data<int32_t>(query_segments),
+                      a.data<int32_t>(key_segments),
+                      a.size(bias) ? a.data(bias) : nullptr,
+                      a.data<bool>(live),
+                      a.data(mixed),
+                      a.shape(queries, 1),
+                      a.shape(queries, 2),
+                      a.shape(key_segments, 1),
+                      *a.data<bool>(causal)};
+  with_memory(a, memory, a.shape(queries, -1), a.shape(mixed, -1), [&](const auto& m) { attend(job, m); });
+}
+
+template <class Stored>
+Cache<Stored> cache_at(const Arrays& a, int i) {
+  return {a.data<Stored>(i), a.shape(i, 0), a.shape(i, 1), a.shape(i, 2), a.shape(i, 3)};
 }
 
 void WriteCache(const Arrays& a) {
-  enum { old, fresh, live, slot, cache };  // `old` and `cache` are one array
-  const Size beams = a.shape(fresh, 1), length = a.shape(cache, 2);
-  write_cache(a.data(fresh), a.data<bool>(live), a.shape(fresh, 0), beams, a.shape(cache, 1), length,
-              a.shape(cache, 3), std::clamp<Size>(*a.data<int32_t>(slot), 0, length - beams), a.data(cache));
+  enum { old, fresh, live, first, cache };  // `old` and `cache` are one array
+  auto write = [&](auto to, auto* from) {
+    to.write(from, a.data<bool>(live), a.shape(fresh, 1), a.data<int32_t>(first));
+  };
+  if (!a.has_halves(cache)) return write(cache_at<float>(a, cache), a.data(fresh));
+  a.has_halves(fresh) ? write(cache_at<Half>(a, cache), a.data<Half>(fresh))
+                      : write(cache_at<Half>(a, cache), a.data(fresh));
+}
+
+void AttendToCache(const Arrays& a) {
+  enum { queries, keys, values, ancestry, bias, live, filled, slot, mixed };
+  auto in = [&](auto number) {
+    using Stored = decltype(number);
+    attend_to_cache<Stored>({a.data(queries), cache_at<Stored>(a, keys), cache_at<Stored>(a, values),
+                             a.data<bool>(ancestry), a.size(bias) ? a.data(bias) : nullptr,
+                             a.data<bool>(live), a.data<int32_t>(filled), a.data(mixed), a.shape(queries, 1),
+                             a.shape(queries, 2), *a.data<int32_t>(slot)});
+  };
+  a.has_halves(keys) ? in(Half{}) : in(0.f);
 }
 
 void Allocate(const Arrays&) {}
@@ -126,9 +180,12 @@ EXPORT(s2sjax_top_k, Rank);
 EXPORT(s2sjax_dense_top_k, DenseRank);
 EXPORT(s2sjax_norm, Normalise);
 EXPORT(s2sjax_draw, Draw);
+EXPORT(s2sjax_pack_memory, PackMemory);
 EXPORT(s2sjax_attend, Attend);
+EXPORT(s2sjax_attend_to_cache, AttendToCache);
 EXPORT(s2sjax_write_cache, WriteCache);
 EXPORT(s2sjax_allocate, Allocate);
 
 extern "C" void s2sjax_set_idle_cores(int count) { s2sjax::Helpers::get().set_idle_cores(count); }
 extern "C" int s2sjax_lanes() { return s2sjax::kLanes; }
+extern "C" int s2sjax_input_peak() { return s2sjax::Int8::kPeak; }

@@ -18,18 +18,17 @@ inline void normalise(const float* x, const float* scale, const float* bias, flo
       continue;
     }
     Floats sum = {}, squares = {};
-    for (Size i = 0; bias && i < width; i += kLanes) sum += load(x + i, width - i);
+    if (bias) by_vectors(width, [&](Size i, Size left) { sum += load(x + i, left); });
     const float mean = sum_of(sum) / width;
-    for (Size i = 0; i < width; i += kLanes) {
-      Floats centred = load(x + i, width - i, mean) - mean;
+    by_vectors(width, [&](Size i, Size left) {
+      Floats centred = load(x + i, left, mean) - mean;
       squares = multiply_add(centred, centred, squares);
-    }
+    });
     const float factor = 1 / std::sqrt(sum_of(squares) / width + epsilon);
-    for (Size i = 0; i < width; i += kLanes) {
-      const Size left = width - i;
+    by_vectors(width, [=](Size i, Size left) {
       Floats shift = bias ? load(bias + i, left) : Floats{};
       store(y + i, multiply_add((load(x + i, left) - mean) * factor, load(scale + i, left), shift), left);
-    }
+    });
   }
 }
 

@@ -1,6 +1,6 @@
 // The innermost loop of a dense layer: a few rows times a few outputs, with all the sums in registers.
 //
-// Numbers come in 32-bit words, each with one float32, two bfloat16 or four int8 of neighbouring inputs.
+// Numbers come in 32-bit words, each with one float32, two bfloat16 or int16, or four int8 of neighbours.
 // Weights are packed as [panel][word][16 outputs], which is the layout that every instruction below wants.
 #pragma once
 
@@ -22,6 +22,7 @@ constexpr int kPanel = 16;
 constexpr int kTileWidth = kLanes == 16 ? 64 : 16;  // outputs
 constexpr int kTileVectors = kTileWidth / kLanes;
 constexpr int kMostTileRows = 16;
+constexpr int kPadding = 64;  // the inputs and the outputs are padded with zeros to a multiple of this
 
 // Each format's `add` multiplies the words w and x, lane by lane, and adds the products to `sum`.
 struct Float32 {
@@ -44,74 +45,126 @@ struct Bfloat16 {
 #endif
 };
 
-// A weight is stored with 128 added, as VNNI wants one side unsigned. Every form gives the same integers.
+// Adds to a sum in its register. Left to itself, GCC makes all of a tile's products first, and spills.
+#define ADD_IN_PLACE(instruction, sum, product) \
+  asm volatile(instruction " %1, %0, %0" : "+v"(sum) : "v"(product))
+
+// For attention, whose caller keeps the sums within 32 bits.
+struct Int16 {
+  using Sum = Ints;
+  static constexpr int kPerWord = 2, kTileRows = kLanes > 4 ? 6 : 2;
+  static Sum add(Sum sum, Ints w, Ints x) {
+#if LANES == 16 && defined(__AVX512VNNI__)
+    return Ints(_mm512_dpwssd_epi32(__m512i(sum), __m512i(w), __m512i(x)));
+#elif LANES == 16
+    ADD_IN_PLACE("vpaddd", sum, _mm512_madd_epi16(__m512i(w), __m512i(x)));
+    return sum;
+#elif LANES == 8
+    ADD_IN_PLACE("vpaddd", sum, _mm256_madd_epi16(__m256i(w), __m256i(x)));
+    return sum;
+#else
+    return sum + (w << 16 >> 16) * (x << 16 >> 16) + (w >> 16) * (x >> 16);
+#endif
+  }
+};
+
+// A weight is stored with 128 added, as the instructions want one side unsigned.
+//
+// Without VNNI, widening each product takes as long as making it. So the products of a run of words are
+// added in 16 bits, in two halves of 32 inputs each. No sum can overflow, by the Cauchy-Schwarz inequality:
+// the weights of such a half have a norm of at most 256 (see layers/narrow.py), and its inputs at most 127.
 struct Int8 {
   using Sum = Ints;
-  static constexpr int kPerWord = 4;
+  static constexpr int kPerWord = 4, kOffset = 128, kTileRows = kLanes > 4 ? 6 : 2;
 #if LANES == 16 && defined(__AVX512VNNI__)
-  static constexpr int kTileRows = 6, kOffset = 128;  // what is left in each weight when it is multiplied
+  static constexpr int kRun = 0;
   static Sum add(Sum sum, Ints w, Ints x) {
     return Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(w), __m512i(x)));
   }
 #elif LANES == 8 && defined(__AVXVNNI__)
-  static constexpr int kTileRows = 6, kOffset = 128;
+  static constexpr int kRun = 0;
   static Sum add(Sum sum, Ints w, Ints x) {
     return Ints(_mm256_dpbusd_avx_epi32(__m256i(sum), __m256i(w), __m256i(x)));
   }
-#elif LANES == 16  // |w| times x with the sign of w: two such products cannot overflow 16 bits
-  static constexpr int kTileRows = 5, kOffset = 0;
-  static Sum add(Sum sum, Ints stored, Ints x) {
-    __m512i w = __m512i(stored ^ Word(0x80808080));
-    __m512i turned = _mm512_mask_sub_epi8(__m512i(x), _mm512_movepi8_mask(w), __m512i{}, __m512i(x));
-    return sum +
-           Ints(_mm512_madd_epi16(_mm512_maddubs_epi16(_mm512_abs_epi8(w), turned), _mm512_set1_epi16(1)));
+#elif LANES == 16
+  static constexpr int kRun = 16;
+  static Sum add(Sum sum, Ints w, Ints x) {
+    ADD_IN_PLACE("vpaddw", sum, _mm512_maddubs_epi16(__m512i(w), __m512i(x)));
+    return sum;
   }
 #elif LANES == 8
-  static constexpr int kTileRows = 4, kOffset = 0;
-  static Sum add(Sum sum, Ints stored, Ints x) {
-    __m256i w = __m256i(stored ^ Word(0x80808080)), turned = _mm256_sign_epi8(__m256i(x), w);
-    return sum +
-           Ints(_mm256_madd_epi16(_mm256_maddubs_epi16(_mm256_abs_epi8(w), turned), _mm256_set1_epi16(1)));
+  static constexpr int kRun = 16;
+  static Sum add(Sum sum, Ints w, Ints x) {
+    ADD_IN_PLACE("vpaddw", sum, _mm256_maddubs_epi16(__m256i(w), __m256i(x)));
+    return sum;
   }
 #else
-  static constexpr int kTileRows = 2, kOffset = 128;
+  static constexpr int kRun = 0;
   static Sum add(Sum sum, Ints w, Ints x) {
     for (int bit = 0; bit < 32; bit += 8) sum += (w >> bit & 0xff) * (x << (24 - bit) >> 24);
     return sum;
   }
 #endif
+  // The largest input. Where two products are added in 16 bits, they must fit with the weights' offset.
+  static constexpr int kPeak = kRun ? 64 : 127;
+  static constexpr float kNorm = 124;  // of a half, before rounding adds up to 3
 };
 
-struct Tile {
-  const Word* x;  // its first row
+struct Operands {
+  // Its first row. In runs, a word for each follows the row's own, and takes the weights' offset away.
+  const Word* x;
   Size x_stride;
   const Word* weights;  // its first panel
-  Size words;
+  Size words, panel_words;
   // While it multiplies, a tile fetches its share of the weights that come next: so many bytes a word.
   uintptr_t ahead;
   Size ahead_stride;
+};
+
+struct Tile : Operands {
   alignas(64) Word sums[kMostTileRows][kTileWidth];
 };
+
+template <class Format, int kRows>
+__attribute__((always_inline)) inline void add_word(const Operands& tile, Size word,
+                                                    typename Format::Sum* sums) {
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kTileVectors; ++i) {
+    int row = i / kTileVectors, output = i % kTileVectors * kLanes;
+    const Word* w = tile.weights + (output / kPanel * tile.panel_words + word) * kPanel + output % kPanel;
+    sums[i] = Format::add(sums[i], load<Ints>(w), Ints{} + tile.x[row * tile.x_stride + word]);
+  }
+}
 
 template <class Format, int kRows = Format::kTileRows>
 __attribute__((noinline)) void multiply_tile(Tile& tile, Size rows) {
   if constexpr (kRows > 1)
     if (rows < kRows) return multiply_tile<Format, kRows - 1>(tile, rows);
-  typename Format::Sum sums[kRows * kTileVectors] = {};
-  const Size words = tile.words;
+  constexpr int kSums = kRows * kTileVectors;
+  typename Format::Sum sums[kSums] = {};
+  const Operands given = tile;  // a copy, which no store can change
   Size word = 0;
-  do {
-    __builtin_prefetch(reinterpret_cast<void*>(tile.ahead + word * tile.ahead_stride), 0, 2);
+  auto fetch = [&](Size at) {
+    __builtin_prefetch(reinterpret_cast<void*>(given.ahead + word * given.ahead_stride + at), 0, 2);
+    asm volatile("");  // or GCC drops a loop of these, as one that does nothing
+  };
+  if constexpr (std::is_same_v<Format, Int8> && Int8::kRun) {
+    for (const Word* start = given.x + given.words; word < given.words; word += Int8::kRun, ++start) {
+      for (Size at = 0; at < Int8::kRun * given.ahead_stride; at += 64) fetch(at);
+      Ints halves[kSums];
 #pragma GCC unroll 24
-    for (int i = 0; i < kRows * kTileVectors; ++i) {
-      int row = i / kTileVectors, output = i % kTileVectors * kLanes;
-      const Word* w = tile.weights + (output / kPanel * words + word) * kPanel + output % kPanel;
-      sums[i] = Format::add(sums[i], load<Ints>(w), Ints{} + tile.x[row * tile.x_stride + word]);
+      for (int i = 0; i < kSums; ++i) halves[i] = Ints{} + start[i / kTileVectors * given.x_stride];
+#pragma GCC unroll 4
+      for (int i = 0; i < Int8::kRun; ++i) add_word<Format, kRows>(given, word + i, halves);
+#pragma GCC unroll 24
+      for (int i = 0; i < kSums; ++i) sums[i] = Int16::add(sums[i], halves[i], Ints{} + 0x10001);
     }
-  } while (++word < words);
+  } else {
+    do fetch(0), add_word<Format, kRows>(given, word, sums);
+    while (++word < given.words);
+  }
 #pragma GCC unroll 24
-  for (int i = 0; i < kRows * kTileVectors; ++i)
-    store(&tile.sums[i / kTileVectors][i % kTileVectors * kLanes], sums[i]);
+  for (int i = 0; i < kSums; ++i) store(&tile.sums[i / kTileVectors][i % kTileVectors * kLanes], sums[i]);
 }
 
 #ifdef HAS_AMX

@@ -33,6 +33,7 @@ constexpr float kImpossible = -1e30f;  // log(0), as in interface.py
 
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Shorts = int16_t __attribute__((vector_size(2 * kLanes)));
 using Bytes = int8_t __attribute__((vector_size(kLanes)));
 
 constexpr Size round_up(Size count, Size unit) { return (count + unit - 1) / unit * unit; }
@@ -52,7 +53,7 @@ inline void store(void* to, Vector vector) {
 inline Floats splat(float x) { return x - Floats{}; }
 
 // For the end of an array, of which only `left` numbers are left.
-inline Floats load(const float* from, Size left, float filler = 0) {
+__attribute__((always_inline)) inline Floats load(const float* from, Size left, float filler = 0) {
   if (left >= kLanes) return load(from);
   Floats vector = splat(filler);
   for (int lane = 0; lane < left; ++lane) vector[lane] = from[lane];
@@ -62,6 +63,35 @@ inline Floats load(const float* from, Size left, float filler = 0) {
 inline void store(float* to, Floats vector, Size left) {
   if (left >= kLanes) return store(to, vector);
   for (int lane = 0; lane < left; ++lane) to[lane] = vector[lane];
+}
+
+// Calls work(first, left) for each vector of an array. Only for the last does the compiler test `left`.
+template <class Work>
+__attribute__((always_inline)) inline void by_vectors(Size count, Work work) {
+  Size i = 0;
+#pragma GCC unroll 2
+  for (; i + kLanes <= count; i += kLanes) work(i, kLanes);
+  if (i < count) work(i, count - i);
+}
+
+// A bfloat16, which is the upper half of a float.
+enum Half : uint16_t {};
+
+inline uint32_t half_bits(float x) {
+  const uint32_t bits = load<uint32_t>(&x);
+  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;  // ties to even
+}
+
+__attribute__((always_inline)) inline Floats load(const Half* from, Size left) {
+  Shorts halves = {};
+  left >= kLanes ? std::memcpy(&halves, from, sizeof halves) : std::memcpy(&halves, from, 2 * left);
+#if LANES == 8
+  return Floats(Ints(_mm256_cvtepi16_epi32(__m128i(halves))) << 16);
+#elif LANES == 16
+  return Floats(Ints(_mm512_cvtepi16_epi32(__m256i(halves))) << 16);
+#else
+  return Floats(__builtin_convertvector(halves, Ints) << 16);
+#endif
 }
 
 // Spelt out, so that a row is rounded alike whichever loop it falls in.
@@ -112,6 +142,23 @@ inline bool any_above(Floats x, float bound) {
 // Adding this leaves a float no bits for its fraction, and its nearest integer in the low bits.
 constexpr float kRounder = 0x1.8p23f;
 
+inline Ints nearest(Floats x, float factor) {
+  return Ints(multiply_add(x, splat(factor), splat(kRounder))) - Ints(splat(kRounder));
+}
+
+// Stores whole numbers that fit in 16 bits, or in 8. For AVX2, GCC would take them one at a time.
+template <class Narrow>
+inline void store_narrow(void* to, Ints x) {
+#if LANES == 8
+  const __m128i shorts =
+      _mm_packs_epi32(_mm256_castsi256_si128(__m256i(x)), _mm256_extracti128_si256(__m256i(x), 1));
+  const __m128i narrow = sizeof(Narrow) == sizeof(Shorts) ? shorts : _mm_packs_epi16(shorts, shorts);
+  std::memcpy(to, &narrow, sizeof(Narrow));
+#else
+  store(to, __builtin_convertvector(x, Narrow));
+#endif
+}
+
 // e^x for x <= 0, as 2^n e^r with |r| <= log(2) / 2. The series for e^r is right to the last bit or two.
 inline Floats exponential(Floats x) {
   Floats shifted = multiply_add(x, splat(1.44269504f), splat(kRounder)), n = shifted - kRounder;
@@ -123,10 +170,23 @@ inline Floats exponential(Floats x) {
   return x < -87 ? Floats{} : series * Floats((Ints(shifted) + 127) << 23);
 }
 
+// The largest magnitude, which is never 0.
+inline float peak_of(const float* x, Size count) {
+  Ints peaks = Ints(splat(1e-20f));  // floats of one sign compare as their bits do
+  by_vectors(count, [&](Size i, Size left) {
+    Ints sizes = Ints(load(x + i, left)) & INT32_MAX;
+    peaks = sizes > peaks ? sizes : peaks;
+  });
+  return max_of(Floats(peaks));
+}
+
 inline float max_of(const float* x, Size count) {
-  Floats peaks = splat(kImpossible);
-  for (Size i = 0; i < count; i += kLanes) peaks = larger(peaks, load(x + i, count - i, kImpossible));
-  return max_of(peaks);
+  Floats peaks[2] = {splat(kImpossible), splat(kImpossible)};  // two, so that neither waits for itself
+  by_vectors(count, [&](Size i, Size left) {
+    peaks[0] = larger(peaks[0], load(x + i, left, kImpossible));
+    std::swap(peaks[0], peaks[1]);
+  });
+  return max_of(larger(peaks[0], peaks[1]));
 }
 
 }  // namespace s2sjax

@@ -21,6 +21,7 @@ struct TopK {
   const bool* live;       // [rows]
   const bool* banned;     // [vocab]
   const int32_t* forced;  // [rows]: the only token that a row may take, banned or not; or -1
+  const int32_t* barred;  // [rows]: one more banned token of its own; or -1
   float* scores;          // [rows, count]: logits, best first, and impossible where there are no more
   int32_t* tokens;        // [rows, count]
   float* normalisers;     // [rows]: the logsumexp of all logits, banned ones too
@@ -49,15 +50,16 @@ class Ranking {
 
   void add(int part, Size row, Size chunk, const float* logits) {
     const Size size = size_of(chunk), first = chunk * kChunk, forced = job_.forced[places[row]];
+    auto is_allowed = [&](Size token) { return !job_.banned[token] && token != job_.barred[places[row]]; };
     const float peak = max_of(logits, size);
     Floats total = {};
-    for (Size i = 0; i < size; i += kLanes)
-      total += exponential(load(logits + i, size - i, -INFINITY) - peak);
+    by_vectors(size,
+               [&](Size i, Size left) { total += exponential(load(logits + i, left, -INFINITY) - peak); });
     sums_[row * chunks + chunk] = {peak, sum_of(total)};
 
     for (Size i = places[row] * job_.asks; i < (places[row] + 1) * job_.asks; ++i) {
       const Size token = job_.asked[i];
-      if (token >= first && token < first + size && (forced < 0 ? !job_.banned[token] : token == forced))
+      if (token >= first && token < first + size && (forced < 0 ? is_allowed(token) : token == forced))
         job_.answers[i] = logits[token - first];
     }
 
@@ -74,7 +76,7 @@ class Ranking {
     for (Size i = 0; i < size; i += kLanes)
       if (any_above(load(logits + i, size - i, -INFINITY), best->score))
         for (Size j = i; j < std::min(i + kLanes, size); ++j)
-          if (!job_.banned[first + j]) offer(j);
+          if (is_allowed(first + j)) offer(j);
   }
 
   // The chunks' sums are added in order, so the result does not depend on how the work was shared.

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from s2sjax.interface import IMPOSSIBLE, Tokens, take_beams
+from s2sjax.interface import IMPOSSIBLE, Tokens, put_rows, take_beams, take_rows
 from s2sjax.layers.attention import Attended, Attention, Sizes
 from s2sjax.layers.cells import CELLS, CellState
 from s2sjax.layers.linear import Linear
@@ -25,7 +25,7 @@ class RecurrentMemory(NamedTuple):
 
 class RecurrentState(NamedTuple):
     cells: tuple[CellState, ...]
-    step: Int[Array, ""]
+    step: Int[Array, " batch"]
     coverage: Float[Array, "batch beam source"] | None  # the sum of all attention so far
     fed_back: Float[Array, "batch beam output_width"] | None = None  # Luong's input feeding
 
@@ -101,9 +101,9 @@ class RecurrentDecoder(nnx.Module):
         before, during, after = noise.split(3)
         x = before.dropout(x, self.dropout)
         _, outputs = jax.lax.scan(
-            lambda state, projected: self._tick(memory, state, projected[:, None], during.fork(state.step)),
+            lambda state, now: self._tick(memory, state, now[0][:, None], during.fork(now[1])),
             self.init_state(memory, 1, x.shape[1]),
-            self.project(memory, x).swapaxes(0, 1),
+            (self.project(memory, x).swapaxes(0, 1), jnp.arange(x.shape[1], dtype=jnp.int32)),
         )
         output = jax.tree.map(lambda leaf: leaf[:, :, 0].swapaxes(0, 1), outputs)
         return Decoded(after.dropout(self.read_out(x, output.vector), self.dropout), output.attention)
@@ -115,7 +115,7 @@ class RecurrentDecoder(nnx.Module):
         coverage = None
         if memory.source is not None and self.attention and self.attention.coverage_weight is not None:
             coverage = jnp.zeros((len(first), beams, memory.source.mask.shape[1]))
-        return RecurrentState(cells, jnp.int32(0), coverage)
+        return RecurrentState(cells, jnp.zeros(len(first), jnp.int32), coverage)
 
     def step(
         self, memory: RecurrentMemory, state: RecurrentState, x: Vectors
@@ -125,6 +125,16 @@ class RecurrentDecoder(nnx.Module):
 
     def reorder(self, state: RecurrentState, parents: Int[Array, "batch beam"]) -> RecurrentState:
         return take_beams(state, parents)
+
+    def refill(
+        self, state: RecurrentState, rows: Int[Array, " new"], fresh: RecurrentState
+    ) -> RecurrentState:
+        return put_rows(state, rows, fresh)
+
+    def resize(
+        self, state: RecurrentState, rows: Int[Array, " batch"], empty: RecurrentState
+    ) -> RecurrentState:
+        return take_rows(state, rows, empty)
 
     def _tick(
         self, memory: RecurrentMemory, state: RecurrentState, projected: Vectors, noise: Noise

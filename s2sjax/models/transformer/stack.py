@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from s2sjax.interface import IMPOSSIBLE, Tokens, take_beams
+from s2sjax.interface import IMPOSSIBLE, Tokens, put_rows, take_beams, take_rows
 from s2sjax.layers.attention import AttentionWeights
-from s2sjax.layers.multihead import KeysValues, MultiHeadAttention, Segments
+from s2sjax.layers.multihead import KeysValues, MultiHeadAttention, Segments, Steps
 from s2sjax.models.config import ModelConfig, TransformerConfig
 from s2sjax.models.protocols import Decoded, Encoded
 from s2sjax.models.transformer.sublayers import FeedForward, Positions, Residual, Stream, build_norm
@@ -20,6 +20,7 @@ from s2sjax.parallel.axes import divides_weights, gathered
 
 Bias = Float[Array, "heads #query length"] | None  # of relative positions
 Ancestry = Bool[Array, "batch beam slots"]  # the slots of the caches that hold each beam's history
+Rows = Int[Array, " rows"]
 Carry = TypeVar("Carry")
 Part = TypeVar("Part")
 
@@ -104,7 +105,7 @@ class TransformerEncoder(Stack):
         first, *noises = noise.split(1 + len(self.layers))
         x = first.dropout(self.positions.add(x, source.positions, length), self.dropout)
         visible = Segments(source.segments, source.segments)
-        bias = self.positions.bias(jnp.arange(length), length)
+        bias = self.positions.bias(length)
 
         def apply(x: Stream, parts: tuple[EncoderLayer, Noise]) -> Stream:
             layer, layer_noise = parts
@@ -123,7 +124,8 @@ class TransformerMemory(NamedTuple):
 
 class TransformerState(NamedTuple):
     caches: tuple[KeysValues, ...]
-    step: Int[Array, ""]
+    turn: Int[Array, " batch"]  # the place in the ring that the next step writes, the same in every row
+    steps: Steps
     ancestry: Ancestry
     coverage: Float[Array, "batch beam source"] | None
 
@@ -146,14 +148,14 @@ class DecoderLayer(nnx.Module):
 
     @jax.jit
     def read_cache(
-        self, x: Stream, cache: KeysValues, step: Int[Array, ""], ancestry: Ancestry, bias: Bias
+        self, x: Stream, cache: KeysValues, steps: Steps, slot: Int[Array, ""], ancestry: Ancestry, bias: Bias
     ) -> tuple[Stream, KeysValues]:
-        y, cache = self.self_attention.step(self.self_residual.enter(x), cache, step, ancestry, bias)
+        y, cache = self.self_attention.step(self.self_residual.enter(x), cache, steps, slot, ancestry, bias)
         return self.self_residual.leave(x, y, NO_NOISE), cache
 
     @jax.jit
     def read_source(
-        self, x: Stream, source: KeysValues, visible: Segments | Bool[Array, "batch 1 source"], noise: Noise
+        self, x: Stream, source: KeysValues, visible: Segments, noise: Noise
     ) -> tuple[Stream, AttentionWeights]:
         """Cross-attention, then the feed-forward layer. The weights are the mean over heads."""
         y, weights = self.cross_attention(self.cross_residual.enter(x), source, visible, None, noise.fork(2))
@@ -181,7 +183,7 @@ class TransformerDecoder(Stack):
         x = first.dropout(self.positions.add(x, inputs.positions, length), self.dropout)
         earlier = Segments(inputs.segments, inputs.segments, causal=True)
         own_source = Segments(inputs.segments, memory.segments)
-        bias = self.positions.bias(jnp.arange(length), length)
+        bias = self.positions.bias(length)
 
         def apply(
             below: tuple[Stream, AttentionWeights], parts: tuple[DecoderLayer, KeysValues, Noise]
@@ -203,28 +205,49 @@ class TransformerDecoder(Stack):
         slots, dtype = max_length * beams, memory.layers[0].keys.dtype
         caches = tuple(layer.self_attention.empty_cache(batch, slots, dtype) for layer in self.layers)
         coverage = None if self.coverage_weight is None else jnp.zeros((batch, beams, source))
-        return TransformerState(caches, jnp.int32(0), jnp.zeros((batch, beams, slots), bool), coverage)
+        zeros = jnp.zeros(batch, jnp.int32)
+        return TransformerState(caches, zeros, zeros, jnp.zeros((batch, beams, slots), bool), coverage)
 
     def step(
         self, memory: TransformerMemory, state: TransformerState, x: Stream
     ) -> tuple[Decoded, TransformerState]:
-        (_, beams, slots), step, coverage = state.ancestry.shape, state.step, state.coverage
-        ancestry = state.ancestry | (jnp.arange(slots) == step * beams + jnp.arange(beams)[:, None])
-        x = self.positions.add(x, step, slots // beams)
-        bias = self.positions.bias(step[None], slots // beams)
-        bias = None if bias is None else bias.repeat(beams, axis=-1)
+        (batch, beams, slots), steps, coverage = state.ancestry.shape, state.steps, state.coverage
+        ring, turn = slots // beams, state.turn[0]
+        ancestry = state.ancestry | (jnp.arange(slots) == turn * beams + jnp.arange(beams)[:, None])
+        x = self.positions.add(x, steps[:, None], ring)
+        ages = (turn - jnp.arange(slots) // beams) % ring
+        bias = None if self.positions.relative is None else self.positions.relative(-ages[None])
+        own_source = Segments(jnp.ones((batch, 1), memory.segments.dtype), memory.segments)
         caches = []
         for layer, source, cache in zip(self.layers, memory.layers, state.caches, strict=True):
-            x, cache = layer.read_cache(x, cache, step, ancestry, bias)
-            x, weights = layer.read_source(x, source, memory.segments[:, None] > 0, NO_NOISE)
+            x, cache = layer.read_cache(x, cache, steps, turn * beams, ancestry, bias)
+            x, weights = layer.read_source(x, source, own_source, NO_NOISE)
             caches.append(cache)
         if coverage is not None:
             coverage, weights = self._cover(coverage, weights)
-        return self._finish(x, weights), TransformerState(tuple(caches), step + 1, ancestry, coverage)
+        after = TransformerState(tuple(caches), (state.turn + 1) % ring, steps + 1, ancestry, coverage)
+        return self._finish(x, weights), after
 
     def reorder(self, state: TransformerState, parents: Int[Array, "batch beam"]) -> TransformerState:
         ancestry, coverage = take_beams((state.ancestry, state.coverage), parents)
         return state._replace(ancestry=ancestry, coverage=coverage)
+
+    def refill(self, state: TransformerState, rows: Rows, fresh: TransformerState) -> TransformerState:
+        """Starts rows anew. Their caches stay as they are, since an empty ancestry hides all of them."""
+        return TransformerState(state.caches, state.turn, *put_rows(state[2:], rows, fresh[2:]))
+
+    def resize(self, state: TransformerState, rows: Rows, empty: TransformerState) -> TransformerState:
+        """Moves rows into another ring, whose last slots take the latest tokens."""
+        (_, beams, old), new, steps = state.ancestry.shape, empty.ancestry.shape[-1], state.steps[rows]
+        back = new - jnp.arange(new)
+        slots = (state.turn[0] * beams - back) % old
+        caches = tuple(
+            layer.self_attention.moved_cache(cache, rows, slots, steps * beams)
+            for layer, cache in zip(self.layers, state.caches, strict=True)
+        )
+        ancestry = state.ancestry[rows][..., slots] & (back <= old)
+        coverage = take_rows(state.coverage, rows, empty.coverage)
+        return TransformerState(caches, empty.turn, steps, ancestry, coverage)
 
     def _cover(self, coverage: Array, weights: Array) -> tuple[Array, Array]:
         """See et al.'s equation 11, with log a as the score: a' = softmax(log a + w_c coverage)."""

@@ -85,5 +85,5 @@ class Positions(nnx.Module):
             x += _SINUSOIDS[self.kind](length, x.shape[-1])[positions].astype(x.dtype)
         return x if self.norm is None else self.norm(x)
 
-    def bias(self, queries: Int[Array, " query"], length: int) -> Float[Array, "heads query length"] | None:
-        return None if self.relative is None else self.relative(queries, length)
+    def bias(self, length: int) -> Float[Array, "heads length length"] | None:
+        return None if self.relative is None else self.relative.within(length)

@@ -1,21 +1,25 @@
-"""s2sjax as `s2sjax.load` runs it, and with its search loop in Python, to show what one graph gains."""
+"""s2sjax as `s2sjax.load` runs it, and for comparison in closed batches and with its loop in Python."""
 
+import asyncio
 import dataclasses
+import itertools
+import time
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import jax
 
 from s2sjax import machine
-from s2sjax.bench.decoding.workload import System, Workload
+from s2sjax.bench.decoding.workload import Pass, System, Workload
 from s2sjax.documents.model import TextModel
-from s2sjax.inference.engine import Engine, Job
+from s2sjax.inference.engine import Engine
 from s2sjax.inference.generator import Generator
 from s2sjax.inference.loading import open_models
 from s2sjax.inference.results import Input, Result
 from s2sjax.interface import Memory, Seq2Seq, Specials
 from s2sjax.search import beam
-from s2sjax.search.problem import Hypotheses, Problem, Request
+from s2sjax.search.problem import Hypotheses, Problem, Request, Step
 from s2sjax.search.rules import BeamRule, Rules
 
 
@@ -34,13 +38,37 @@ class Ours(System):
         self._model = TextModel(self.generator, self._precision)
 
     def generate(self, workload: Workload) -> list[str]:
+        if workload.limits:
+            return [result.text for result in self.results(workload)]
         return self._model.generate(workload.lines, **_options(workload))
 
     def results(self, workload: Workload) -> list[Result]:
         """Runs the searches of `generate`, and keeps their tokens and log-probabilities for a check."""
         task = self.generator.task(self._precision, _options(workload))
-        inputs = [Input(text, line) for line, text in enumerate(workload.lines, 1)]
+        pairs = itertools.zip_longest(workload.lines, workload.limits or ())
+        inputs = [Input(text, line, limit=limit) for line, (text, limit) in enumerate(pairs, 1)]
         return list(self.generator.run(task, inputs))
+
+    def run(self, workload: Workload) -> Pass:
+        scheduler = self.generator.scheduler(self.generator.task(self._precision, _options(workload)))
+        before, timed, after = scheduler.row_steps(), super().run(workload), scheduler.row_steps()
+        return timed._replace(live=(after.live - before.live) / max(1, after.all - before.all))
+
+    def serve(self, workload: Workload, arrivals: Sequence[float]) -> list[float]:
+        async def request(line: str, arrival: float, started: float) -> float:
+            await asyncio.sleep(started + arrival - time.perf_counter())
+            await self._model.generate_async([line], **_options(workload))
+            return time.perf_counter() - started
+
+        async def requests(started: float) -> list[float]:
+            pairs = zip(workload.lines, arrivals, strict=True)
+            return await asyncio.gather(*(request(*pair, started) for pair in pairs))
+
+        return asyncio.run(requests(time.perf_counter()))
+
+    def warm_up_for_load(self, workload: Workload) -> None:
+        sources = self.generator.task(self._precision, _options(workload)).encode(workload.lines)
+        self._model.warm_up(max(len(source.ids) for source in sources), **_options(workload))
 
     def compile(self, workload: Workload) -> float:
         return sum(self.run(workload).seconds)
@@ -49,16 +77,26 @@ class Ours(System):
         return machine.describe()
 
 
-class _LoopingEngine(Engine):
-    def search(self, job: Job) -> Hypotheses:
-        return _search_from_python(self.model, *job, self.specials)
+class _ClosedEngine(Engine):
+    refills = False
+
+
+class ClosedBatches(Ours):
+    _engine = _ClosedEngine
+
+
+class _LoopingEngine(_ClosedEngine):
+    def search(self, request: Request, rules: Rules) -> tuple[Hypotheses, Step]:
+        return _search_from_python(self.model, request, rules, self.specials)
 
 
 class PythonLoop(Ours):
     _engine = _LoopingEngine
 
 
-def _search_from_python(model: Seq2Seq, request: Request, rules: Rules, specials: Specials) -> Hypotheses:
+def _search_from_python(
+    model: Seq2Seq, request: Request, rules: Rules, specials: Specials
+) -> tuple[Hypotheses, Step]:
     if rules.strategy == "greedy":
         rules = dataclasses.replace(rules, strategy="beam", beam_rule=BeamRule())
     # Flat and on the device, so that a step pays for nothing but the call and the wait.
@@ -67,7 +105,7 @@ def _search_from_python(model: Seq2Seq, request: Request, rules: Rules, specials
         memory, progress = _begin(structure, specials, given)
         while not jax.device_get(progress.done).all():
             progress = _advance(structure, specials, given, memory, progress)
-    return jax.device_get(progress.result.best(rules.n_best))
+    return jax.device_get((progress.result.best(rules.n_best), progress.step))
 
 
 @partial(jax.jit, static_argnums=(0, 1))
