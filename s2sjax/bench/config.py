@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from s2sjax.settings import Settings
 
@@ -16,11 +16,15 @@ class _BenchConfig(Settings):
 
 class DecodeBenchConfig(_BenchConfig):
     peer: tuple[str, ...] = ()
-    """ctranslate2, ctranslate2-int8, transformers or python-loop."""
+    """ctranslate2, ctranslate2-int8, transformers, closed-batches or python-loop."""
     precision: tuple[Literal["float32", "bfloat16", "int8", "auto", "fast"], ...] = ("float32",)
     """What s2sjax decodes in, by default float32."""
     latency_lines: NonNegativeInt = 40
     """How many lines to time one by one, by default 40."""
+    rate: tuple[PositiveFloat, ...] = ()
+    """Requests a second, each of one sentence, at which to measure latency under load."""
+    load_seconds: PositiveFloat = 20
+    """For how long requests arrive at each rate, by default 20."""
     sweep: bool = False
     """Also vary the beam size, the batch size and the output length."""
 

@@ -29,9 +29,13 @@ def decode(
     beam_size: Annotated[int, typer.Option(help="1 is greedy search.")] = 4,
     batch_size: Annotated[int, typer.Option(help="Sentences decoded together.")] = 32,
     max_length: Annotated[int, typer.Option(help="The most new tokens.")] = 64,
+    min_length: Annotated[int | None, typer.Option(help="The fewest, to make outputs equally long.")] = None,
     plot: Annotated[str | None, typer.Option(metavar="FILE", help="Sweep, and draw it here.")] = None,
     plot_bleu: Annotated[
         str | None, typer.Option(metavar="FILE", help="Draw BLEU against speed here, at beams 1, 2, 4 and 8.")
+    ] = None,
+    plot_load: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Draw latency against throughput here, at each --rate.")
     ] = None,
     encoding: Encoding = "utf-8",
     as_json: Json = False,
@@ -39,33 +43,37 @@ def decode(
     settings: dict[str, Any],
 ) -> None:
     """Time decoding, with each system in its own process, in alternating repeats."""
-    for flag, name in (("--plot", plot), ("--plot-bleu", plot_bleu)):
+    for flag, name in (("--plot", plot), ("--plot-bleu", plot_bleu), ("--plot-load", plot_load)):
         if name and _format_of(name) not in ("png", "svg", "pdf"):
             raise UserError(f"{flag} needs a file that ends in .png, .svg or .pdf, not {name}")
     if plot_bleu and not reference:
         raise UserError("--plot-bleu needs --reference")
     config = DecodeBenchConfig.parse(settings | ({"sweep": True} if plot else {}))
+    if plot_load and not config.rate:
+        raise UserError("--plot-load needs --rate")
     from s2sjax.cli.aligned_files import read_aligned
 
     lines = read_aligned([source, reference], encoding)
     _leave_accelerators()
+    from s2sjax.bench.decoding import load, sweep
     from s2sjax.bench.decoding.run import bench_decode
-    from s2sjax.bench.decoding.sweep import plot_beams, plot_sweep
     from s2sjax.bench.display import format_decoding
     from s2sjax.files import replacing
 
-    given = {"prefix": prefix, "source_language": source_language, "target_language": target_language}
+    given = {"prefix": prefix, "min_length": min_length}
+    given |= {"source_language": source_language, "target_language": target_language}
     options: dict[str, Any] = {"beam_size": beam_size, "batch_size": batch_size, "max_length": max_length}
     options |= {key: value for key, value in given.items() if value is not None}
     sources, references = lines[source], lines[reference] if reference else None
     with contextlib.ExitStack() as stack:
         # Opened now, so that a file that cannot be written is found before the work.
-        files = {name: stack.enter_context(replacing(name)) for name in (plot, plot_bleu) if name}
+        names = {"sweep": plot, "beams": plot_bleu, "load": plot_load}
+        files = {part: stack.enter_context(replacing(name)) for part, name in names.items() if name}
         report = bench_decode(model, config, options, sources, references, bleu_by_beam=bool(plot_bleu))
         print(json.dumps(report, indent=2) if as_json else format_decoding(report))
-        for name, file in files.items():
-            figure = plot_sweep(report["sweep"]) if name == plot else plot_beams(report["beams"])
-            figure.savefig(file, format=_format_of(name), dpi=110)
+        draw: dict[str, Any] = {"sweep": sweep.plot_sweep, "beams": sweep.plot_beams, "load": load.plot_load}
+        for part, file in files.items():
+            draw[part](report[part]).savefig(file, format=_format_of(str(names[part])), dpi=110)
 
 
 def _format_of(picture: str) -> str:

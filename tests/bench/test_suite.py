@@ -24,13 +24,13 @@ def test_the_suite_checks_and_times_what_it_can_and_a_crash_loses_nothing_else(t
     warm.everywhere(monkeypatch)
     monkeypatch.setitem(plan._PACKAGES, "absent", ("no_such_package",))
     size = plan.SMALL._replace(width=64, layers=1, vocab_size=128)
-    parts = [Part("decoding", system, "float32", 8) for system in ("broken", "absent", "s2sjax")]
+    parts = [Part("decoding", system, "float32", 8, plan.VARIED) for system in ("broken", "absent", "s2sjax")]
     record = run_suite(tmp_path, 60, size, parts)
 
     broken, absent, ours = record["parts"]
     assert [row["status"] for row in record["parts"]] == ["failed", "skipped", "done"]
     assert record["faults"] == [broken["reason"]]
-    assert [check["passed"] for check in ours["checks"]] == [True] * 3
+    assert [check["passed"] for check in ours["checks"]] == [True] * 3 and 0.7 < ours["live_rows"] < 1
     assert len(set(" ".join(record["expected"]["decoding"]["outputs"]).split())) > 8  # not one for each
     assert json.loads((tmp_path / "suite.json").read_text())["parts"] == record["parts"]
     page = (tmp_path / "suite.md").read_text()
@@ -42,7 +42,7 @@ def test_the_suite_checks_and_times_what_it_can_and_a_crash_loses_nothing_else(t
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"lengths": [31, 32]}, "tokens more or fewer than asked for"),
+        ({"extra_tokens": [-1, 0]}, "tokens more or fewer than asked for"),
         ({"log_probs": [-99.99]}, "error in log-probability"),
         ({"outputs": ["a", "x", "x"]}, "outputs that differ"),
         ({"losses": [9, 8.01]}, "error in loss"),
@@ -51,7 +51,13 @@ def test_the_suite_checks_and_times_what_it_can_and_a_crash_loses_nothing_else(t
     ],
 )
 def test_a_wrong_result_fails_its_check(change, cause):
-    right = {"lengths": [32], "ids": [], "log_probs": [-100], "outputs": ["a", "b", "c"], "losses": [9, 8]}
+    right = {
+        "extra_tokens": [0],
+        "ids": [],
+        "log_probs": [-100],
+        "outputs": ["a", "b", "c"],
+        "losses": [9, 8],
+    }
     right["gradient_norms"] = [1, 1]
     part, found = Part("", "s2sjax", "float32", 8), right | change
     made = checks.check_decoding(part, found, right, lambda ids: [-100]) + checks.check_training(

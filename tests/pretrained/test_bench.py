@@ -8,9 +8,10 @@ import pytest
 import sacrebleu
 from typer.testing import CliRunner
 
+from s2sjax.bench.decoding.load import plot_load, under_load
 from s2sjax.bench.decoding.race import Measurement
 from s2sjax.bench.decoding.sweep import beams, plot_beams, plot_sweep, sweep
-from s2sjax.bench.decoding.workload import Workload
+from s2sjax.bench.decoding.workload import System, Workload
 from s2sjax.bench.display import format_decoding
 from s2sjax.bench.process import Process
 from s2sjax.cli.main import app
@@ -60,7 +61,9 @@ def test_all_systems_get_the_same_work_and_the_figures_follow_from_their_outputs
         (tmp_path / name).write_text("\n".join(lines), "utf-8")
     peers = ["transformers", "ctranslate2", "python-loop"]
     options = "--input source --reference reference --beam-size 2 --batch-size 4 --max-length 8 --repeats 2"
-    options += " --latency-lines 2 --json" + "".join(f" --peer {peer}" for peer in peers)
+    options += " --latency-lines 2 --rate 40 --load-seconds 0.1 --json" + "".join(
+        f" --peer {peer}" for peer in peers
+    )
     monkeypatch.chdir(tmp_path)
     done = CliRunner().invoke(app, ["bench", "decode", str(folder), *options.split()], catch_exceptions=False)
     report = json.loads(done.stdout)
@@ -75,6 +78,8 @@ def test_all_systems_get_the_same_work_and_the_figures_follow_from_their_outputs
         ratio = ours["tokens_per_second"] / theirs["tokens_per_second"]
         assert report["ratio"][peer] == pytest.approx(ratio, rel=0.02, abs=1e-3)
         assert theirs["latency_ms"]["p50"] <= theirs["latency_ms"]["p95"]
+        assert 0 < report["load"][peer][0]["p50"] <= report["load"][peer][0]["p95"]
+    assert 0 < ours["live_rows"] <= 1 and png(plot_load(report["load"])).startswith(b"\x89PNG")
     assert f"{report['ratio']['ctranslate2']:.2f}x" in format_decoding(report)
 
 
@@ -90,6 +95,26 @@ def test_the_languages_reach_our_systems(checkpoint, monkeypatch):
     command = ["bench", "decode", str(checkpoint("nllb")[0]), *options.split()]
     CliRunner().invoke(app, command, input="cat\n", catch_exceptions=False)
     assert told == {("fr", "de")}
+
+
+def test_latency_under_load_counts_from_each_arrival():
+    def serve(work, arrivals):
+        assert work.lines == ["a", "b"] * 10 and arrivals == sorted(arrivals) and 0 <= arrivals[-1] <= 2
+        return [arrival + 0.25 for arrival in arrivals[:-2]] + [arrivals[-2] + 1, 5]
+
+    system = SimpleNamespace(name="toy", call=lambda method, *given: method == "serve" and serve(*given))
+    [point] = under_load([system], Workload(["a", "b"], "", 4, 32, 64, 0, 1.0, 0), [10], 2)["toy"]
+    assert (point["throughput"], point["p50"]) == (4, 250) and point["p95"] > 1000
+
+
+def test_a_peer_under_load_takes_what_is_waiting_up_to_a_batch_and_each_line_once():
+    class Peer(System):
+        def generate(self, workload):
+            batches.append(workload.lines)
+
+    batches, lines = [], list("abcdefg")
+    assert all(Peer().serve(Workload(lines, "", 4, 3, 64, 0, 1.0, 0), [0] * 7))
+    assert sum(batches, []) == lines and max(map(len, batches)) <= 3  # noqa: RUF017
 
 
 def test_a_sweep_changes_one_setting_at_a_time_and_is_drawn():
@@ -122,6 +147,7 @@ def test_bleu_and_speed_are_measured_at_each_beam_size_and_drawn():
         ("a", ["--peer", "transformers"], "cannot open a run folder"),
         ("a", ["--peer", "ctranslate2", "--target-language", "de"], "is not told the languages"),
         ("a", ["--plot-bleu", "x.png"], "needs --reference"),
+        ("a", ["--plot-load", "x.png"], "needs --rate"),
         ("a\n\nb", [], "line 2 is blank"),
     ],
 )

@@ -24,6 +24,7 @@ class Measurement(NamedTuple):
     tokens: int  # counted in one way for all: the outputs, tokenised again, with their end tokens
     seconds: list[float]
     peak_bytes: int | None
+    live: float | None = None
 
     @property
     def rate(self) -> float:
@@ -41,7 +42,7 @@ def race(
     for name, passes in take_turns(systems, repeats, workload).items():
         last, seconds = passes[-1], [sum(each.seconds) for each in passes]
         tokens = sum(map(len, tokenizer.encode_targets(last.outputs)))
-        measured[name] = Measurement(*warmed[name], last.outputs, tokens, seconds, last.peak_bytes)
+        measured[name] = Measurement(*warmed[name], last.outputs, tokens, seconds, last.peak_bytes, last.live)
     return measured
 
 

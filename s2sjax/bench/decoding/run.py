@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from s2sjax.bench.config import DecodeBenchConfig
+from s2sjax.bench.decoding.load import under_load
 from s2sjax.bench.decoding.race import Measurement, latency, race
 from s2sjax.bench.decoding.sweep import beams, sweep
 from s2sjax.bench.decoding.workload import SYSTEMS, Workload
@@ -56,10 +57,14 @@ def bench_decode(
         timed = partial(race, systems, tokenizer=tokenizer, repeats=config.repeats)
         measured, hardware = timed(workload), systems[0].call("hardware")
         figures = {name: _figures(name, measured, config.peer, references) for name in entries}
+        swept: dict[str, Any] = {}
+        if config.rate:  # while each is still arranged for batches
+            swept["load"] = under_load(systems, workload, config.rate, config.load_seconds)
         for system in systems if config.latency_lines else ():
             first_lines = workload._replace(lines=workload.lines[: config.latency_lines])
             figures[system.name]["latency_ms"] = latency(system, first_lines)
-        swept: dict[str, Any] = {"sweep": sweep(timed, workload)} if config.sweep else {}
+        if config.sweep:
+            swept["sweep"] = sweep(timed, workload)
         if bleu_by_beam and references is not None:
             swept["beams"] = beams(timed, workload, references, known=measured)
     return {
@@ -75,7 +80,8 @@ def bench_decode(
 def _entries(model: str, config: DecodeBenchConfig, options: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
     """Gives each row of the report its system and precision. Refuses a peer that would do other work."""
     entries: dict[str, tuple[str, str]] = {f"s2sjax-{each}": ("s2sjax", each) for each in config.precision}
-    peers = _LIBRARIES | {"python-loop": ("python-loop", config.precision[0].replace("fast", "auto"))}
+    peers = _LIBRARIES | {"closed-batches": ("closed-batches", config.precision[0])}
+    peers["python-loop"] = ("python-loop", config.precision[0].replace("fast", "auto"))
     for name in config.peer:
         if name not in peers:
             raise UserError(f"unknown peer {name!r}; the peers are {', '.join(peers)}")
@@ -115,6 +121,8 @@ def _figures(
     }
     if own.first_seconds is not None:
         figures["compile_seconds"] = round(max(0, own.first_seconds - statistics.median(own.seconds)), 1)
+    if own.live is not None:
+        figures["live_rows"] = round(own.live, 3)
     if references is not None:
         figures["bleu"] = score(own.outputs, [references], ["bleu"])["bleu"]["score"]
     if name not in peers:

@@ -22,7 +22,7 @@ def check_decoding(
     rescore: Callable[[Sequence[Sequence[int]]], Sequence[float]],
 ) -> list[Check]:
     """Checks lengths, log-probabilities and outputs. A peer ranks in its own way, so only its lengths."""
-    checks = [_check("tokens more or fewer than asked for", _distance(found["lengths"], SENTENCE), 0)]
+    checks = [_check("tokens more or fewer than asked for", _distance(found["extra_tokens"], 0), 0)]
     if part.packages or not checks[0]["passed"]:
         return checks
     error = _distance(found["log_probs"], rescore(found["ids"])) / SENTENCE

@@ -6,6 +6,7 @@ from typing import NamedTuple
 COMMAND_BUFFERS = "command buffers"
 FUSED_ATTENTION = "fused attention"
 COMPILED = "compiled"
+VARIED = "varied lengths"
 
 BEAM_SIZE = 4
 SENTENCE = 32  # tokens, in every source and every output
@@ -88,6 +89,10 @@ def parts_for(platform: str, size: Size) -> list[Part]:
     return [
         *decoding("float32", size.sentences[0]),
         *decoding(narrow, size.sentences[0]),
+        *(
+            Part("decoding", system, narrow, max(size.sentences), VARIED)
+            for system in ("s2sjax", "closed-batches")
+        ),
         *training(main, size.rows[0], *options),
         *training(other, size.rows[0]),
         *(part for batch in size.sentences[1:] for part in decoding(narrow, batch)),

@@ -23,8 +23,8 @@ def as_markdown(record: Mapping[str, Any]) -> str:
         "\n".join(f"- **Fault:** {fault}" for fault in record["faults"]) or verdict,
         "## Decoding",
         f"A random T5 of width {size.width}, with {size.layers} layers in each half and {size.vocab_size:,} "
-        f"words. The beam is {plan.BEAM_SIZE}, and sources and outputs have {plan.SENTENCE} tokens. "
-        "Every system decodes raw.",
+        f"words. The beam is {plan.BEAM_SIZE}, and sources and outputs have {plan.SENTENCE} tokens, "
+        f"but for outputs of varied lengths, which have from 1 to {plan.SENTENCE}. Every system decodes raw.",
         _table([row for row in rows if row["task"] == "decoding"], "same outputs"),
         "## Training",
         f"`{size.preset}` without dropout. A batch is counted in packed, padded rows of {size.row_length} "
@@ -39,16 +39,31 @@ def as_markdown(record: Mapping[str, Any]) -> str:
     return "\n\n".join(sections) + "\n"
 
 
+def _work(row: Row) -> object:
+    return row["precision"], row["batch"], row["option"] == plan.VARIED
+
+
 def _table(rows: Sequence[Row], own_title: str) -> str:
     """Tabulates the rows, each with its speed relative to plain s2sjax at that precision and batch size."""
     rows = [row for row in rows if "tokens_per_second" in row]
-    plain = [row for row in rows if (row["system"], row["option"]) == ("s2sjax", "")]
-    bases = {(row["precision"], row["batch"]): row["tokens_per_second"] for row in plain}
+    plain = [row for row in rows if row["system"] == "s2sjax" and row["option"] in ("", plan.VARIED)]
+    bases = {_work(row): row["tokens_per_second"] for row in plain}
     lines = [
-        ["system", "precision", "batch", "tokens/s", "spread", "of s2sjax", own_title, "error", "checks"]
+        [
+            "system",
+            "precision",
+            "batch",
+            "tokens/s",
+            "spread",
+            "of s2sjax",
+            "live rows",
+            own_title,
+            "error",
+            "checks",
+        ]
     ]
     for row in rows:
-        rate, base = row["tokens_per_second"], bases.get((row["precision"], row["batch"]))
+        rate, base = row["tokens_per_second"], bases.get(_work(row))
         checks = row.get("checks", [])
         if "differing_outputs" in row:
             own = f"{plan.CHECKED_SENTENCES - row['differing_outputs']} of {plan.CHECKED_SENTENCES}"
@@ -62,11 +77,16 @@ def _table(rows: Sequence[Row], own_title: str) -> str:
                 f"{rate:,.0f}",
                 "{:,.0f}-{:,.0f}".format(*row["spread"]),
                 f"{rate / base:.2f}x" if base else "",
+                f"{row['live_rows']:.0%}" if row.get("live_rows") else "",
                 own,
                 "".join(f"{each['value']:.1e}" for each in checks if each["name"].startswith("error")),
                 "none" if not checks else "passed" if all(each["passed"] for each in checks) else "FAILED",
             ]
         )
+    lines = [
+        list(line)
+        for line in zip(*(column for column in zip(*lines, strict=True) if any(column[1:])), strict=True)
+    ] or lines
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

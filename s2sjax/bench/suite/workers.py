@@ -22,7 +22,7 @@ from s2sjax.errors import UserError
 FIRST_WORD = 3  # after the special tokens
 TRAINING_FILE = "training.pickle"  # the reference leaves its workload there
 
-_BATCHES = 4
+_BATCHES, _VARIED_FACTOR = 4, 4
 _LEAST_PASSES, _LEAST_SECONDS = 3, 1.0
 
 
@@ -39,7 +39,17 @@ class DecodingPart:
         self._system = pkgutil.resolve_name(decoding.SYSTEMS[part.system])(str(folder), part.precision)
         _check_platform(part, platform)
         batches = max(_BATCHES, machine.cores() if platform == "cpu" else 0)
-        self._work = sentences(size, max(plan.CHECKED_SENTENCES, batches * part.batch), part.batch)
+        batches *= _VARIED_FACTOR if part.option == plan.VARIED else 1
+        work = sentences(size, max(plan.CHECKED_SENTENCES, batches * part.batch), part.batch)
+        self._limits = [plan.SENTENCE] * len(work.lines)
+        if part.option == plan.VARIED:
+            shorter = np.random.default_rng(0).integers(1, plan.SENTENCE + 1, len(work.lines)).tolist()
+            self._limits[: -plan.CHECKED_SENTENCES] = shorter[plan.CHECKED_SENTENCES :]
+            work = work._replace(limits=self._limits)
+        # The checked sentences come last, so that they get rows that others have used.
+        self._work = work._replace(
+            lines=[*work.lines[plan.CHECKED_SENTENCES :], *work.lines[: plan.CHECKED_SENTENCES]]
+        )
 
     def warm_up(self) -> dict[str, Any]:
         self._system.arrange(next(iter(self._system.arrangements)))
@@ -47,16 +57,23 @@ class DecodingPart:
             texts, own = self._system.generate(self._work), {}
         else:
             best = [result.outputs[0] for result in self._system.results(self._work)]
-            texts, best = [output.text for output in best], best[: plan.CHECKED_SENTENCES]
+            texts, best = [output.text for output in best], best[-plan.CHECKED_SENTENCES :]
             own = {"ids": [output.ids for output in best], "log_probs": [output.log_prob for output in best]}
-        lengths = sorted({len(text.split()) for text in texts})
-        return {"outputs": texts[: plan.CHECKED_SENTENCES], "lengths": lengths, **own}
+        extra = sorted({len(text.split()) - limit for text, limit in zip(texts, self._limits, strict=True)})
+        return {"outputs": texts[-plan.CHECKED_SENTENCES :], "extra_tokens": extra, **own}
 
     def measure(self) -> dict[str, Any]:
-        work = self._work._replace(one_by_one=self._part.batch == 1)
+        work, passes = self._work._replace(one_by_one=self._part.batch == 1), []
         arrangement = self._system.tune(work)
-        rates = _rates(len(work.lines) * plan.SENTENCE, lambda: sum(self._system.run(work).seconds))
-        return rates | {"arrangement": arrangement}
+
+        def timed_pass() -> float:
+            passes.append(self._system.run(work))
+            return sum(passes[-1].seconds)
+
+        return _rates(sum(self._limits), timed_pass) | {
+            "arrangement": arrangement,
+            "live_rows": passes[-1].live,
+        }
 
 
 class TrainingPart:
