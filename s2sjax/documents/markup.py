@@ -52,6 +52,8 @@ _MARKUP = regex.compile(
     )""",
     regex.V1 | regex.VERBOSE | regex.DOTALL,
 )
+# Words and plain marks, in which there is no markup. This is far quicker to tell.
+_PROSE = regex.compile(r"""[\p{L}"](?:[\p{L}\p{N} ,;'"?!]++|\b-\b|\.(?![^ "]))*+""")
 _KINDS = ("block", "address", "placeholder", "tag", "emphasis", "entity")
 _BLOCKS = regex.compile(  # the elements of HTML that no sentence runs through
     r"address|article|aside|blockquote|body|br|caption|d[dlt]|details|div|fieldset|figcaption|figure|footer"
@@ -82,6 +84,8 @@ class Piece(NamedTuple):
 
 def find_markup(line: str) -> list[Piece]:
     """The line's markup, in order."""
+    if _PROSE.fullmatch(line):
+        return []
     pieces = _with_untranslated_whole(line, _paired(line, list(map(_piece, _MARKUP.finditer(line)))))
     found: list[Piece] = []
     closed = {piece.name for piece in pieces if piece.kind == "close"} | _STYLES

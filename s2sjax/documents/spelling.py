@@ -72,7 +72,8 @@ class Spelling:
     def is_plain(self, text: str) -> bool:
         """Whether the model can be given this text as it is."""
         doubtful = _SIGN.search(text) or _FIGURE.search(text)
-        return self._can_read(text) and not _FRAGILE.search(text) and (not doubtful or self.copies)
+        is_spelt = all(map(self.can_read, text.split(" ")))  # by words, which come again
+        return is_spelt and not _FRAGILE.search(text) and (not doubtful or self.copies)
 
     def kept(self, text: str) -> list[Piece]:
         """The stretches that must be carried past the model. Those that are neighbours make one piece."""

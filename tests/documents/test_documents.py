@@ -10,6 +10,7 @@ import s2sjax
 from s2sjax import UserError
 from s2sjax.cli.generate import generate
 from s2sjax.data.sentences import split
+from s2sjax.documents import markup
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.engine import Engine
 from tests.documents.test_markup import assert_keeps, random_text
@@ -243,3 +244,13 @@ def test_a_model_with_no_attention_places_markup_by_word_order_and_gives_no_alig
     assert marked == "<b>" + plain.replace(" ", "</b> ", 1)
     with pytest.raises(UserError, match="no attention to align words by"):
         model.records(SOURCES, alignments=True)
+
+
+def test_what_is_taken_for_plain_prose_at_a_glance_holds_no_markup():
+    draw, words = (
+        random.Random(0),
+        ["www", "a", "Com", "com", "1", "é", "py", "mailto", " ", " ", *".-,;'\"?!_/"],
+    )
+    lines = ["".join(draw.choices(words, k=draw.randint(1, 7))) for _ in range(20_000)]
+    prose = list(filter(markup._PROSE.fullmatch, lines))
+    assert len(prose) > 2000 and not list(filter(markup._MARKUP.search, prose))
