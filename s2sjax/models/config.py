@@ -15,6 +15,13 @@ def _transformer(width: int, **stack: Any) -> dict[str, Any]:
     return {"width": width, "encoder": half, "decoder": half}
 
 
+def _t5(width: int, layers: int, heads: int, feedforward: int) -> dict[str, Any]:
+    """T5 1.1's shape. T5 leaves two scales to its first weights, and an export folds ours into them."""
+    sizes = {"layers": layers, "heads": heads, "key_size": 64, "feedforward": feedforward}
+    form = {"positions": "relative", "gated": True, "activation": "gelu-tanh", "bias": False}
+    return _transformer(width, **sizes, **form, rms_norm=True, norm_epsilon=1e-6) | {"tie": "inputs"}
+
+
 def _recurrent(kind: str, hidden: int, **decoder: Any) -> dict[str, Any]:
     return {
         "width": 128,
@@ -31,6 +38,11 @@ PRESETS: dict[str, dict[str, Any]] = {
     "transformer-base": _transformer(512, layers=6, heads=8, feedforward=2048, norm="post"),
     "transformer-big": _transformer(1024, layers=6, heads=16, feedforward=4096, norm="post")
     | {"dropout": 0.3},
+    "t5-small": _t5(512, layers=8, heads=6, feedforward=1024),
+    "t5-base": _t5(768, layers=12, heads=12, feedforward=2048),
+    "t5-large": _t5(1024, layers=24, heads=16, feedforward=2816),
+    "t5-xl": _t5(2048, layers=24, heads=32, feedforward=5120),
+    "t5-xxl": _t5(4096, layers=24, heads=64, feedforward=10240),
     # Small forms of the recurrent classics.
     "gru-attention": _recurrent("gru", 256, attention="bahdanau"),
     "gru-fixed-context": _recurrent("gru", 256, attention="none", feed_context=True),

@@ -56,6 +56,8 @@ class TrainConfig(Settings):
 
     label_smoothing: Fraction = 0.1
     """The share of each label's probability that is spread over the vocabulary."""
+    z_loss: NonNegativeFloat = 0.0
+    """The weight of a penalty on the square of the softmax's log-normaliser. T5 has 0.0001."""
     rdrop: NonNegativeFloat = 0.0
     """Above 0, the weight of [R-Drop](training.md#r-drop), which makes two passes with dropout agree."""
     coverage_loss: NonNegativeFloat = 1.0

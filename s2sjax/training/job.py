@@ -50,7 +50,7 @@ _REPLACED = {
         *("betas", "epsilon", "weight_decay", "clip_norm"),
     ),
     "loss": ("label_smoothing",),
-    "objective": ("label_smoothing", "rdrop", "scheduled_sampling", "coverage_loss"),
+    "objective": ("label_smoothing", "z_loss", "rdrop", "scheduled_sampling", "coverage_loss"),
 }
 
 _log = logging.getLogger(__name__)

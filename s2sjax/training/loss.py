@@ -60,10 +60,14 @@ def summed_cross_entropy(
     targets: Tokens,
     smoothing: float,
     most_logits: int = _MOST_LOGITS,
+    z_loss: float = 0.0,
 ) -> Float[Array, ""]:
-    """The sum of `cross_entropy` for the logits features . table, which are made a chunk at a time."""
+    """The sum of `cross_entropy` for the logits features . table, which are made a chunk at a time.
+
+    It adds z_loss (log Z)^2 for each token, which keeps the logits near 0 (Chowdhery et al. 2022, section 5).
+    """
     vocab = len(table)
-    loss = partial(_factored_loss, smoothing, table.dtype, vocab)
+    loss = partial(_factored_loss, smoothing, z_loss, table.dtype, vocab)
     # Widened here, so that all of the table's gradient is summed in float32 and rounded once.
     table = jnp.pad(
         table.astype(jnp.float32), ((0, platforms.aligned(vocab, platforms.current()) - vocab), (0, 0))
@@ -85,14 +89,24 @@ def summed_cross_entropy(
 
 
 def _factored_loss(
-    smoothing: float, dtype: Any, vocab: int, table: Array, features: Array, targets: Array, mask: Array
+    smoothing: float,
+    z_loss: float,
+    dtype: Any,
+    vocab: int,
+    table: Array,
+    features: Array,
+    targets: Array,
+    mask: Array,
 ) -> Float[Array, ""]:
     """Sums `cross_entropy` over rows of features. Only its normaliser needs all the logits.
 
     The table's rows from `vocab` on are zeros, which only align it.
     """
     labels = (1 - smoothing) * table[targets] + smoothing / vocab * table.sum(0)
-    losses = _log_total(dtype, vocab, features, table) - (features.astype(dtype) * labels).sum(-1)
+    log_total = _log_total(dtype, vocab, features, table)
+    losses = log_total - (features.astype(dtype) * labels).sum(-1)
+    if z_loss:
+        losses += z_loss * log_total**2
     return jnp.where(mask, losses, 0).sum()
 
 

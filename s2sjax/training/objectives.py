@@ -99,7 +99,9 @@ def _decoder_loss(
     """Runs the decoder and sums its loss. Where it can, it never makes all the logits at once."""
     if not loss and isinstance(model, Factorable) and (factors := model.factors(memory, batch.inputs, noise)):
         features, table, attention = factors
-        total = summed_cross_entropy(features, table, batch.target, config.label_smoothing)
+        total = summed_cross_entropy(
+            features, table, batch.target, config.label_smoothing, z_loss=config.z_loss
+        )
     else:
         logits, attention, _ = model.teacher_force(memory, batch.inputs, noise)
         total = _token_loss(config, loss, model, logits.astype(jnp.float32), batch.target)
@@ -110,8 +112,12 @@ def _token_loss(
     config: TrainConfig, loss: Loss | None, model: Seq2Seq, logits: Logits, target: Tokens
 ) -> Scalar:
     if loss:
-        return _summed(loss(logits, target.ids), target)
-    return _summed(cross_entropy(logits, target.ids, config.label_smoothing, model.vocab_size), target)
+        losses = loss(logits, target.ids)
+    else:
+        losses = cross_entropy(logits, target.ids, config.label_smoothing, model.vocab_size)
+    if config.z_loss:
+        losses += config.z_loss * jax.nn.logsumexp(logits, axis=-1) ** 2
+    return _summed(losses, target)
 
 
 def _with_coverage(

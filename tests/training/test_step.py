@@ -12,10 +12,16 @@ from s2sjax.models.build import build_model
 from s2sjax.models.config import ModelConfig
 from s2sjax.models.modes import for_training
 from s2sjax.models.weights import named_weights
-from s2sjax.noise import Noise
+from s2sjax.noise import NO_NOISE, Noise
 from s2sjax.training.config import TrainConfig
 from s2sjax.training.loss import cross_entropy, summed_cross_entropy
-from s2sjax.training.objectives import coverage_loss, mixed_inputs, symmetric_divergence
+from s2sjax.training.objectives import (
+    ObjectiveBatch,
+    build_objective,
+    coverage_loss,
+    mixed_inputs,
+    symmetric_divergence,
+)
 from s2sjax.training.optimizer import build_optimizer, learning_rate, scale_by_muon
 from s2sjax.training.step import Learner
 from tests.models.papers import softmax
@@ -111,6 +117,21 @@ def test_the_step_lowers_for_a_tpu_with_true_float32_and_no_barrier_meant_for_a_
         lowered = jax.jit(learner.step).trace(learner.init(), BATCH).lower(lowering_platforms=("tpu",))
     products = re.findall(r"dot_general.*", lowered.as_text())
     assert products and all(asked in line for line in products) and "barrier" not in lowered.as_text()
+
+
+@pytest.mark.parametrize(
+    "loss", [None, optax.softmax_cross_entropy_with_integer_labels], ids=["factored", "own"]
+)
+def test_the_z_loss_adds_the_squared_log_normaliser(loss):
+    model, source, target = build("transformer"), padded(SOURCES, 3, 8, 0), padded(TARGETS, 3, 11, 0)
+    batch, config = (
+        ObjectiveBatch(source, target.shifted(2), target, 0),
+        TrainConfig(z_loss=0.3, label_smoothing=0),
+    )
+    logits = teacher_forced(model, source, batch.inputs).logits.astype(float)
+    log_z = np.log(np.exp(logits).sum(-1))
+    expected = log_z - np.take_along_axis(logits, target.ids[..., None], -1)[..., 0] + 0.3 * log_z**2
+    assert_close(jax.jit(build_objective(config, loss))(model, batch, NO_NOISE), expected[target.mask].sum())
 
 
 def test_the_coverage_loss_is_the_overlap_with_earlier_attention():

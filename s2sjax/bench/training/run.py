@@ -35,7 +35,7 @@ _log = logging.getLogger(__name__)
 # The keys that PyTorch's copy follows. All others must have their preset's or default value.
 _FREE_IN_MODEL = {"width", "dropout", "encoder", "decoder"}
 _FREE_IN_STACK = {"transformer": {"layers", "heads", "feedforward", "norm"}, "gru": {"hidden"}}
-_FIXED_IN_TRAIN = {"optimizer", "accumulate", "average_decay", "scheduled_sampling", "rdrop"}
+_FIXED_IN_TRAIN = {"optimizer", "accumulate", "average_decay", "scheduled_sampling", "rdrop", "z_loss"}
 
 
 def bench_train(bench: TrainBenchConfig, config: RunConfig, beside: Path) -> dict[str, Any]:
