@@ -17,6 +17,7 @@ BATCH = PartitionSpec(("data", "fsdp"))
 # As in Shoeybi et al. 2019, a sub-layer's first matrix is cut by outputs and its second by inputs,
 # so that the devices need to add up only once.
 _LOGICAL_AXES = (
+    (r"relative\.embedding\.table", ("buckets", "heads")),  # tiny, and looked up for every pair of tokens
     (r"(attention\.output|feedforward\.down)\.weight", ("width", "hidden")),
     (r"(^|\.)(table|embedding|output\.weight)", ("vocab", "width")),
     (r"\.weight", ("hidden", "width")),

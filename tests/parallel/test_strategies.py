@@ -20,7 +20,11 @@ STACK = {"layers": 1, "heads": 8, "feedforward": 64}
 RECURRENT = {"encoder": {"kind": "gru", "hidden": 32}, "decoder": {"kind": "gru", "hidden": 64}}
 SHARES = {"pmap": 1, "data": 1, "fsdp": 1 / 8, "tensor": 1 / 8, "mixed": 1 / 4}
 CASES = [
-    ({"encoder": STACK, "decoder": STACK}, {"optimizer": "muon", "scan_layers": True}, ["fsdp", "mixed"]),
+    (
+        {"encoder": STACK | {"positions": "relative"}, "decoder": STACK},
+        {"optimizer": "muon", "scan_layers": True},
+        ["fsdp", "mixed"],
+    ),
     (RECURRENT, {"accumulate": 2}, ["pmap", "mixed"]),
     # Not pmap, under which each device draws its own masks for Flax's dropout.
     ("stock", {"optimizer": "muon"}, ["data", "fsdp", "tensor"]),
@@ -29,13 +33,18 @@ CASES = [
 
 def test_every_strategy_follows_one_device_and_a_mesh_divides_the_state():
     cases = [(model, train, {name: STRATEGIES[name] for name in names}) for model, train, names in CASES]
-    printed, _ = run(
+    printed, warnings = run(
         json.dumps(cases), module="tests.parallel.curves", devices=8, cwd=Path(__file__).parents[2]
     )
+    assert "nvoluntary" not in warnings  # XLA's word for a sharding that it can only undo by copying
     for (model, _, names), results in zip(CASES, json.loads(printed), strict=True):
         for name in names:
             np.testing.assert_allclose(results[name]["losses"], results["one device"]["losses"], rtol=1e-4)
-            assert results[name]["weights"] == results[name]["optimizer"] == SHARES[name], (model, name)
+            shares = [results[name][part] for part in ("weights", "optimizer")]
+            assert shares == pytest.approx([SHARES[name]] * 2, abs=0.004), (
+                model,
+                name,
+            )  # a bias table is whole
 
 
 @pytest.mark.parametrize(
