@@ -74,5 +74,5 @@ def _typed_as(annotation: Any) -> Any:
         return _typed_as(inner[0])
     if origin is tuple:
         item = _typed_as(inner[0])
-        return list[item] if item in (int, str) else None  # type: ignore[valid-type]
+        return list[item] if item in (int, float, str) else None  # type: ignore[valid-type]
     return str if origin is Literal else annotation

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from s2sjax.bench.decoding.workload import Workload
 from s2sjax.bench.process import Process
@@ -50,6 +51,9 @@ def plot_load(curves: Mapping[str, Sequence[Mapping[str, float]]]) -> Figure:
             label=f"{name}, p95",
         )
     panel.set(xlabel="sentences answered a second", ylabel="latency, ms", yscale="log", xlim=(0, None))
+    panel.yaxis.set(
+        major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:,.0f}", minor_formatter=NullFormatter()
+    )
     panel.grid(alpha=0.3, which="both")
     panel.legend()
     return figure
