@@ -11,15 +11,16 @@ import typer
 from s2sjax.cli.decode_options import Checkpoint, Models, TargetPrefixes, load_model, with_decode_options
 from s2sjax.cli.options import Encoding
 from s2sjax.errors import UserError
+from s2sjax.inference.config import HARDWARE_KEYS
 
 _SCORING_OPTIONS = {
     "prefix",
     "truncate",
     "raw",
-    "batch_size",
     "precision",
     "source_language",
     "target_language",
+    *HARDWARE_KEYS,
 }
 
 

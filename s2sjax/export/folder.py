@@ -11,7 +11,7 @@ from s2sjax.drafts import draft_in, remove_abandoned_drafts
 from s2sjax.errors import UserError
 from s2sjax.export import for_ctranslate2, for_transformers, stablehlo, tokenizer
 from s2sjax.files import explain_write_faults
-from s2sjax.inference.config import DecodeConfig
+from s2sjax.inference.config import HARDWARE_KEYS, DecodeConfig
 from s2sjax.inference.loading import is_run, open_models
 from s2sjax.inference.task import Task
 from s2sjax.models.weights import named_weights
@@ -27,7 +27,7 @@ _DRAFT = "export"
 # The settings that every format carries, or that say only how fast to get an output.
 _NEVER_MISSED = {
     *("prefix", "source_language", "target_language", "keep_special_tokens"),
-    *("batch_size", "fast", "early_stop", "transformers_stop", "raw"),
+    *(*HARDWARE_KEYS, "fast", "early_stop", "transformers_stop", "raw"),
 }
 _VALUES_NEVER_MISSED = {
     "strategy": ("greedy", "sample"),
@@ -80,7 +80,7 @@ def _write_as_it_came(
     task: Task, folder: Path, description: Description, chosen: Sequence[Mapping[str, Any]]
 ) -> None:
     """Writes a pretrained model in its own architecture, with the `chosen` options over its own."""
-    keys = sorted({key for layer in chosen for key in layer})
+    keys = sorted({key for layer in chosen for key in layer} - HARDWARE_KEYS)
     files = description.exported_files(task.config.model_dump(mode="json"), keys)
     files["model.safetensors"] = as_safetensors(description, named_weights(task.bundle.model))
     for name, content in files.items():

@@ -1,4 +1,7 @@
-"""The host's side of a search: which sentence is in which row, and when rows are given to new ones."""
+"""The host's side of a search: which sentence is in which row, and when rows are given to new ones.
+
+Where several devices share one copy of the model, they count as one device here.
+"""
 
 import contextlib
 import dataclasses
@@ -47,6 +50,7 @@ class ClosedBatch:
         self._shape = Shape(0, 0, 0)
         # What the jobs need: their number, the most that one device holds, and the longest source and output.
         self._count = self._fullest = self._length = self._room = 0
+        self._least = (0, 0)  # length and room
 
     @staticmethod
     def most_rows(engine: Engine, task: Task, length: int, room: int) -> int:
@@ -61,9 +65,12 @@ class ClosedBatch:
 
     def offer(self, job: Job) -> bool:
         """Takes the job if there is a row for it."""
-        length, room = max(self._length, job.length), max(self._room, job.room)
+        length, room = (
+            max(self._length, job.length, self._least[0]),
+            max(self._room, job.room, self._least[1]),
+        )
         rows = self.most_rows(self._engine, self._task, length, room)
-        if self._count >= rows * self._engine.devices or self._fullest > rows:
+        if self._count >= rows * self._engine.copies or self._fullest > rows:
             return False
         self._entering.append(job)
         self._count, self._length, self._room = self._count + 1, length, room
@@ -77,7 +84,7 @@ class ClosedBatch:
             shared: Whether several callers are waiting for answers.
         """
         self._shape = rows, length, room = self._needed_shape()
-        blanks = [None] * (rows * self._engine.devices - len(self._entering))
+        blanks = [None] * (rows * self._engine.copies - len(self._entering))
         request = as_request(self._task, [*self._entering, *blanks], length, room)
         found, steps = self._engine.search(request, self._task.rules(room))
         self._counts.live += int(steps.sum())
@@ -95,20 +102,20 @@ class ClosedBatch:
     def _take_stock(self, rooms: Sequence[int]) -> None:
         """Notes what the jobs need of a shape. `rooms` is what some need beyond their own."""
         jobs = self.jobs
-        self._count, self._length = len(jobs), max((job.length for job in jobs), default=0)
-        self._room = max([0, *rooms, *(job.room for job in jobs)])
+        self._count, self._length = len(jobs), max([self._least[0], *(job.length for job in jobs)])
+        self._room = max([self._least[1], *rooms, *(job.room for job in jobs)])
         self._fullest = max(map(len, self._taken_rows()))
 
     def _taken_rows(self) -> list[list[int]]:
         """For each device, those of its own rows that hold a job."""
-        rows = len(self._rows) // self._engine.devices
-        firsts = (device * rows for device in range(self._engine.devices))
+        rows = len(self._rows) // self._engine.copies
+        firsts = (device * rows for device in range(self._engine.copies))
         return [[row for row in range(rows) if self._rows[first + row]] for first in firsts]
 
     def _needed_shape(self) -> Shape:
         """The least shape for the jobs, but with no fewer rows than so far, which would be a new program."""
         most = self.most_rows(self._engine, self._task, self._length, self._room)
-        rows = max(self._shape.rows, rows_for(self._count, self._engine.devices, most))
+        rows = max(self._shape.rows, rows_for(self._count, self._engine.copies, most))
         return Shape(min(rows, most), self._length, self._room)
 
 
@@ -119,7 +126,11 @@ class OpenBatch(ClosedBatch):
     batches every time.
     """
 
-    _pool: refill.Pool | None = None
+    def __init__(self, engine: Engine, task: Task, counts: RowSteps) -> None:
+        super().__init__(engine, task, counts)
+        self._pool: refill.Pool | None = None
+        if engine.least_length:
+            self._least = (engine.least_length, task.room(engine.least_length, at_first=True))
 
     @staticmethod
     def most_rows(engine: Engine, task: Task, length: int, room: int) -> int:
@@ -133,7 +144,7 @@ class OpenBatch(ClosedBatch):
     def run(self, *, backlog: bool, shared: bool) -> list[Job]:
         self._entering = [job for job in self._entering if not job.found.cancelled()]
         self._rows = [None if job is None or job.found.cancelled() else job for job in self._rows]
-        devices, group = self._engine.devices, self._group()
+        devices, group = self._engine.copies, self._group()
         # While others wait for a full pool, sentences enter in whole groups, which are cheaper to encode.
         is_full = backlog and any(self._rows) and self._count == len(self._rows)
         count = len(self._entering) - (len(self._entering) % (group * devices) if is_full else 0)
@@ -144,7 +155,10 @@ class OpenBatch(ClosedBatch):
         if not any(self._rows):
             self._take_stock([])
             return []
-        finished = self._group() - len(self._entering) if backlog else 1 if shared else len(self._rows)
+        if backlog:
+            finished = self._group() - len(self._entering)
+        else:  # a pause costs a dispatch, so a crowd is answered a few at a time, within a few steps
+            finished = self._count // 8 if shared else len(self._rows)
         return self._advance(finished, self._steps(backlog))
 
     def _encoded_at_once(self) -> int:
@@ -162,12 +176,12 @@ class OpenBatch(ClosedBatch):
         """The most steps before the host looks again."""
         engine = self._engine
         hypotheses = self._task.search.beams * (self._count if engine.has_kernels else self._shape.rows)
-        if backlog and engine.devices > 1:
+        if backlog and engine.copies > 1:
             return _STEPS_ON_A_MESH
         if engine.platform != "cpu":
             return _STEPS_ON_A_CHIP
         steps = max(1, _WORK_BETWEEN_LOOKS // (engine.size * max(hypotheses, _LEAST_ROWS_OF_WORK)))
-        return min(steps * (4 if backlog else 1), _MOST_STEPS)
+        return min(steps * 4 if backlog else max(steps, 2), _MOST_STEPS)
 
     def _reshape(self, *, may_shrink: bool) -> None:
         """Moves the search into the shape that its jobs need, if they do not fit or a smaller one pays."""
@@ -175,7 +189,7 @@ class OpenBatch(ClosedBatch):
         fits = self._count <= len(self._rows) and new.length <= old.length and new.room <= old.room
         if new == old or (fits and not may_shrink):
             return
-        blank = as_request(self._task, [None] * new.rows * self._engine.devices, new.length, new.room)
+        blank = as_request(self._task, [None] * new.rows * self._engine.copies, new.length, new.room)
         rules, kept = self._task.rules(new.room), self._taken_rows()
         if any(kept):
             rows = np.array([row for own in kept for row in _filled(own, new.rows, 0)], np.int32)
@@ -208,7 +222,7 @@ class OpenBatch(ClosedBatch):
     def _advance(self, finished: int, steps: int) -> list[Job]:
         (rows, _, room), vacant = self._shape, np.array([job is None for job in self._rows])
         # Devices stop by steps alone. Counting their rows together would cost a collective in every step.
-        finished = max(1, finished) if self._engine.devices == 1 else rows
+        finished = max(1, finished) if self._engine.copies == 1 else rows
         pause = refill.Pause(np.int32(finished), np.int32(steps))  # type: ignore[arg-type]
         shared = (pause, self._task.rules(room))
         self._pool, report = self._engine.call(_advance, vacant, shared, donated=self._pool)

@@ -55,12 +55,14 @@ class DecodeConfig(SearchConfig):
     target_language: Language | None = None
     """A code such as `ja`, for a multilingual model and for BLEU's tokenizer."""
 
-    batch_size: int | None = Field(None, ge=1, le=4096)
+    batch_size: Annotated[int | None, For.HARDWARE] = Field(None, ge=1, le=4096)
     """The sentences that a device searches at once. By default, [as many as fit](decoding.md#batching)."""
+    shards: Annotated[int | None, For.HARDWARE] = Field(None, ge=1)
+    """How many devices [share one copy](scaling.md#decoding-in-shards). By default, the fewest that fit."""
     precision: Annotated[Literal["float32", "bfloat16", "int8", "auto"], For.SPEED] = "float32"
     """What the model [multiplies in](decoding.md#precision)."""
     fast: bool = False
-    """Use the quickest precision, and a beam threshold that costs no BLEU."""
+    """Use the quickest precision, and a beam threshold that costs hardly any BLEU."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -150,6 +152,9 @@ class DecodeConfig(SearchConfig):
                 inherited = LENGTH_KEYS - layer.keys() if LENGTH_KEYS & layer.keys() else ()
                 values = {key: value for key, value in values.items() if key not in inherited}
         return cls.parse(values)
+
+
+HARDWARE_KEYS = frozenset(DecodeConfig.keys_for(For.HARDWARE))
 
 
 def _with_strategy(options: Mapping[str, Any]) -> dict[str, Any]:

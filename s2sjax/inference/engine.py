@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import math
+import threading
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,11 +13,10 @@ import jax
 import numpy as np
 import psutil
 from flax import nnx
-from jax.sharding import Mesh, NamedSharding
-from jax.sharding import PartitionSpec as P
 
 from s2sjax import disk_cache, machine
 from s2sjax.errors import UserError
+from s2sjax.inference.placement import decoding_mesh, on_mesh, row_shardings, weight_shardings
 from s2sjax.inference.precision import for_platform, is_built_in, number_bytes
 from s2sjax.inference.programs import program_for
 from s2sjax.inference.shapes import Capacity, can_refill, is_large
@@ -27,57 +28,52 @@ from s2sjax.search.run import Rescored, rescore, solve
 
 _MOST_WORKERS = 8
 _MOST_WORKER_BYTES = 8e9  # in a container, the machine's memory is not all ours
-
-
-def on_mesh(function: Callable[..., Any], mesh: Mesh) -> Callable[..., Any]:
-    """Wraps function(model, rows, shared), so that each device takes its own rows and waits for no other.
-
-    float32 is multiplied as float32, which on a GPU or TPU must be asked for.
-    """
-
-    def exact(*arguments: Any) -> Any:
-        with jax.default_matmul_precision("highest"):
-            return function(*arguments)
-
-    if mesh.size == 1:
-        return exact
-    rows = P("batch")
-    return jax.shard_map(exact, mesh=mesh, in_specs=(P(), rows, P()), out_specs=rows, check_vma=False)
+# Two programs with collectives would deadlock, if two devices began them in different orders.
+_COLLECTIVES = threading.Lock()
 
 
 class Engine:
     refills = True  # whether to refill rows wherever the model can; benchmarks turn it off
+    least_length = 0  # of the sources that an open batch has room for
 
     def __init__(
-        self, model: Seq2Seq, specials: Specials, precision: str = "float32", *, keep: bool = False
+        self,
+        model: Seq2Seq,
+        specials: Specials,
+        precision: str = "float32",
+        shards: int | None = None,
+        *,
+        keep: bool = False,
     ) -> None:
         """Converts the weights and puts them on the devices. With `keep`, they also stay on disk."""
         _check_finite(model)
         self._devices = jax.local_devices()
-        self.devices, self.specials, self.platform = len(self._devices), specials, self._devices[0].platform
-        self._mesh = Mesh(np.array(self._devices), "batch")
-        ready = for_platform(model, precision, self.platform, keep=keep)
+        self.specials, self.platform, memory = (
+            specials,
+            self._devices[0].platform,
+            self._devices[0].memory_stats(),
+        )
+        free = memory["bytes_limit"] - memory["bytes_in_use"] if memory else math.inf
+        self._mesh = decoding_mesh(model, precision, self._devices, free, shards)
+        self.copies, self.shards = self._mesh.devices.shape
+        ready = for_platform(model, precision, self.platform, keep=keep, divided=self.shards > 1)
+        self.model = jax.device_put(ready, weight_shardings(ready, self._mesh), may_alias=True)
+        self._weights, self._structure = jax.tree.flatten(self.model)
+        self._on_disk = is_built_in(model)  # only our own code is part of a key on disk
+        description = _describe(self.model) if self._on_disk else self._structure
+        self._name = (description, repr(_shapes(self._weights)), self.shards)
+
         self.has_kernels, self.is_large = isinstance(ready, Accelerated), is_large(model)
         self.size = sum(weight.size for weight in jax.tree.leaves(model))
         self.refills = self.refills and can_refill(model)
         # Finer shapes save padding. The kernels skip it, and in a small model it costs less than compiling.
         self.fine_shapes = self.is_large and not self.has_kernels
-        self.model = jax.device_put(ready, NamedSharding(self._mesh, P()), may_alias=True)
-        self._weights, self._structure = jax.tree.flatten(self.model)
-        # Only our own code is part of a key on disk.
-        self._on_disk = is_built_in(model)
-        self._name = (
-            _describe(self.model) if self._on_disk else self._structure,
-            repr(_shapes(self._weights)),
-        )
         # A step's matmuls are small, so each core is better off with its own batch while there are enough.
-        lone_cpu = self.devices == 1 and self.platform == "cpu"
+        lone_cpu = len(self._devices) == 1 and self.platform == "cpu"
         self.workers = min(machine.cores(), _MOST_WORKERS) if lone_cpu else 1
-        share = min(psutil.virtual_memory().total / self.workers / self.devices, _MOST_WORKER_BYTES)
-        memory = (self._devices[0].memory_stats() or {}).get("bytes_limit", share)
-        self.capacity = Capacity.of(
-            model, self.platform, memory, number_bytes(precision, has_kernels=self.has_kernels)
-        )
+        share = min(psutil.virtual_memory().total / self.workers / len(self._devices), _MOST_WORKER_BYTES)
+        cached = number_bytes(precision, has_kernels=self.has_kernels) / self.shards
+        self.capacity = Capacity.of(model, self.platform, memory["bytes_limit"] if memory else share, cached)
 
     def with_specials(self, specials: Specials) -> "Engine":
         """Copies the engine, for a multilingual model that starts each language with its own token."""
@@ -87,14 +83,14 @@ class Engine:
 
     def occupying(self) -> contextlib.AbstractContextManager[None]:
         """Marks the caller's cores as busy, so that the kernels borrow only the others."""
-        return library.occupying(self.devices) if self.has_kernels else contextlib.nullcontext()
+        return library.occupying(self.copies) if self.has_kernels else contextlib.nullcontext()
 
     def search(self, request: Request, rules: Rules) -> tuple[Hypotheses, Step]:
         """Searches a closed batch. Returns the outputs, and the steps that each sentence took."""
         return jax.device_get(self.call(_search, request, rules))
 
     def rescore(self, source: Tokens, target: Tokens) -> Rescored:
-        """Teacher-forces a batch, whose rows are a multiple of the devices."""
+        """Teacher-forces a batch, whose rows are a multiple of the copies."""
         return jax.device_get(self.call(_rescore, (source, target)))
 
     def call(
@@ -117,14 +113,19 @@ class Engine:
         def lower() -> jax.stages.Lowered:
             # A new name keeps JAX's cache from serving it: a program read from there cannot be saved again.
             flat.__name__ = f"{function.__name__}_{uuid.uuid4().hex}" if self._on_disk else function.__name__
-            by_rows = NamedSharding(self._mesh, P("batch"))
-            return jax.jit(flat, donate_argnums=1, out_shardings=by_rows).lower(*arguments)
+            # Only a divided copy needs the results' structure, which takes a second trace.
+            structures = jax.eval_shape(flat, *arguments) if self.shards > 1 else 0
+            placed = row_shardings(structures, self._mesh)
+            return jax.jit(flat, donate_argnums=1, out_shardings=placed).lower(*arguments)
 
         arguments = (self._weights, given, data[len(given) :])
         name = (function.__name__, self._name, self.specials, structure, _shapes(data))
-        results = program_for(name, lower, self._devices, on_disk=self._on_disk)(*arguments)
+        program = program_for(name, lower, self._devices, on_disk=self._on_disk)
+        if self.shards > 1:
+            with _COLLECTIVES:
+                return jax.block_until_ready(program(*arguments))
         # A CPU starts programs in order, so one that waited for its inputs would hold up the other workers'.
-        return jax.block_until_ready(results) if self.workers > 1 else results
+        return jax.block_until_ready(program(*arguments)) if self.workers > 1 else program(*arguments)
 
 
 def _check_finite(model: Seq2Seq) -> None:

@@ -49,7 +49,7 @@ class Generator:
         shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), bundle.model)
         self.bundle, self.model = bundle._replace(model=shapes) if one_precision else bundle, bundle.model
         self._cached, self._engine_class = cached, engine
-        self._schedulers: dict[str, Scheduler] = {}
+        self._schedulers: dict[tuple[str, int | None], Scheduler] = {}
         self._converting = threading.Lock()
         self._dropped: set[str] = set()  # inherited limits, of which the user has been told
 
@@ -107,13 +107,13 @@ class Generator:
         return await asyncio.to_thread(self._results, task, jobs) if jobs else []
 
     def scheduler(self, task: Task) -> Scheduler:
-        """The scheduler of the weights in the task's precision. The first call puts them on the devices."""
-        precision, specials = task.config.precision, self.bundle.tokenizer.specials
-        with contextlib.nullcontext() if precision in self._schedulers else self._converting:
-            if precision not in self._schedulers:
-                engine = self._engine_class(self.model, specials, precision, keep=self._cached)
-                self._schedulers[precision], self.model = Scheduler(engine), self.bundle.model
-        return self._schedulers[precision]
+        """The scheduler of the weights as the task wants them. The first call puts them on the devices."""
+        form, specials = (task.config.precision, task.config.shards), self.bundle.tokenizer.specials
+        with contextlib.nullcontext() if form in self._schedulers else self._converting:
+            if form not in self._schedulers:
+                engine = self._engine_class(self.model, specials, *form, keep=self._cached)
+                self._schedulers[form], self.model = Scheduler(engine), self.bundle.model
+        return self._schedulers[form]
 
     def engine(self, task: Task) -> Engine:
         return self.scheduler(task).engine.with_specials(task.bundle.tokenizer.specials)

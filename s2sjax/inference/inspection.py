@@ -42,8 +42,8 @@ def inspect_pairs(
     lengths = [max(len(source), len(target)) for source, target in zip(sources, targets, strict=True)]
     aligning = aligning and any(map(_is_deep, jax.tree.leaves(engine.model, _is_deep)))
     results: dict[int, Inspected] = {}
-    rows, pad = rows_for(len(lengths), engine.devices, _ROWS), engine.specials.pad
-    for group in group_by_length(lengths, rows, engine.devices):
+    rows, pad = rows_for(len(lengths), engine.copies, _ROWS), engine.specials.pad
+    for group in group_by_length(lengths, rows, engine.copies):
         source, target = (
             padded([side[place] for place in group.members], group.rows, group.length, pad)
             for side in (sources, targets)

@@ -30,17 +30,23 @@ from s2sjax.models.weights import nodes_of
 _log = logging.getLogger(__name__)
 
 
-def for_platform(model: Seq2Seq, precision: str, platform: str, *, keep: bool = False) -> Seq2Seq:
-    """The model that decodes there. With `keep`, packed weights stay on disk."""
+def for_platform(
+    model: Seq2Seq, precision: str, platform: str, *, keep: bool = False, divided: bool = False
+) -> Seq2Seq:
+    """The model that decodes there. With `keep`, packed weights stay on disk.
+
+    A model that is `divided` among devices calls no kernel, since XLA cannot divide one.
+    """
     check_not_forked()
-    kernels = library.load() if platform == "cpu" and is_built_in(model) else None
+    kernels = library.load() if platform == "cpu" and is_built_in(model) and not divided else None
     if precision == "auto":
         # Without AVX2 the kernels have no instruction that multiplies bytes.
         on_cpu = "int8" if kernels and kernels.s2sjax_lanes() > 4 else "float32"
         precision = on_cpu if platform == "cpu" else "bfloat16"
     if kernels:
         return with_kernels(model, precision, keep=keep)
-    return _replace_all(at_precision(model, precision), TransformerEncoder, _fused)
+    model = at_precision(model, precision)
+    return model if divided else _replace_all(model, TransformerEncoder, _fused)
 
 
 def number_bytes(precision: str, *, has_kernels: bool = False) -> int:
@@ -48,10 +54,12 @@ def number_bytes(precision: str, *, has_kernels: bool = False) -> int:
     return 4 if precision == "float32" or (precision == "int8" and not has_kernels) else 2
 
 
-def abstract_for_accelerator(abstract: Seq2Seq, precision: str) -> Seq2Seq:
+def abstract_for_accelerator(abstract: Seq2Seq, precision: str, *, divided: bool = False) -> Seq2Seq:
     """The shapes of what `for_platform` gives there, from shapes alone."""
     if precision != "int8":
-        return jax.eval_shape(lambda model: for_platform(model, precision, "accelerator"), abstract)
+        return jax.eval_shape(
+            lambda model: for_platform(model, precision, "accelerator", divided=divided), abstract
+        )
     # Rounding is done in NumPy, which cannot be traced. A broadcast zero takes no memory.
     blank = jax.tree.map(lambda leaf: np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape), abstract)
     model = _with_dense_layers(

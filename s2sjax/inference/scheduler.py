@@ -18,6 +18,7 @@ from s2sjax.inference.shapes import round_up, rows_for
 from s2sjax.inference.task import Task
 
 _THREAD_NAME = "s2sjax search"
+_LONGEST_SENTENCE = 128  # tokens
 _MOST_BATCHES = 4  # that a worker keeps going in turn, each for its own method
 _FEWEST_TO_SHARE = 4  # of a large model's sentences, for a second core to be worth its own batch
 
@@ -62,7 +63,7 @@ class Scheduler:
     def rows(self, task: Task, length: int = 32, kind: type[ClosedBatch] | None = None) -> int:
         """How many sentences of that length one worker searches at once."""
         room = task.room(length, at_first=self._kind(task) is OpenBatch)
-        return (kind or self._kind(task)).most_rows(self.engine, task, length, room) * self.engine.devices
+        return (kind or self._kind(task)).most_rows(self.engine, task, length, room) * self.engine.copies
 
     def row_steps(self) -> RowSteps:
         """The counts of all searches so far."""
@@ -73,17 +74,29 @@ class Scheduler:
         """Compiles for any number of sources of up to that length, and for a batch that grows."""
         engine = self.engine
         lengths = {round_up(length, fine=engine.fine_shapes) for length in range(1, source_length + 1)}
-        kinds: set[type[ClosedBatch]] = {ClosedBatch, self._kind(task)}
-        for length, kind in itertools.product(lengths, kinds):
-            most, source = self.rows(task, length, kind), Source([engine.specials.end] * length)
-            sizes = sorted({rows_for(n, engine.devices, most // engine.devices) for n in range(1, most + 1)})
+        if engine.has_kernels:  # they skip padding, so one shape can serve all sentences and never change
+            engine.least_length = max(engine.least_length, min(max(lengths), _LONGEST_SENTENCE))
+        for length in lengths:
+            for rows in self._sizes(task, length, ClosedBatch):
+                self._compile(ClosedBatch(engine, task, RowSteps()), task, length, rows)
+            sizes = self._sizes(task, length, OpenBatch) if self._kind(task) is OpenBatch else []
             for first, last in itertools.combinations_with_replacement(sizes, 2):
-                batch = kind(engine, task, RowSteps())
-                for rows in sorted({first, max(first, last - 1), last}) if kind is OpenBatch else [first]:
-                    count = rows * engine.devices - len(batch.jobs)
-                    for job in self._jobs(task, [Input("-", limit=1)] * count, [source] * count):
-                        batch.offer(job)
-                    batch.compile()
+                batch = OpenBatch(engine, task, RowSteps())
+                for rows in sorted({first, max(first, last - 1), last}):  # the last enters alone
+                    self._compile(batch, task, length, rows)
+
+    def _sizes(self, task: Task, length: int, kind: type[ClosedBatch]) -> list[int]:
+        most = self.rows(task, length, kind) // self.engine.copies
+        return sorted({rows_for(count, 1, most) for count in range(1, most + 1)})
+
+    def _compile(self, batch: ClosedBatch, task: Task, length: int, rows: int) -> None:
+        """Fills the batch up to so many rows on each device, and compiles for that."""
+        count, source = (
+            rows * self.engine.copies - len(batch.jobs),
+            Source([self.engine.specials.end] * length),
+        )
+        if sum(map(batch.offer, self._jobs(task, [Input("-", limit=1)] * count, [source] * count))):
+            batch.compile()
 
     def _kind(self, task: Task) -> type[ClosedBatch]:
         return OpenBatch if self.engine.refills and task.search.strategy != "exhaustive" else ClosedBatch

@@ -29,12 +29,12 @@ class Capacity(NamedTuple):
     """How many sentences a device, or one core of a CPU, can search at once."""
 
     memory: float  # bytes
-    token_bytes: int  # of the keys and values of one token, in all layers
+    token_bytes: float  # of the keys and values of one token, in all layers
     logit_bytes: int  # of one hypothesis's scores, and their copies
     hypotheses: int  # that keep it busy
 
     @staticmethod
-    def of(model: Seq2Seq, platform: str, memory: float, number_bytes: int = 4) -> "Capacity":
+    def of(model: Seq2Seq, platform: str, memory: float, number_bytes: float = 4) -> "Capacity":
         attentions = [layer.self_attention for layer in nodes_of(model, DecoderLayer).values()]
         numbers = sum(each.key_value_heads * (each.key_size + each.value_size) for each in attentions)
         hypotheses = _CORE_HYPOTHESES if platform == "cpu" else _CHIP_HYPOTHESES

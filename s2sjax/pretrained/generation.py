@@ -137,5 +137,5 @@ def generation_settings(
     changed = dict(settings)
     for key in chosen:
         changed |= theirs.get(key, {})
-    lacking = [key for key in chosen if key not in {*theirs, *OWN_OPTIONS, "batch_size", "precision", "fast"}]
+    lacking = [key for key in chosen if key not in {*theirs, *OWN_OPTIONS, "precision", "fast"}]
     return {key: value for key, value in changed.items() if value is not None}, lacking

@@ -99,7 +99,7 @@ def read_weights(description: Description) -> Weights:
         return next((readers[name]() for name in description.stored_names(ours) if name in readers), None)
 
     with waiting(f"Reading the weights in {folder}"):
-        readers, weights = _open_all(folder), {}
+        readers, weights = _open_all(folder), dict[str, Any]()
         config = description.model_config(own_output=_has_own_output(folder, stored))
         for name, wanted in named_weights(abstract_model(config, size, specials.unknown)).items():
             tensor, theirs = stored(name), description.stored_names(name)[0]
@@ -111,7 +111,8 @@ def read_weights(description: Description) -> Weights:
                 tensor = tensor[_UNUSED_POSITIONS:]
             if tensor.shape != wanted.shape:
                 raise UserError(f"{theirs} in {folder} has a shape that config.json does not describe")
-            weights[name] = jax.device_put(tensor)
+            # One accelerator may have no room for them all, so they wait on the host to be divided.
+            weights[name] = jax.device_put(tensor) if jax.default_backend() == "cpu" else tensor
     return weights
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from s2sjax.bench.process import Process
 from s2sjax.errors import UserError
-from s2sjax.inference.config import CLOSED_BATCH_SIZE, DecodeConfig
+from s2sjax.inference.config import CLOSED_BATCH_SIZE, HARDWARE_KEYS, DecodeConfig
 from s2sjax.pretrained.generation import decode_options, stated_settings
 from s2sjax.pretrained.hub import read_json
 
@@ -38,7 +38,7 @@ def generate_arguments(decode: Mapping[str, Any]) -> dict[str, Any]:
             arguments[_THEIR_NAMES[key]] = value
         elif key == "transformers_stop":
             arguments["early_stopping"] = _EARLY_STOPPING[value]
-        elif key not in ("prefix", "batch_size") and value not in _ALL_THAT_IT_DOES.get(key, ()):
+        elif key not in ("prefix", *HARDWARE_KEYS) and value not in _ALL_THAT_IT_DOES.get(key, ()):
             raise UserError(f"transformers cannot follow decode.{key}: {value}")
     if "max_length" not in decode:
         raise UserError("transformers needs decode.max_length, as its own limit is not ours")

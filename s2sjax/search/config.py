@@ -21,6 +21,7 @@ class For(enum.Enum):
     BEAM = enum.auto()  # likewise, for beam search
     RANKING = enum.auto()  # it orders finished outputs, which only a search that has several can use
     DOCUMENTS = enum.auto()  # it changes the model's own output, so `raw` sets it aside
+    HARDWARE = enum.auto()  # it says how the devices are used, and changes outputs only by rounding
     SPEED = enum.auto()  # `fast` chooses it
 
 

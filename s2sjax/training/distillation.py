@@ -29,7 +29,7 @@ from s2sjax.documents.translation import Documents
 from s2sjax.errors import UserError
 from s2sjax.files import read_bytes
 from s2sjax.inference.bundle import Bundle
-from s2sjax.inference.config import DecodeConfig
+from s2sjax.inference.config import HARDWARE_KEYS, DecodeConfig
 from s2sjax.inference.generator import Generator
 from s2sjax.inference.loading import open_models
 from s2sjax.metrics.scoring import ScoreOptions, score
@@ -114,7 +114,7 @@ def _translate(
     record = {
         "teachers": list(names),
         "weights": _weights_hash(teacher),
-        "decode": decode.model_dump(mode="json", exclude_defaults=True, exclude={"batch_size"})
+        "decode": decode.model_dump(mode="json", exclude_defaults=True, exclude=set(HARDWARE_KEYS))
         | {"translation": decode.translation},
         "pairs": splits.hashes()["train"],
     }

@@ -8,6 +8,7 @@ from s2sjax.data.filters import Seen
 from s2sjax.data.locator import Locator
 from s2sjax.data.splits import Splits, read_splits
 from s2sjax.errors import UserError
+from s2sjax.inference.config import HARDWARE_KEYS
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.parallel import hosts
 from s2sjax.runs.folder import DATA_HASHES, RunFolder
@@ -24,7 +25,7 @@ _FREE_TO_CHANGE = (
     "train.remat",
     "train.scan_layers",
     "train.fused_attention",
-    "decode.batch_size",
+    *(f"decode.{key}" for key in HARDWARE_KEYS),
 )
 
 

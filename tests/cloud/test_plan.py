@@ -9,15 +9,17 @@ import pytest
 import tokenizers
 
 from s2sjax.cloud.hardware import GIB, SLICES, find_hardware, find_slice
-from s2sjax.cloud.plan import programs, report
+from s2sjax.cloud.plan import costs, programs, report
 from s2sjax.cloud.plan.costs import collectives, kernels_per_step, loops
 from s2sjax.cloud.plan.devices import compile_devices, topology_options
-from s2sjax.cloud.plan.report import format_plan
+from s2sjax.cloud.plan.report import _advice, format_plan
 from s2sjax.data.corpus import Pair
 from s2sjax.errors import UserError
 from s2sjax.inference.task import Task
+from s2sjax.models.config import ModelConfig
 from s2sjax.models.weights import named_weights
 from s2sjax.runs.folder import RunFolder
+from s2sjax.training.capacity import _count_weights
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model, to_train
 from s2sjax.training.step import Learner
@@ -61,9 +63,33 @@ def test_the_planned_step_has_aligned_rows_and_its_micro_batches_all_count(h100s
     assert "stablehlo.all_reduce" in step.lowered.as_text()  # pmap's own, where a mesh would leave it to XLA
 
 
+def test_a_model_too_large_for_a_chip_is_searched_in_the_fewest_shards_that_fit_and_the_advice_suits(h100s):
+    halves = dict.fromkeys(("encoder", "decoder"), STACK | {"heads": 4})
+    config = RunConfig.parse(SMALL | {"model": SMALL["model"] | halves})
+    bundle = programs.abstract_bundle(config)
+    whole = 4 * sum(weight.size for weight in jax.tree.leaves(bundle.model))
+    search = programs.decoding(config, bundle, h100s, memory=2 * whole, beside=whole)
+    assert (search.sizes["shards"], search.sizes["most_shards"]) == (2, 4)
+    assert whole / 2 < costs.held_bytes(search.held) < 0.55 * whole
+    compiled = search.lowered.compile().as_text()
+    assert costs.loops(compiled) == 1 and "all-reduce" in costs.collectives(compiled)
+
+    def advice(state, weights, rest):
+        sizes = {"weight_bytes_per_chip": weights, "bytes_per_chip": state + weights + rest}
+        return _advice({"train": {"state_bytes_per_chip": state}, "decode": search.sizes | sizes})
+
+    assert "parallel.fsdp" in advice(3, 2, 1) and "decode.batch_size" in advice(1, 2, 3)
+    assert advice(1, 3, 2).endswith("set decode.precision: bfloat16, or set decode.shards: 4.")
+
+
+@pytest.mark.parametrize(("size", "weights"), [("small", 76_961_152), ("xxl", 11_135_332_352)])
+def test_a_t5_preset_has_as_many_weights_as_the_published_t5_1_1(size, weights):
+    assert _count_weights(ModelConfig.parse({"preset": f"t5-{size}"}), 32128) == weights
+
+
 def test_the_planned_search_has_room_for_terms_if_there_is_a_glossary():
     config = RunConfig.parse(SMALL | {"decode": {"glossary": {"dog": "Hund"}}})
-    lowered, _, sizes = programs.decoding(config, programs.abstract_bundle(config), jax.devices()[:1])
+    lowered, _, sizes = programs.decoding(config, programs.abstract_bundle(config), jax.devices()[:1], 1e9)
     _, request, rules = lowered.args_info[0]
     assert request.terms.tokens.shape == (sizes["rows"], sizes["target_length"]) and rules.joining.shape == (
         VOCAB,

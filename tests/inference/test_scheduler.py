@@ -16,6 +16,7 @@ import s2sjax
 from s2sjax import UserError
 from s2sjax.inference import batches
 from s2sjax.inference.jobs import Job, as_request
+from s2sjax.inference.placement import decoding_mesh
 from s2sjax.inference.shapes import Capacity
 from tests.inference.test_generator import SOURCES
 
@@ -166,13 +167,18 @@ def test_a_fault_in_one_batch_fails_its_own_callers_alone(model, monkeypatch):
     assert isinstance(failed, MemoryError) and answered == model.generate(SOURCES)
 
 
-def test_rows_are_refilled_on_several_devices_and_a_process_ends_while_its_streams_are_open(model, trained):
+def test_rows_are_refilled_on_several_devices_or_shards_and_a_process_ends_with_its_streams_open(
+    model, trained
+):
     texts = [*SOURCES, " ".join(SOURCES[:7])]
     script = f"""
 import sys, jax, s2sjax
-jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_num_cpu_devices", 4)
 model = s2sjax.load({str(trained)!r}, raw=True, batch_size=4, max_length=24)
 print(model.generate({texts!r}))
+print(model.generate({texts!r}, shards=2))
+weights = jax.tree.leaves(model._generator.engine(model._task({{"shards": 2}})).model)
+assert sum(each.addressable_data(0).size for each in weights) < 0.65 * sum(each.size for each in weights)
 print(next(model.stream(s2sjax.data.text.read_lines("-"))))
 half_read = model.stream({SOURCES!r} * 10)
 next(half_read)
@@ -182,7 +188,13 @@ next(half_read)
         print(SOURCES[0], file=process.stdin, flush=True)
         assert process.wait(PATIENCE) == 0
         expected = model.generate(texts, max_length=24)
-        assert process.stdout.read() == f"{expected}\n{expected[:1]}\n"
+        assert process.stdout.read() == f"{expected}\n{expected}\n{expected[:1]}\n"
+
+
+def test_shards_that_do_not_divide_the_devices_or_the_heads_are_refused(model):
+    for devices, cause in ((2, "this host's 2 devices"), (8, "the model's heads")):
+        with pytest.raises(UserError, match=f"shards 4 does not divide {cause}; it can be 1 or 2$"):
+            decoding_mesh(model.model, "float32", [None] * devices, 1e9, shards=4)
 
 
 def test_a_batch_that_grows_gives_no_row_the_prefix_of_its_first_caller(model):

@@ -9,7 +9,7 @@ import pytest
 
 from s2sjax.cloud.plan.costs import kernels_per_step, loops
 from s2sjax.data.tokenizers.trained import SPECIALS
-from s2sjax.inference.engine import on_mesh
+from s2sjax.inference.placement import on_mesh
 from s2sjax.inference.precision import at_precision
 from s2sjax.models.build import abstract_model
 from s2sjax.models.config import ModelConfig

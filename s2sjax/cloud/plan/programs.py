@@ -6,16 +6,22 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 
 from s2sjax.data.batches import Batch
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.data.tokenizers.trained import TrainedTokenizer
 from s2sjax.inference.bundle import Bundle
-from s2sjax.inference.engine import on_mesh
 from s2sjax.inference.jobs import as_request
 from s2sjax.inference.loading import is_run, open_run
+from s2sjax.inference.placement import (
+    decoding_mesh,
+    on_mesh,
+    possible_shards,
+    row_shardings,
+    weight_shardings,
+)
 from s2sjax.inference.precision import abstract_for_accelerator, number_bytes
 from s2sjax.inference.shapes import Capacity, is_large, round_up
 from s2sjax.inference.task import Task
@@ -111,27 +117,28 @@ def train_step(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Pro
     return Program(strategy.lower(learner.step, state, batch), state, sizes)
 
 
-def decoding(config: RunConfig, bundle: Bundle, devices: Sequence[Any], memory: float) -> Program:
-    """Lowers a search of the longest sources. Each chip, with that much memory, has the whole model."""
+def decoding(
+    config: RunConfig, bundle: Bundle, devices: Sequence[Any], memory: float, beside: int = 0
+) -> Program:
+    """Lowers a search of the longest sources on a host's devices, which hold so many bytes `beside` it."""
     task = Task.of(bundle)
     options, longest = task.config, min(config.data.max_length, bundle.source_limit)
-    length = round_up(longest, fine=is_large(bundle.model))
-    capacity = Capacity.of(bundle.model, "accelerator", memory, number_bytes(options.precision))
+    mesh = decoding_mesh(bundle.model, options.precision, devices, memory - beside, options.shards)
+    (copies, shards), length = mesh.devices.shape, round_up(longest, fine=is_large(bundle.model))
+    capacity = Capacity.of(bundle.model, "accelerator", memory, number_bytes(options.precision) / shards)
     rules = task.rules(task.room(length))
-    rows = len(devices) * capacity.rows(options.batch_size, rules.beams, length, rules.max_length)
+    rows = copies * capacity.rows(options.batch_size, rules.beams, length, rules.max_length)
     request = as_request(task, [None] * rows, length, rules.max_length)
 
-    mesh = Mesh(np.array(devices), "batch")
-    whole, by_rows = (
-        partial(_placed, sharding=NamedSharding(mesh, PartitionSpec(*axes))) for axes in ([], ["batch"])
-    )
-    model = jax.tree.map(whole, abstract_for_accelerator(bundle.model, options.precision))
+    model = abstract_for_accelerator(bundle.model, options.precision, divided=shards > 1)
+    model = jax.tree.map(_placed, model, weight_shardings(model, mesh))
+    request = jax.tree.map(_placed, request, row_shardings(request, mesh))
+    rules = jax.tree.map(partial(_placed, sharding=NamedSharding(mesh, PartitionSpec())), rules)
     program = jax.jit(on_mesh(partial(search, specials=task.bundle.tokenizer.specials), mesh))
-    sizes = {"strategy": task.search.strategy, "beams": options.beams, "rows": rows}
+    sizes = {"strategy": task.search.strategy, "beams": options.beams, "rows": rows, "shards": shards}
+    sizes |= {"precision": options.precision, "most_shards": possible_shards(bundle.model, len(devices))[-1]}
     sizes |= {"source_length": length, "target_length": rules.max_length}
-    return Program(
-        program.lower(model, jax.tree.map(by_rows, request), jax.tree.map(whole, rules)), model, sizes
-    )
+    return Program(program.lower(model, request, rules), model, sizes)
 
 
 def _tokens(rows: int, length: int) -> Tokens:

@@ -20,13 +20,15 @@ _log = logging.getLogger(__name__)
 
 def plan(config: RunConfig, hardware: Slice | Gpus, devices: Sequence[Any]) -> dict[str, Any]:
     chip, bundle = hardware.chip, abstract_bundle(config)
-    step, search = train_step(config, bundle, devices), decoding(config, bundle, devices, chip.memory)
+    step = train_step(config, bundle, devices)
     state = costs.held_bytes(step.held)
+    search = decoding(config, bundle, devices[: hardware.chips // hardware.workers], chip.memory, state)
     _log.info("Compiling the train step")
     train, _ = _measure(step, chip, beside=0)
     train["state_bytes_per_chip"] = state
     _log.info("Compiling the search")
     decode, hlo = _measure(search, chip, beside=state)  # a run validates with its training state in place
+    decode["weight_bytes_per_chip"] = costs.held_bytes(search.held)
     decode |= {"loops": hlo and costs.loops(hlo), "kernels_per_step": hlo and costs.kernels_per_step(hlo)}
 
     # A step can be no quicker than its matmuls, nor than reading the state and writing it back.
@@ -78,6 +80,7 @@ def format_plan(plan: dict[str, Any]) -> str:
         ("Model", f"{plan['parameters']:,} weights; {_size(train['state_bytes_per_chip'])} of state a chip"),
         *_program("Train step", train),
         *_program(f"Search ({decode['strategy']})", decode),
+        ("", _weights(decode)),
         *([("", _kernels(decode))] if decode["loops"] else []),
         ("Step time", f"at least {1000 * plan['min_step_seconds']:.3g} ms, bound by {plan['bound_by']}"),
     ]
@@ -92,9 +95,7 @@ def format_plan(plan: dict[str, Any]) -> str:
     if not train["fits"]:
         lines.append("To train in less, raise parallel.fsdp or train.accumulate, or set train.remat.")
     if not decode["fits"]:
-        lines.append(
-            "To search in less, lower decode.batch_size or decode.max_length, or raise parallel.fsdp."
-        )
+        lines.append(_advice(plan))
     return "\n".join([_ESTIMATE] * plan["estimate"] + lines)
 
 
@@ -108,6 +109,26 @@ def _program(title: str, program: dict[str, Any]) -> list[tuple[str, str]]:
         (title, f"{_size(program['bytes_per_chip'])} a chip, for {shape}"),
         *(("", note) for note in notes or [program["refusal"] or "no collectives"]),
     ]
+
+
+def _weights(search: dict[str, Any]) -> str:
+    form = f"in {search['shards']} shards" if search["shards"] > 1 else "whole"
+    return f"of which {_size(search['weight_bytes_per_chip'])} is the weights, {form}"
+
+
+def _advice(plan: dict[str, Any]) -> str:
+    """Names the keys that would shrink whatever takes most of a search's memory."""
+    search, state = plan["decode"], plan["train"]["state_bytes_per_chip"]
+    weights = search["weight_bytes_per_chip"]
+    rest = (search["bytes_per_chip"] or 0) - weights - state
+    if state > max(weights, rest):
+        return "The training state takes most of the search's memory; raise parallel.fsdp."
+    keys = ["set decode.precision: bfloat16"] * (search["precision"] == "float32")
+    keys += [f"set decode.shards: {search['most_shards']}"] * (search["shards"] < search["most_shards"])
+    if rest >= weights:
+        return f"To search in less, {', or '.join(['lower decode.batch_size or decode.max_length', *keys])}."
+    remedy = ", or ".join(keys) or "they must fit on the chips of one host, so choose larger ones"
+    return f"The weights take most of the search's memory; {remedy}."
 
 
 def _kernels(search: dict[str, Any]) -> str:
