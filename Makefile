@@ -31,8 +31,9 @@ lint: $(VENV)/installed-dev
 check: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile $(QUICK)
 
+# Three workers for two cores, since many tests wait for other processes.
 test: lint $(if $(filter Linux,$(shell uname)),$(VENV)/installed-gpu-compiler)
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 3 --dist loadfile
 
 # Slow: a launch from start to end, with real installs. See docs/hardware.md.
 rehearsal: $(VENV)/installed-dev

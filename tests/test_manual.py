@@ -127,10 +127,15 @@ def test_a_block_of_commands_runs(block, home):
     ids=lambda block: re.search(r'load\("(.*?)"', block)[1],
 )
 def test_a_block_of_python_gives_outputs_with_the_terms_prefixes_and_markup_that_it_asks_for(block, home):
-    decoded, generate = [], TextModel.generate
+    decoded, generate, generate_async = [], TextModel.generate, TextModel.generate_async
+
+    async def recorded_async(model, sources, **options):
+        return noted(await generate_async(model, sources, **options), sources, options)
 
     def recorded(model, sources, **options):
-        outputs = generate(model, sources, **options)
+        return noted(generate(model, sources, **options), sources, options)
+
+    def noted(outputs, sources, options):
         prefixes = options.get("target_prefixes", [""] * len(sources))
         decoded.extend(
             zip(sources, outputs, prefixes, [options.get("glossary", {})] * len(sources), strict=True)
@@ -138,11 +143,12 @@ def test_a_block_of_python_gives_outputs_with_the_terms_prefixes_and_markup_that
         return outputs
 
     os.rename("RUN", "run")
-    with mock.patch.object(TextModel, "generate", recorded):
+    with mock.patch.multiple(TextModel, generate=recorded, generate_async=recorded_async):
         exec(block, {"lines": ["A dog runs."]})
     assert decoded
     for source, output, prefix, terms in decoded:
-        assert output.strip() and output.startswith(prefix)
+        assert output.strip() or 'load("run")' not in block  # a hub model's stand-in has random weights
+        assert output.startswith(prefix)
         assert all(terms[term].lower() in output.lower() for term in terms if term in source.lower())
         assert all(output.count(markup) == 1 for markup in re.findall(r"<.*?>|\{.*?\}", source))
 

@@ -52,11 +52,8 @@ def as_they_come(inputs: Iterable[Input], submit: Submit, size: int) -> Iterator
             arrived = _gathered(events)
             new = [event for event in arrived if isinstance(event, Input) and ending is None]
             started, refusal = _up_to_a_refusal(submit, new)
-            ending = (
-                ending
-                or refusal
-                or next((e for e in arrived if e is _END or isinstance(e, BaseException)), None)
-            )
+            ends = (event for event in arrived if event is _END or isinstance(event, BaseException))
+            ending = ending or refusal or next(ends, None)
             for job in started:
                 job.found.add_done_callback(lambda _: events.put(_FINISHED))
             jobs += started

@@ -100,6 +100,7 @@ def planned_with(monkeypatch, compiler):
     """Both programs hold 1 GiB."""
     held = jax.ShapeDtypeStruct((GIB,), "int8", sharding=jax.sharding.SingleDeviceSharding(jax.devices()[0]))
     sizes = {"mesh": {}, "strategy": "beam", "rows": 1, "source_length": 1, "target_length": 1, "flops": 0}
+    sizes |= {"shards": 1, "most_shards": 1, "precision": "float32"}
     for name in ("train_step", "decoding"):
         monkeypatch.setattr(
             report, name, lambda *_: programs.Program(mock.Mock(compile=compiler), held, sizes)

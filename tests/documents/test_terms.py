@@ -89,7 +89,7 @@ def test_a_term_is_a_word_of_its_own_only_in_scripts_that_have_spaces(letters):
 def test_a_term_that_cannot_be_written_is_named_by_its_line_before_decoding(
     model, monkeypatch, split, options
 ):
-    monkeypatch.setattr("s2sjax.inference.generator.decode", None)
+    monkeypatch.setattr("s2sjax.inference.scheduler.Scheduler.submit", None)
     lines = ["We sing. We dance.", "The queen sings."]
     with pytest.raises(UserError, match="line 2: "):
         model.generate(lines, glossary=TERMS, split_sentences=split, **options)
