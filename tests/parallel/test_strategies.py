@@ -43,10 +43,8 @@ def test_every_strategy_follows_one_device_and_a_mesh_divides_the_state():
         for name in names:
             np.testing.assert_allclose(results[name]["losses"], results["one device"]["losses"], rtol=1e-4)
             shares = [results[name][part] for part in ("weights", "optimizer")]
-            assert shares == pytest.approx([SHARES[name]] * 2, abs=0.015), (
-                model,
-                name,
-            )  # a bias table is whole
+            # The tables of relative positions stay whole.
+            assert shares == pytest.approx([SHARES[name]] * 2, abs=0.015), (model, name)
 
 
 @pytest.mark.parametrize(
