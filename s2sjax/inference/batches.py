@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from s2sjax.inference.config import CLOSED_BATCH_SIZE
 from s2sjax.inference.engine import Engine
 from s2sjax.inference.jobs import Job, as_request
 from s2sjax.inference.shapes import Shape, closed_rows, rows_for
@@ -165,12 +166,15 @@ class OpenBatch(ClosedBatch):
         """How many sources each device encodes together."""
         (rows, length, _), engine = self._shape, self._engine
         if not engine.is_large:
-            return min(rows, max(8, rows // 16))
+            return min(rows, max(8, rows * 3 // 4 if engine.has_kernels else rows // 16))
         return max(1, min(rows // 4, _TOKENS_TO_ENCODE // length) if engine.has_kernels else rows // 16)
 
     def _group(self) -> int:
         """How many rows are refilled together: few, where a dead row costs as much as a live one."""
-        return max(1, min(self._shape.rows // 4, self._encoded_at_once())) if self._shape.rows else 1
+        rows, engine = self._shape.rows, self._engine
+        if engine.has_kernels and not engine.is_large and rows >= CLOSED_BATCH_SIZE:
+            return self._encoded_at_once()  # a pause costs such a model more than its dead rows do
+        return max(1, min(rows // 4, self._encoded_at_once())) if rows else 1
 
     def _steps(self, backlog: bool) -> int:
         """The most steps before the host looks again."""
