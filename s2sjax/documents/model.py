@@ -103,7 +103,9 @@ class TextModel:
             target_prefixes: As for `generate`.
             options: Keys of a config's `decode` section.
         """
-        return await self._decoded_async(self._plain_task(options), _lines(texts, target_prefixes), _best)
+        task, lines = self._plain_task(options), list(_lines(texts, target_prefixes))
+        finished = await Documents(self._generator, task).run_async(lines)
+        return await asyncio.to_thread(lambda: list(_shown(task, finished, _best)))
 
     def stream(
         self, texts: Iterable[str], *, target_prefixes: Iterable[str] | None = None, **options: Any
@@ -188,18 +190,6 @@ class TextModel:
         if options.get("alignments"):
             raise UserError("alignments come in records, so ask records for them, not generate or stream")
         return self._task(options)
-
-    async def _decoded_async(
-        self,
-        task: Task,
-        lines: Iterable[Line],
-        shown: Callable[[FinishedLine, list[Loss]], T],
-        *,
-        detailed: bool = False,
-    ) -> list[T]:
-        documents = Documents(self._generator, task, detailed=detailed)
-        finished = await documents.run_async(list(lines))
-        return await asyncio.to_thread(lambda: list(_shown(task, finished, shown)))
 
     def _decoded(
         self,
