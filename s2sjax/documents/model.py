@@ -137,13 +137,28 @@ class TextModel:
             options: Keys of a config's `decode` section.
         """
         task = self._task(options)
-        if (attention or task.config.alignments) and not task.bundle.has_attention:
-            raise UserError(f"this model has no attention to {'show' if attention else 'align words by'}")
+        return self._decoded(task, _lines(texts, target_prefixes), _recorder(task, attention), detailed=True)
 
-        def record(line: FinishedLine, lost: list[Loss]) -> Record:
-            return line_record(task, line, attention=attention) | {"lost": [each._asdict() for each in lost]}
+    async def records_async(
+        self,
+        texts: Iterable[str],
+        *,
+        attention: bool = False,
+        target_prefixes: Iterable[str] | None = None,
+        **options: Any,
+    ) -> list[Record]:
+        """As `records`, for a coroutine, in the way of `generate_async`.
 
-        return self._decoded(task, _lines(texts, target_prefixes), record, detailed=True)
+        Args:
+            texts: The sources.
+            attention: As for `records`.
+            target_prefixes: As for `generate`.
+            options: Keys of a config's `decode` section.
+        """
+        task, lines = self._task(options), list(_lines(texts, target_prefixes))
+        record = _recorder(task, attention)
+        finished = await Documents(self._generator, task, detailed=True).run_async(lines)
+        return await asyncio.to_thread(lambda: list(_shown(task, finished, record)))
 
     def score(self, sources: Iterable[str], targets: Iterable[str], **options: Any) -> list[Record]:
         """For each pair: `log_prob`, `perplexity`, `tokens`, `token_log_probs` and what it `lost`.
@@ -221,6 +236,16 @@ def _shown(
     for line in lines:
         yield shown(line, tally.add_line(line))
     tally.report()
+
+
+def _recorder(task: Task, attention: bool) -> Callable[[FinishedLine, list[Loss]], Record]:
+    if (attention or task.config.alignments) and not task.bundle.has_attention:
+        raise UserError(f"this model has no attention to {'show' if attention else 'align words by'}")
+
+    def record(line: FinishedLine, lost: list[Loss]) -> Record:
+        return line_record(task, line, attention=attention) | {"lost": [each._asdict() for each in lost]}
+
+    return record
 
 
 def _best(line: FinishedLine, lost: list[Loss]) -> str:
