@@ -15,8 +15,8 @@ from s2sjax.cli.main import app
 from s2sjax.demo.grammar import make_pairs
 from s2sjax.documents.model import TextModel
 from s2sjax.kernels import library
-from s2sjax.reproduce.plan import plan
-from s2sjax.reproduce.table_file import read_table
+from s2sjax.tables.plan import plan
+from s2sjax.tables.table_file import read_table
 from s2sjax.training.run_config import RunConfig
 from tests import jobs
 from tests.test_docs import PAGES, ROOT

@@ -18,9 +18,9 @@ from s2sjax.errors import UserError
 from s2sjax.files import is_remote
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.task import Task
-from s2sjax.reproduce.plan import Cell, needs_of
-from s2sjax.reproduce.provenance import COMMIT, commit
-from s2sjax.reproduce.table_file import ancestors, like_name
+from s2sjax.tables.plan import Cell, needs_of
+from s2sjax.tables.provenance import COMMIT, commit
+from s2sjax.tables.table_file import ancestors, like_name
 from s2sjax.training.config_file import read_config_file, with_changes
 from s2sjax.training.needs import run_need
 from s2sjax.training.run_config import RunConfig

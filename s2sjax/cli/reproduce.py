@@ -10,8 +10,8 @@ from s2sjax.cli.train import Coordinator, Distributed, PreparedFolder, Processes
 from s2sjax.errors import TransientError, UserError
 
 if TYPE_CHECKING:
-    from s2sjax.reproduce.plan import Cell
-    from s2sjax.reproduce.table_file import Table
+    from s2sjax.tables.plan import Cell
+    from s2sjax.tables.table_file import Table
 
 _SCALE = "full is the paper's recipe; small is a form of it for two CPU cores."
 
@@ -42,14 +42,14 @@ def reproduce(
     process_id: ProcessId = None,
 ) -> None:
     """Train, decode and score the rows of a paper's table. The same command again resumes."""
-    from s2sjax.reproduce.table_file import trains
+    from s2sjax.tables.table_file import trains
 
     if seeds < 1:
         raise UserError(f"--seeds is 1 or more, not {seeds}")
     table = _table(path, scale)
     place = (coordinator, processes, process_id)
     with as_one_of_hosts(distributed, place, training=trains(table)):
-        from s2sjax.reproduce import run
+        from s2sjax.tables import run
 
         options = run.TableOptions(rows or (), columns or (), seeds, peer_python, prepared, dry_run)
         text, failures, transient = run.reproduce(table, Path(path), out, options)
@@ -68,7 +68,7 @@ def chosen_cells(
     columns: Sequence[str] | None,
 ) -> "list[Cell] | None":
     """Returns the selected cells of a table, or None if the file is a run's config."""
-    from s2sjax.reproduce.plan import chosen, plan
+    from s2sjax.tables.plan import chosen, plan
     from s2sjax.training.config_file import read_config_file
 
     if "rows" not in read_config_file(path):
@@ -81,7 +81,7 @@ def chosen_cells(
 
 
 def _table(path: str, scale: str | None) -> "Table":
-    from s2sjax.reproduce.table_file import read_table
+    from s2sjax.tables.table_file import read_table
 
     if scale not in (None, "full", "small"):
         raise UserError(f"--scale is full or small, not {scale!r}")

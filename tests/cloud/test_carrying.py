@@ -24,10 +24,10 @@ from s2sjax.cli.launch_jobs import JobOptions, read_submission
 from s2sjax.cloud.launch.job import pack
 from s2sjax.cloud.launch.wheel import Code, this_code
 from s2sjax.errors import UserError
-from s2sjax.reproduce.plan import needs_of, plan
-from s2sjax.reproduce.table_file import read_table
 from s2sjax.runs.checkpoints import read_weights
 from s2sjax.runs.folder import RunFolder
+from s2sjax.tables.plan import needs_of, plan
+from s2sjax.tables.table_file import read_table
 from tests.cloud.conftest import program
 from tests.cloud.test_launch import HOSTILE, TWO
 from tests.reproduce import tables

@@ -11,8 +11,8 @@ from s2sjax import UserError
 from s2sjax.data.config import DataConfig
 from s2sjax.data.locator import Locator
 from s2sjax.data.splits import read_splits
-from s2sjax.reproduce.corpora import Preparation, rewritten
 from s2sjax.runs.folder import DATA_HASHES, RunFolder
+from s2sjax.tables.corpora import Preparation, rewritten
 from s2sjax.training.history import write_seen
 from s2sjax.training.resumption import as_stored, check_resumable, splits_of, stored_config
 from s2sjax.training.run_config import RunConfig

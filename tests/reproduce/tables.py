@@ -6,8 +6,8 @@ from unittest import mock
 import yaml
 
 from s2sjax.demo.grammar import make_pairs
-from s2sjax.reproduce.run import TableOptions, reproduce
-from s2sjax.reproduce.table_file import read_table
+from s2sjax.tables.run import TableOptions, reproduce
+from s2sjax.tables.table_file import read_table
 from tests.jobs import STACK, write_pairs
 
 
@@ -51,7 +51,7 @@ def saved(table, folder, name="toy.yaml"):
 def run(path, out, scale="full", *, pictures=False, **options):
     with contextlib.ExitStack() as stack:
         # Freeing memory takes a third of a second a cell, and every later test would compile anew.
-        stack.enter_context(mock.patch("s2sjax.reproduce.runner._free_memory"))
+        stack.enter_context(mock.patch("s2sjax.tables.runner._free_memory"))
         if not pictures:
-            stack.enter_context(mock.patch("s2sjax.reproduce.plots.draw", return_value=()))
+            stack.enter_context(mock.patch("s2sjax.tables.plots.draw", return_value=()))
         return reproduce(read_table(path, scale), path, str(out), TableOptions(**options))

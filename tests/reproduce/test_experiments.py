@@ -14,12 +14,12 @@ from s2sjax.inference.config import DecodeConfig
 from s2sjax.interface import Tokens
 from s2sjax.models.build import abstract_model
 from s2sjax.models.weights import named_weights, with_weights
-from s2sjax.reproduce.formats import as_csv, as_latex, as_markdown
-from s2sjax.reproduce.plan import plan
-from s2sjax.reproduce.results import Gatherer
-from s2sjax.reproduce.run import ResultFiles
-from s2sjax.reproduce.store import Store
-from s2sjax.reproduce.table_file import read_table
+from s2sjax.tables.formats import as_csv, as_latex, as_markdown
+from s2sjax.tables.plan import plan
+from s2sjax.tables.results import Gatherer
+from s2sjax.tables.run import ResultFiles
+from s2sjax.tables.store import Store
+from s2sjax.tables.table_file import read_table
 from s2sjax.training.config import TrainConfig
 from s2sjax.training.config_file import read_config_file
 from s2sjax.training.run_config import RunConfig

@@ -19,10 +19,10 @@ from s2sjax.cli.main import app
 from s2sjax.demo.grammar import make_pairs
 from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
-from s2sjax.reproduce import peer
-from s2sjax.reproduce.provenance import InputHashes, commit
-from s2sjax.reproduce.store import resumed
 from s2sjax.runs.folder import RunFolder
+from s2sjax.tables import peer
+from s2sjax.tables.provenance import InputHashes, commit
+from s2sjax.tables.store import resumed
 from s2sjax.training.loop import Loop
 from tests import jobs
 from tests.pretrained.test_bench import in_this_process
@@ -157,7 +157,7 @@ def test_a_cell_traces_to_its_config_commit_data_and_signature(finished):
 
 def test_the_command_skips_what_is_finished_and_prints_the_table(copy, monkeypatch):
     monkeypatch.setattr("s2sjax.machine.prepare_process", lambda **_: None)
-    monkeypatch.setattr("s2sjax.reproduce.runner.Runner._run", None)
+    monkeypatch.setattr("s2sjax.tables.runner.Runner._run", None)
     before = jobs.contents(copy / "out")
     arguments = ["reproduce", str(copy / "toy.yaml"), "--out", str(copy / "out"), "--row=model", "--row=copy"]
     printed = CliRunner().invoke(app, arguments, catch_exceptions=False).stdout

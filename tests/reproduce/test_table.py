@@ -18,11 +18,11 @@ from s2sjax.metrics.scoring import ScoreOptions, score
 from s2sjax.models.build import build_model
 from s2sjax.models.config import ModelConfig
 from s2sjax.models.weights import named_weights
-from s2sjax.reproduce import formats, plots
-from s2sjax.reproduce.corpora import Preparation, read_test, rewritten
-from s2sjax.reproduce.plan import needs_of, plan
-from s2sjax.reproduce.results import Results
-from s2sjax.reproduce.table_file import read_table
+from s2sjax.tables import formats, plots
+from s2sjax.tables.corpora import Preparation, read_test, rewritten
+from s2sjax.tables.plan import needs_of, plan
+from s2sjax.tables.results import Results
+from s2sjax.tables.table_file import read_table
 from s2sjax.training.config import TrainConfig
 from s2sjax.training.optimizer import learning_rate
 from tests.models.zoo import CONFIGS

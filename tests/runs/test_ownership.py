@@ -11,10 +11,10 @@ from s2sjax.bench.suite.run import run_suite
 from s2sjax.cli import launched
 from s2sjax.cli.report import report
 from s2sjax.pretrained.hub import DESCRIPTION_FILES
-from s2sjax.reproduce.store import Store
 from s2sjax.runs.checkpoints import Checkpoint, Checkpoints
 from s2sjax.runs.folder import RunFolder
 from s2sjax.runs.saver import Saver
+from s2sjax.tables.store import Store
 from tests.jobs import contents, small_config, train
 
 USERS = [

@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
-from s2sjax.reproduce import layout
-from s2sjax.reproduce.results import Results
-from s2sjax.reproduce.table_file import Plot, Table
+from s2sjax.tables import layout
+from s2sjax.tables.results import Results
+from s2sjax.tables.table_file import Plot, Table
 
 _STYLE: Any = {
     "text.parse_math": False,  # a title's dollar signs are text

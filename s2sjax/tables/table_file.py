@@ -12,8 +12,8 @@ from pydantic import Field, PositiveInt
 from s2sjax.data.catalog import carried
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
-from s2sjax.reproduce.column_metric import column_metric
 from s2sjax.settings import Settings
+from s2sjax.tables.column_metric import column_metric
 from s2sjax.training.config_file import read_config_file
 
 _PAPERS_OWN = ("published", "unchecked", "parameters")

@@ -14,11 +14,11 @@ from s2sjax.metrics.ngrams import count_words
 from s2sjax.metrics.scoring import COMPOSED, METRIC_OF, Measurement, ScoreOptions, seeds_of
 from s2sjax.metrics.significance import SentenceStats, interval, p_value
 from s2sjax.metrics.survey import composed
-from s2sjax.reproduce.plan import Cell, fingerprint, scoring_config
-from s2sjax.reproduce.provenance import without_folders
-from s2sjax.reproduce.store import Store
-from s2sjax.reproduce.table_file import Scale, Table
 from s2sjax.settings import Settings
+from s2sjax.tables.plan import Cell, fingerprint, scoring_config
+from s2sjax.tables.provenance import without_folders
+from s2sjax.tables.store import Store
+from s2sjax.tables.table_file import Scale, Table
 
 _FEWEST_IN_BAND = 5  # sentences; the score of fewer is noise
 _UNBOUNDED = ("ter", "perplexity")

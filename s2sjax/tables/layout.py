@@ -9,8 +9,8 @@ from anyascii import anyascii
 
 from s2sjax.machine import in_words
 from s2sjax.metrics.scoring import LOWER_IS_BETTER
-from s2sjax.reproduce.results import Figure, Results, method
-from s2sjax.reproduce.table_file import Row, Table
+from s2sjax.tables.results import Figure, Results, method
+from s2sjax.tables.table_file import Row, Table
 
 SMALL_SCALE = "Small scale: not the paper's data or size, and not comparable with its figures."
 UNCHECKED = "unchecked"

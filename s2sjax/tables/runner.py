@@ -31,12 +31,12 @@ from s2sjax.models.weights import named_weights
 from s2sjax.parallel import hosts
 from s2sjax.pretrained.hub import find_folder
 from s2sjax.report.wording import describe_decoding
-from s2sjax.reproduce import peer
-from s2sjax.reproduce.corpora import read_test, rewritten
-from s2sjax.reproduce.plan import Training, Trial, fingerprint
-from s2sjax.reproduce.provenance import commit, pairs_hash, without_folders
-from s2sjax.reproduce.store import RECORD, Store, resumed
 from s2sjax.runs.folder import RunFolder
+from s2sjax.tables import peer
+from s2sjax.tables.corpora import read_test, rewritten
+from s2sjax.tables.plan import Training, Trial, fingerprint
+from s2sjax.tables.provenance import commit, pairs_hash, without_folders
+from s2sjax.tables.store import RECORD, Store, resumed
 from s2sjax.training import job
 from s2sjax.training.resumption import splits_of
 from s2sjax.training.validation import reference_name

@@ -12,8 +12,8 @@ from typing import Any
 from s2sjax.errors import UserError
 from s2sjax.files import explain_read_faults, read_bytes
 from s2sjax.pretrained.hub import DESCRIPTION_FILES, PICKLE, SAFETENSORS, weight_files
-from s2sjax.reproduce.plan import Training, Trial, fingerprint
 from s2sjax.runs.folder import RunFolder
+from s2sjax.tables.plan import Training, Trial, fingerprint
 
 COMMIT = "S2SJAX_COMMIT"  # set by `launch`, since its workers have no checkout
 

@@ -13,14 +13,14 @@ from s2sjax.data.prepared import Prepared
 from s2sjax.errors import UserError, is_transient
 from s2sjax.files import read_bytes, write_whole
 from s2sjax.parallel import hosts
-from s2sjax.reproduce import formats, plots
-from s2sjax.reproduce.plan import Cell, Trial, chosen, plan
-from s2sjax.reproduce.provenance import commit
-from s2sjax.reproduce.results import Gatherer, Results
-from s2sjax.reproduce.runner import Runner
-from s2sjax.reproduce.store import Store
-from s2sjax.reproduce.table_file import Table
 from s2sjax.runs.folder import RunFolder
+from s2sjax.tables import formats, plots
+from s2sjax.tables.plan import Cell, Trial, chosen, plan
+from s2sjax.tables.provenance import commit
+from s2sjax.tables.results import Gatherer, Results
+from s2sjax.tables.runner import Runner
+from s2sjax.tables.store import Store
+from s2sjax.tables.table_file import Table
 
 _log = logging.getLogger(__name__)
 

@@ -16,11 +16,11 @@ from s2sjax.errors import UserError, suggestion
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.metrics.scoring import METRIC_OF, ScoreOptions
 from s2sjax.models.config import PretrainedConfig
-from s2sjax.reproduce.column_metric import bleu_order
-from s2sjax.reproduce.corpora import Preparation, rewritten
-from s2sjax.reproduce.peer import generate_arguments
-from s2sjax.reproduce.table_file import ANY_MODEL, Changes, Column, Table, recipe_of
 from s2sjax.settings import Settings
+from s2sjax.tables.column_metric import bleu_order
+from s2sjax.tables.corpora import Preparation, rewritten
+from s2sjax.tables.peer import generate_arguments
+from s2sjax.tables.table_file import ANY_MODEL, Changes, Column, Table, recipe_of
 from s2sjax.training.needs import Need, run_need, tokenize_corpus
 from s2sjax.training.run_config import RunConfig
 

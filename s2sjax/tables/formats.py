@@ -11,10 +11,10 @@ from anyascii import anyascii
 from pylatexenc.latexencode import unicode_to_latex
 
 from s2sjax.metrics.display import aligned
-from s2sjax.reproduce import layout
-from s2sjax.reproduce.layout import Grid
-from s2sjax.reproduce.results import Results
-from s2sjax.reproduce.table_file import Table
+from s2sjax.tables import layout
+from s2sjax.tables.layout import Grid
+from s2sjax.tables.results import Results
+from s2sjax.tables.table_file import Table
 
 _HEADING_WIDTH = 14  # characters on a line, or a few columns would be wider than a page
 _FORMULA_MARKS = ("=", "+", "-", "@")

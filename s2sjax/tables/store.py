@@ -15,9 +15,9 @@ from s2sjax.files import (
     read_bytes,
     write_whole,
 )
-from s2sjax.reproduce.plan import Trial
-from s2sjax.reproduce.provenance import InputHashes
 from s2sjax.runs.folder import RunFolder
+from s2sjax.tables.plan import Trial
+from s2sjax.tables.provenance import InputHashes
 from s2sjax.training.validation import reference_name
 
 RECORD = "record.json"  # written last, so a trial that has one is finished
