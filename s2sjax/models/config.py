@@ -19,7 +19,8 @@ def _t5(width: int, layers: int, heads: int, feedforward: int) -> dict[str, Any]
     """T5 1.1's shape. T5 leaves two scales to its first weights, and an export folds ours into them."""
     sizes = {"layers": layers, "heads": heads, "key_size": 64, "feedforward": feedforward}
     form = {"positions": "relative", "gated": True, "activation": "gelu-tanh", "bias": False}
-    return _transformer(width, **sizes, **form, rms_norm=True, norm_epsilon=1e-6) | {"tie": "inputs"}
+    shape = _transformer(width, **sizes, **form, rms_norm=True, norm_epsilon=1e-6)
+    return shape | {"tie": "inputs", "init": "fan-in"}
 
 
 def _recurrent(kind: str, hidden: int, **decoder: Any) -> dict[str, Any]:
@@ -184,8 +185,10 @@ class ModelConfig(Settings):
     """[Copy](models.md#copying-and-coverage) from the source."""
     coverage: bool = False
     """Keep track of what has been attended to."""
+    init: Literal["xavier", "fan-in"] = "xavier"
+    """How the dense layers start: by Glorot's rule, or with a variance of 1 / inputs, as T5's do."""
     init_range: PositiveFloat | None = None
-    """Start every matrix uniform within plus and minus this."""
+    """Start every matrix uniform within plus and minus this, whatever `init` says."""
 
     @property
     def memory_width(self) -> int:
