@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from s2sjax.models.contract import Builder, check_model
     from s2sjax.noise import Noise
     from s2sjax.search.functions import beam_search, greedy_search, sample
+    from s2sjax.tables.custom import Measure, System
     from s2sjax.training.objectives import Loss, Objective, ObjectiveBatch
     from s2sjax.training.step import Learner
 
@@ -55,6 +56,7 @@ __all__ = [
     "check_model",
     "greedy_search",
     "load",
+    "reproduce",
     "sample",
     "score",
     "train",
@@ -162,3 +164,56 @@ def score(
     sets: Any = [references] if all(isinstance(text, str) for text in references) else references
     names = [metrics] if isinstance(metrics, str) else metrics
     return scoring.score(outputs, sets, names, scoring.ScoreOptions.parse(options), baseline=baseline)
+
+
+def reproduce(
+    table: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    systems: "Mapping[str, System] | None" = None,
+    metrics: "Mapping[str, Measure] | None" = None,
+    scale: str = "full",
+    rows: Sequence[str] = (),
+    columns: Sequence[str] = (),
+    seeds: int = 1,
+    prepared: str | os.PathLike[str] | None = None,
+    peer_python: str | None = None,
+) -> dict[str, Any]:
+    """Does what `s2sjax reproduce` does, and returns what it writes to the table's JSON file.
+
+    The same call resumes. A cell that fails does not stop the others, and raises a `UserError` at the end.
+
+    Args:
+        table: The path of a table's YAML file.
+        out: The folder for the results, and for the work behind them.
+        systems: Functions `system(model, sources)` that give one output for each source, by the names that
+            recipes have under `system`. `model` is the row's, as `load` gives it, or None if it has none.
+            One that no row names gets a row of its own.
+        metrics: Functions `measure(outputs, references, sources)` that give one score, or one for each
+            output, by the names that columns have under `metric`. `references` is as for `score`.
+            One that no column names gets a column for each test set.
+        scale: `full` or `small`.
+        rows: The names of the rows to run. By default, all.
+        columns: Likewise, of the columns.
+        seeds: How many times each row is trained and sampled.
+        prepared: A folder that `s2sjax prepare` has filled.
+        peer_python: Another Python, which has transformers and PyTorch.
+    """
+    from s2sjax.tables import run
+    from s2sjax.tables.custom import Custom
+    from s2sjax.tables.table_file import read_table
+
+    check_not_forked()
+    if not isinstance(table, str | os.PathLike):
+        raise UserError(f"table should be the path of a YAML file, not this {type(table).__name__}")
+    if scale not in ("full", "small"):
+        raise UserError(f"scale is full or small, not {scale!r}")
+    if not isinstance(seeds, int) or seeds < 1:
+        raise UserError(f"seeds is 1 or more, not {seeds!r}")
+    rows, columns = ([names] if isinstance(names, str) else names for names in (rows, columns))
+    folder, custom = None if prepared is None else os.fspath(prepared), Custom(systems or {}, metrics or {})
+    options = run.TableOptions(rows, columns, seeds, peer_python, folder, custom=custom)
+    read = read_table(Path(table), "small" if scale == "small" else "full")
+    outcome = run.reproduce(read, Path(table), os.fspath(out), options)
+    outcome.check()
+    return outcome.results.model_dump(mode="json", exclude_defaults=True)

@@ -28,7 +28,7 @@ def prepare(
 ) -> None:
     """Download, prepare and tokenise the corpora once, so that no accelerator waits for that."""
     machine.prepare_process()
-    from s2sjax.tables.plan import needs_of
+    from s2sjax.tables.needs import needs_of
     from s2sjax.training import needs
     from s2sjax.training.config_file import read_config_file, with_changes
     from s2sjax.training.run_config import RunConfig

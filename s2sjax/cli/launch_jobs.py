@@ -18,7 +18,8 @@ from s2sjax.errors import UserError
 from s2sjax.files import is_remote
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.task import Task
-from s2sjax.tables.plan import Cell, needs_of
+from s2sjax.tables.needs import needs_of
+from s2sjax.tables.plan import Cell, parts_of
 from s2sjax.tables.provenance import COMMIT, commit
 from s2sjax.tables.table_file import ancestors, like_name
 from s2sjax.training.config_file import read_config_file, with_changes
@@ -82,13 +83,15 @@ def _of_config(path: Path, options: JobOptions) -> Submission:
 
 
 def _of_table(path: Path, cells: Sequence[Cell], options: JobOptions) -> Submission:
-    used = [cell.recipe for cell in cells if cell.recipe.system != "lead"]
+    cells = parts_of(cells)
+    used = [recipe for cell in cells if cell.recipe.has_model for recipe in cell.stage.recipes]
     models = list(
         dict.fromkeys(recipe.model["pretrained"] for recipe in used if "pretrained" in recipe.model)
     )
-    meshes = [training.run.parallel for cell in cells for training in cell.trial(0).trainings]
+    meshes = [training.run.parallel for cell in cells for training in cell.trial(0).stages]
+    outputs = list(dict.fromkeys(cell.recipe.outputs for cell in cells if cell.recipe.outputs))
     inputs, try_models = _glossaries(recipe.decode for recipe in used), partial(_try_decoding, models, None)
-    work = Work(path, needs_of(cells), options.prepared, inputs, models, meshes, try_models)
+    work = Work(path, needs_of(cells), options.prepared, inputs, models, meshes, try_models, outputs)
     chosen = [f"--scale={options.scale or 'full'}", f"--seeds={options.seeds or 1}", *options.shared]
     chosen += [f"--row={row}" for row in options.rows or ()]
     chosen += [f"--column={column}" for column in options.columns or ()]

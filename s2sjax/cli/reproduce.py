@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from s2sjax.cli.train import Coordinator, Distributed, PreparedFolder, Processes, ProcessId, as_one_of_hosts
-from s2sjax.errors import TransientError, UserError
+from s2sjax.errors import UserError
 
 if TYPE_CHECKING:
     from s2sjax.tables.plan import Cell
@@ -52,12 +52,10 @@ def reproduce(
         from s2sjax.tables import run
 
         options = run.TableOptions(rows or (), columns or (), seeds, peer_python, prepared, dry_run)
-        text, failures, transient = run.reproduce(table, Path(path), out, options)
-        if text:
-            print(text, flush=True)
-        if failures:
-            message = failures[0] + f" (and {len(failures) - 1} more, above)" * (len(failures) > 1)
-            raise (TransientError if transient else UserError)(message)
+        outcome = run.reproduce(table, Path(path), out, options)
+        if outcome.text:
+            print(outcome.text, flush=True)
+        outcome.check()
 
 
 def chosen_cells(
@@ -68,6 +66,7 @@ def chosen_cells(
     columns: Sequence[str] | None,
 ) -> "list[Cell] | None":
     """Returns the selected cells of a table, or None if the file is a run's config."""
+    from s2sjax.tables.custom import Custom
     from s2sjax.tables.plan import chosen, plan
     from s2sjax.training.config_file import read_config_file
 
@@ -77,7 +76,9 @@ def chosen_cells(
         return None
     if changes:
         raise UserError(f"--set applies to a config, and {path} is a table; change the file")
-    return chosen(plan(_table(path, scale)), rows or (), columns or ())
+    table = _table(path, scale)
+    Custom().check(cells := chosen(table, plan(table), rows or (), columns or ()))
+    return cells
 
 
 def _table(path: str, scale: str | None) -> "Table":

@@ -1,4 +1,4 @@
-"""Applies a paper's preprocessing to its corpora: lower-casing, joining pairs and truncating."""
+"""Applies a paper's preprocessing to its corpora, such as lower-casing, joining pairs and truncating."""
 
 import itertools
 import json
@@ -28,6 +28,7 @@ class Preparation(Settings):
     join: tuple[PositiveInt, ...] = Field((1,), min_length=1)  # so many pairs make one, in turn
     source_words: PositiveInt | None = None  # the rest is cut off; a punctuation mark counts as a word
     target_words: PositiveInt | None = None  # in training only: a reference stays whole
+    train_pairs: PositiveInt | None = None  # only the first so many of each training corpus
 
     def apply(self, pairs: Iterable[tuple[str, str]], *, training: bool) -> Iterator[Pair]:
         pairs, sizes = iter(pairs), itertools.cycle(self.join)
@@ -55,6 +56,7 @@ def rewritten(
         # Once pairs are joined, nothing shows which of them valid or test has.
         sifted = split == "train" and preparation.join != (1,) and data.drop_overlap == "texts"
         avoided = data.corpora("valid", "test") if sifted else ()
+        most = preparation.train_pairs if split == "train" else None
         keys = ["source", "target", *(f"target-{n + 2}" for n in range(len(corpus.references)))]
 
         def write(stream: IO[bytes]) -> None:
@@ -63,12 +65,13 @@ def rewritten(
                 sets = [_without_overlap(corpus, direction, data, locator)]
             else:
                 sets = [direction.turned(locator.read(each)) for each in corpus.by_reference()]
-            for pairs in zip(*(preparation.apply(each, training=cut) for each in sets), strict=True):
+            lines = zip(*(preparation.apply(each, training=cut) for each in sets), strict=True)
+            for pairs in itertools.islice(lines, most):
                 record = dict(zip(keys, [pairs[0].source, *(pair.target for pair in pairs)], strict=True))
                 stream.write(json.dumps(record).encode() + b"\n")
 
         first, *others = (identity(each, locator.beside, read_buckets=True) for each in (corpus, *avoided))
-        key = key_of([first, preparation.model_dump(mode="json"), cut, *others])
+        key = key_of([first, preparation.model_dump(mode="json"), cut, most, *others])
         name = f"corpora/{key}{'-reversed' * direction.reverse}.jsonl"
         make = partial(hosts.on_first, partial(own.file, name, "a corpus", write))
         what = f"the text of data.{split} as this table wants it"

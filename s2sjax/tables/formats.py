@@ -88,7 +88,8 @@ def as_csv(table: Table, results: Results) -> str:
     for name, row in table.rows.items():
         for key, column in table.columns.items():
             theirs, ours = layout.published(row, key), results.figure(name, key)
-            line = [table.scale, name, key, row.title, column.title, "run" if ours else "not run", theirs]
+            status = "run" if ours else "skipped" if key in row.skip else "not run"
+            line = [table.scale, name, key, row.title, column.title, status, theirs]
             line.append(None if theirs is None else "no" if key in row.unchecked else "yes")
             if ours:
                 facts = layout.provenance(ours, results)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from anyascii import anyascii
 
 from s2sjax.machine import in_words
-from s2sjax.metrics.scoring import LOWER_IS_BETTER
+from s2sjax.tables import sweep
 from s2sjax.tables.results import Figure, Results, method
 from s2sjax.tables.table_file import Row, Table
 
@@ -55,11 +55,12 @@ def summary(table: Table, results: Results, emphasis: str) -> Grid:
     first, best = 1 + len(theirs), set()
     for across, (column, each) in enumerate(table.columns.items(), 1):
         rivals = _comparable(table, results, column)
-        top = (min if each.metric in LOWER_IS_BETTER else max)(rivals.values(), default=None)
+        top = (min if each.best == "lowest" else max)(rivals.values(), default=None)
         for down, (name, line) in enumerate(ours.items(), first):
             figure = results.figure(name, column)
-            line.append(_ours(figure) + _APART * (name not in rivals) if figure else "not run")
-            if len(rivals) > 1 and rivals.get(name) == top:
+            absent = "" if column in table.rows[name].skip else "not run"
+            line.append(_ours(figure) + _APART * (name not in rivals) if figure else absent)
+            if each.best != "neither" and len(rivals) > 1 and rivals.get(name) == top:
                 best.add((down, across))
 
     caption = [table.caption or f"{table.title}. {subheading(table)}"]
@@ -92,13 +93,23 @@ def _comparable(table: Table, results: Results, column: str) -> dict[str, float]
 
 
 def comparisons(table: Table, results: Results) -> Iterator[Grid]:
-    """Yields for each column a grid of its intervals, differences from the paper and p-values, if any."""
+    """Yields for each column a grid of its intervals, differences from the paper and p-values, if any.
+
+    Then it yields one for each row that has chosen, with the scores of its sweep on the validation set.
+    """
     order = ["System", "Published", "Ours", "95% interval", "Difference", "Over baseline", "p"]
     for column, each in table.columns.items():
         figures = {name: figure for name in table.rows if (figure := results.figure(name, column))}
         grid = _grid(each.title, [_compared(table, name, column, figures[name]) for name in figures], order)
         if len(grid.rows[0]) > 2:
             yield grid
+    for name, choice in results.choices.items():
+        row = table.rows[name]
+        lines = [[sweep.in_words(each.point), f"{each.score:.2f}"] for each in choice.tried]
+        title = f"{row.title}: {lines[choice.chosen][0]} was chosen on the validation set"
+        yield Grid(
+            title, [["Tried", table.columns[row.choose or ""].title], *lines], {(choice.chosen + 1, 1)}
+        )
 
 
 def _compared(table: Table, name: str, column: str, figure: Figure) -> dict[str, str]:

@@ -1,208 +1,48 @@
-"""Turns a table into trainings and trials. Each is named by a hash of its config, so none runs twice."""
+"""Turns a table into its cells, and checks each of them before any work."""
 
-from collections.abc import Collection, Sequence
-from functools import partial
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
-import pydantic
-from pydantic import Field, NonNegativeInt, PositiveInt
-
-from s2sjax.data.config import DataConfig
-from s2sjax.data.corpus import CorpusConfig
-from s2sjax.data.locator import Locator
-from s2sjax.data.prepared import key_of
-from s2sjax.data.splits import read_sets, read_splits
 from s2sjax.errors import UserError, suggestion
 from s2sjax.inference.config import DecodeConfig
-from s2sjax.metrics.scoring import METRIC_OF, ScoreOptions
-from s2sjax.models.config import PretrainedConfig
-from s2sjax.settings import Settings
-from s2sjax.tables.column_metric import bleu_order
-from s2sjax.tables.corpora import Preparation, rewritten
-from s2sjax.tables.peer import generate_arguments
-from s2sjax.tables.table_file import ANY_MODEL, Changes, Column, Table, recipe_of
-from s2sjax.training.needs import Need, run_need, tokenize_corpus
-from s2sjax.training.run_config import RunConfig
+from s2sjax.metrics.scoring import ScoreOptions
+from s2sjax.tables.column_metric import OF_MODEL_SCORES, bleu_order
+from s2sjax.tables.recipe import RANDOM_STRATEGIES, Recipe, Split, Training, Trial
+from s2sjax.tables.sweep import Point, points
+from s2sjax.tables.table_file import ANY_MODEL, Column, Table, recipe_of, stage_recipe
 
-_METRICS = (*METRIC_OF, "perplexity", "speed")
-_NOT_RAW = ("translation", "split_sentences", "keep_markup")
-_OF_NO_EFFECT: Any = {"parallel": True, "train": {"log_every"}}  # on a run's weights
-
-# The only decoding options that a run needs. The others are left out, so that rows can share the run.
-_READING_OPTIONS = ("prefix", "truncate")
+_CONSTRAINTS = {
+    *("min_length", "no_repeat_ngram", "repetition_penalty", "allowed", "mbr", "target_prefix"),
+    *("banned_tokens", "banned_phrases", "banned_words", "forced_prefix"),
+}
 
 
-def fingerprint(values: Any) -> str:
-    return key_of(values)[:10]
+class Stage(NamedTuple):
+    """A training, before it is given a seed."""
 
-
-def scoring_config(options: ScoreOptions) -> dict[str, Any]:
-    """Dumps the options without their defaults, for a hash. In stored hashes, 13a counts as a default."""
-    values = options.model_dump(mode="json", exclude_defaults=True)
-    return {key: value for key, value in values.items() if (key, value) != ("tokenize", "13a")}
-
-
-class Recipe(Settings):
-    """A run's config, and what is done with the run afterwards."""
-
-    data: Changes
-    tokenizer: Changes
-    model: Changes
-    train: Changes
-    parallel: Changes
-    decode: Changes
-    score: ScoreOptions = ScoreOptions()
-
-    continues: str | None = None  # an earlier row, whose model and tokenizer this one's training begins with
-    prepare: Preparation = Preparation()
-    system: Literal["s2sjax", "transformers", "lead"] = "s2sjax"
-    lead_sentences: PositiveInt = 3
-    checkpoint: str = Field("best", pattern=r"^(best|last|last:[1-9]\d*)$")
-    ensemble: PositiveInt = 1  # models that differ in their seeds
-    test_pairs: PositiveInt | None = None  # only the first so many
-    known_words_only: bool = False  # only test pairs with no unknown word on either side
-    timed_passes: NonNegativeInt = 0  # after the first, which compiles
-
-    @pydantic.field_validator("decode")
-    @classmethod
-    def _read_decode(cls, options: dict[str, Any]) -> dict[str, Any]:
-        return DecodeConfig.as_meant(options)
-
-    @pydantic.field_validator("data")
-    @classmethod
-    def _read_data(cls, data: dict[str, Any]) -> dict[str, Any]:
-        if isinstance(data.get("test"), list):
-            raise ValueError("a cell has one test set; give each of these a column of its own")
-        corpora = {key: CorpusConfig.as_meant(data[key]) for key in data if isinstance(data[key], dict)}
-        return DataConfig.as_meant(data | corpora)
-
-    @property
-    def trains(self) -> bool:
-        return "train" in self.data and self.system != "lead"
-
-    @property
-    def test(self) -> CorpusConfig | None:
-        """The test corpus, or None if the test set is held out of the training corpus."""
-        return CorpusConfig.parse(self.data["test"]) if self.data.get("test") else None
-
-    @property
-    def reading_options(self) -> dict[str, Any]:
-        return {key: self.decode[key] for key in _READING_OPTIONS if key in self.decode}
-
-    def run_config(self, seed_offset: int, validation: ScoreOptions) -> RunConfig:
-        """Builds the run's config. It has the test set only if it must avoid it, so columns can share it."""
-        avoids_test = self.data.get("drop_overlap", True)
-        data = {key: self.data[key] for key in self.data if key != "test" or avoids_test}
-        sections = {key: getattr(self, key) for key in ("tokenizer", "model", "train", "parallel")}
-        if self.continues:
-            sections["model"] = self.model | {"pretrained": self.continues}
-        given = {key: section for key, section in sections.items() if section}
-        config = RunConfig.parse(given | {"data": data, "decode": self.reading_options})
-        changes: dict[str, Any] = {"train": config.train.updated(seed=config.train.seed + seed_offset)}
-        if config.train.select_by in ("bleu", "chrf"):
-            changes["score"] = config.score.updated(**validation.model_dump(exclude_unset=True))
-        return config.model_copy(update=changes)
-
-    @pydantic.model_validator(mode="after")
-    def _check(self) -> Self:
-        """Refuses a recipe that would otherwise fail after hours of training."""
-        DecodeConfig.layered(self.decode)
-        if self.continues and ("pretrained" in self.model or not self.trains):
-            raise UserError("continues needs data.train, and takes the place of model.pretrained")
-        run = self.run_config(0, self.score) if "train" in self.data else None
-        if not (self.test or (run and run.data.hold_out.test)):
-            raise UserError("it has no test set: give data.test or data.hold_out.test")
-        if self.test and run and run.data.hold_out.test:
-            raise UserError("data.test and data.hold_out.test both give a test set; keep one")
-        if self.system != "s2sjax" and (self.known_words_only or self.timed_passes):
-            raise UserError("known_words_only and timed_passes need system: s2sjax")
-        if self.system == "transformers":
-            generate_arguments(self.decode)
-            if run:
-                raise UserError("system: transformers runs a pretrained model as it is; remove data.train")
-        if run and int(self.checkpoint.partition(":")[2] or 1) > run.train.keep_checkpoints:
-            raise UserError(f"checkpoint {self.checkpoint} needs a higher train.keep_checkpoints")
-        if not run and self.system != "lead":
-            self._check_untrained()
-        return self
-
-    def _check_untrained(self) -> None:
-        if "pretrained" not in self.model:
-            raise UserError("it has no model: give data.train, or model.pretrained")
-        PretrainedConfig.parse(self.model)
-        if self.ensemble > 1 or self.train or self.tokenizer:
-            raise UserError("ensemble, train and tokenizer need data.train")
-
-
-class Training(NamedTuple):
-    """One model to train."""
-
-    run: RunConfig
-    prepare: Preparation
-    name: str  # for its folder
-    earlier: "Training | None" = None  # the one that it continues
-
-    @property
-    def stages(self) -> "tuple[Training, ...]":
-        """The trainings that it continues, in order, and then itself."""
-        return (*self.earlier.stages, self) if self.earlier else (self,)
-
-    @property
-    def config(self) -> dict[str, Any]:
-        """What its key hashes. Defaults are left out, so that a release with a new key finds old work."""
-        values = self.run.model_dump(mode="json", exclude_defaults=True, exclude=_OF_NO_EFFECT)
-        values["data"].pop("drop_overlap", None)  # in stored hashes, its default is false
-        if overlap := self.run.data.drop_overlap:
-            values["data"]["drop_overlap"] = overlap
-        if self.earlier:
-            values["model"]["pretrained"] = self.earlier.key
-        values["score"] = scoring_config(self.run.score)
-        values["prepare"] = self.prepare.model_dump(mode="json", exclude_defaults=True)
-        return {key: section for key, section in values.items() if section}
-
-    @property
-    def key(self) -> str:
-        return fingerprint(self.config)
-
-
-class Trial(NamedTuple):
-    """One system's pass over one test set."""
-
-    row: str  # which names its folder
+    name: str  # of its row, or under the table's `stages`
     recipe: Recipe
-    trainings: tuple[Training, ...]
-    decode: dict[str, Any]
-    forced: bool  # it gives the references' probabilities, and no outputs
+    validation: ScoreOptions  # the table's own, by which its runs choose their best checkpoints
+    earlier: "Stage | None" = None  # the one whose model it continues
 
     @property
-    def options(self) -> dict[str, Any]:
-        """The decoding options. A table shows the model's raw outputs, unless its recipe asks for more."""
-        ignored = DecodeConfig.layered(ANY_MODEL, self.decode).without_effect(self.decode)
-        options = {key: value for key, value in self.decode.items() if key not in ignored}
-        return {"raw": not any(options.get(key) for key in _NOT_RAW)} | options
+    def recipes(self) -> list[Recipe]:
+        """Those of the stages that it continues, in order, and then its own."""
+        return [*(self.earlier.recipes if self.earlier else ()), self.recipe]
 
-    @property
-    def stages(self) -> list[Training]:
-        """Its trainings, each after those that it continues."""
-        return [stage for training in self.trainings for stage in training.stages]
+    def training(self, seed_offset: int) -> Training:
+        earlier = self.earlier.training(seed_offset) if self.earlier else None
+        run = self.recipe.run_config(seed_offset, self.validation)
+        return Training(run, self.recipe.prepare, self.name, earlier)
 
-    @property
-    def config(self) -> dict[str, Any]:
-        recipe = self.recipe
-        # A run's sections reach the hash through its key, and scoring changes no output.
-        apart = {*RunConfig.model_fields, "ensemble", "continues"}
-        values = recipe.model_dump(mode="json", exclude_defaults=True, exclude=apart) | {
-            "runs": [training.key for training in self.stages],
-            "model": None if self.trainings or recipe.system == "lead" else recipe.model["pretrained"],
-            "data": {"test": recipe.data["test"]} if recipe.test else recipe.data,
-            "decode": self.decode,
-            "forced": self.forced,
-        }
-        return {key: value for key, value in values.items() if value}
 
-    @property
-    def key(self) -> str:
-        return fingerprint(self.config)
+class Candidate(NamedTuple):
+    """One point of the sweep of a row that chooses."""
+
+    point: Point
+    tested: "Cell"
+    validated: "Cell"  # on the validation set, in the column that the row chooses by
 
 
 class Cell(NamedTuple):
@@ -211,103 +51,158 @@ class Cell(NamedTuple):
     row: str
     column: str
     metric: str
-    recipe: Recipe
-    validation: ScoreOptions  # the table's own, by which its runs choose their best checkpoints
-    earlier: "Cell | None" = None  # the one in its column whose model it continues
+    stage: Stage
+    split: Split = "test"
+    exact: "Cell | None" = None  # the one that its search errors are counted against
+    candidates: tuple[Candidate, ...] = ()  # if its row chooses. The rest is then that of the first.
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.stage.recipe
+
+    @property
+    def parts(self) -> "list[Cell]":
+        """All the plain cells whose trials its figure may need."""
+        if self.candidates:
+            return [part for each in self.candidates for part in (each.validated, *each.tested.parts)]
+        return [self.exact, self] if self.exact else [self]
 
     @property
     def is_random(self) -> bool:
         return self.trial(0).key != self.trial(1).key
 
-    def training(self, seed_offset: int, name: str) -> Training:
-        earlier = self.earlier.training(seed_offset, f"before-{name}") if self.earlier else None
-        run = self.recipe.run_config(seed_offset, self.validation)
-        return Training(run, self.recipe.prepare, name, earlier)
-
     def trial(self, repeat: int) -> Trial:
         """Returns the trial with one repeat's seeds. Where nothing is random, all repeats are the same."""
         recipe, forced = self.recipe, self.metric == "perplexity"
         offsets = range(repeat * recipe.ensemble, (repeat + 1) * recipe.ensemble) if recipe.trains else ()
-        decode = {} if recipe.system == "lead" else recipe.reading_options if forced else recipe.decode
-        if (search := DecodeConfig.layered(decode)).strategy == "sample":
+        decode = {} if not recipe.has_model else recipe.reading_options if forced else recipe.decode
+        if (search := DecodeConfig.layered(decode)).strategy in RANDOM_STRATEGIES:
             decode = decode | {"seed": search.seed + repeat}
-        return Trial(self.row, recipe, tuple(self.training(n, self.row) for n in offsets), decode, forced)
+        return Trial(self.row, recipe, tuple(map(self.stage.training, offsets)), decode, forced, self.split)
+
+
+def parts_of(cells: Sequence[Cell]) -> list[Cell]:
+    return [part for cell in cells for part in cell.parts]
 
 
 def plan(table: Table) -> list[Cell]:
     """Lists and checks every cell that can be run, row by row, so that faults come before any work."""
-    cells: list[Cell] = []
-    for row in (name for name, row in table.rows.items() if not row.quoted):
-        for name, column in table.columns.items():
-            try:
-                recipe = Recipe.parse(recipe_of(table, row, name))
-                _check_metric(column, recipe)
-                validation = ScoreOptions.parse(table.recipe.get("score", {}))
-                earlier = _continued(recipe.continues, name, cells) if recipe.continues else None
-            except UserError as error:
-                raise UserError(f"row {row}, column {name}: {error}") from None
-            cells.append(Cell(row, name, column.metric, recipe, validation, earlier))
-    return cells
+    planner = _Planner(table)
+    rows = {name: row for name, row in table.rows.items() if not row.quoted}
+    places = [(name, column) for name in rows for column in table.columns if column not in rows[name].skip]
+    cells = [planner.cell(row, column) for row, column in places]
+    return [_with_exact(cell, cells) if cell.metric == "search-errors" else cell for cell in cells]
 
 
-def _continued(row: str, column: str, before: Sequence[Cell]) -> Cell:
-    for cell in before:
-        if (cell.row, cell.column) == (row, column) and cell.recipe.trains:
+class _Planner:
+    def __init__(self, table: Table) -> None:
+        self._table, self._validation = table, ScoreOptions.parse(table.recipe.get("score", {}))
+        self._stages: dict[str, Stage] = {}
+        self._rows: dict[str, dict[str, Stage]] = {column: {} for column in table.columns}
+        for name in table.stages:
+            with _located(f"stage {name}"):
+                self._stages[name] = self._stage(name, stage_recipe(table, name), self._stages)
+                if not self._stages[name].recipe.trains:
+                    raise UserError("it trains no model: give data.train")
+
+    def cell(self, name: str, column: str) -> Cell:
+        if (row := self._table.rows[name]).choose is None:
+            cell = self._plain(name, column, {})
+            self._rows[column][name] = cell.stage
             return cell
-    raise UserError(f"continues: {row!r} is not an earlier row that trains a model")
+        candidates = tuple(
+            Candidate(point, self._plain(name, column, point), self._plain(name, row.choose, point, "valid"))
+            for point in points(row.sweep)
+        )
+        return candidates[0].tested._replace(candidates=candidates)
+
+    def _plain(self, row: str, column: str, point: Point, split: Split = "test") -> Cell:
+        with _located(f"row {row}, column {column}"):
+            stage = self._stage(
+                row, recipe_of(self._table, row, column, point), self._stages | self._rows[column]
+            )
+            stage.recipe.check_set(split)
+            if split == "valid":
+                _check_choice(stage.recipe)
+            _check_metric(self._table.columns[column], stage.recipe)
+        return Cell(row, column, self._table.columns[column].metric, stage, split)
+
+    def _stage(self, name: str, values: Mapping[str, Any], known: Mapping[str, Stage]) -> Stage:
+        recipe = Recipe.parse(values)
+        if recipe.continues is None:
+            return Stage(name, recipe, self._validation)
+        if recipe.continues not in known or not known[recipe.continues].recipe.trains:
+            raise UserError(
+                f"continues: {recipe.continues!r} is not an earlier row that trains one model, or a stage"
+            )
+        return Stage(name, recipe, self._validation, known[recipe.continues])
 
 
-def chosen(cells: Sequence[Cell], rows: Collection[str], columns: Collection[str]) -> list[Cell]:
-    """Selects the cells in the named rows and columns. Naming none of either means all."""
-    for kind, names in (("row", rows), ("column", columns)):
-        for name in names:
-            if name not in (known := dict.fromkeys(getattr(cell, kind) for cell in cells)):
-                raise UserError(f"no {kind} to run is called {name!r}; {suggestion(name, known, kind + 's')}")
-    in_rows = [cell for cell in cells if not rows or cell.row in rows]
-    return [cell for cell in in_rows if not columns or cell.column in columns]
+@contextmanager
+def _located(where: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{where}: {error}") from None
+
+
+def _check_choice(recipe: Recipe) -> None:
+    if recipe.outputs:
+        raise UserError("a file of outputs has none for the validation set, so its row cannot choose")
+    if recipe.corpus("valid") and recipe.corpus("valid") == recipe.corpus("test"):
+        raise UserError("data.valid is the test set, and a choice on that would flatter the row")
 
 
 def _check_metric(column: Column, recipe: Recipe) -> None:
-    if (metric := column.metric) not in _METRICS:
-        raise UserError(f"no metric is called {metric!r}; {suggestion(metric, _METRICS, 'metrics')}")
+    metric, skip = column.metric, "; list the column under the row's skip"
     if (order := bleu_order(column.title)) not in (None, recipe.score.max_order):
         raise UserError(f"the title says BLEU-{order}, and score.max_order is {recipe.score.max_order}")
+    if metric in ("perplexity", "speed", *OF_MODEL_SCORES) and not recipe.runs_our_model:
+        raise UserError(f"the metric {metric} needs a model, under system: s2sjax or one of your own{skip}")
     if metric == "speed" and not recipe.timed_passes:
         raise UserError("the metric speed needs timed_passes")
-    if metric == "perplexity" and recipe.system != "s2sjax":
-        raise UserError("the metric perplexity needs system: s2sjax")
+    if metric == "proved" and not _is_exact(recipe):
+        raise UserError(f"only exact search proves its outputs{skip}")
 
 
-def needs_of(cells: Sequence[Cell]) -> list[Need]:
-    """Lists the data that the cells will read. Seeds change no corpus, so one repeat stands for all."""
-    needs = []
-    for cell in cells:
-        recipe = cell.recipe
-        if cell.earlier:
-            raise UserError(
-                f"row {cell.row} continues a model that is not trained yet, so its data cannot be prepared "
-                "ahead; choose other rows with --row"
-            )
-        needs += [_of_training(training.run, recipe.prepare) for training in cell.trial(0).trainings[:1]]
-        if recipe.test:
-            needs.append(Need([recipe.test], "test", partial(read_sets, [recipe.test])))
-        else:
-            data = DataConfig.parse(recipe.data)
-            settings = ["held out", recipe.prepare.model_dump(mode="json")]
-            needs.append(Need(data.corpora(), settings, partial(_read, data, recipe.prepare)))
-    return needs
+def _is_exact(recipe: Recipe) -> bool:
+    return recipe.system == "s2sjax" and recipe.decode.get("strategy") == "exact"
 
 
-def _of_training(run: RunConfig, preparation: Preparation) -> Need:
-    need = run_need(run)
+def _with_exact(cell: Cell, cells: Sequence[Cell]) -> Cell:
+    """Gives a cell the exact search that its search errors are counted against."""
+    if cell.candidates:
+        candidates = (each._replace(tested=_with_exact(each.tested, cells)) for each in cell.candidates)
+        return cell._replace(candidates=tuple(candidates))
+    with _located(f"row {cell.row}, column {cell.column}"):
+        problem = cell.trial(0).problem
+        for other in cells:
+            fits = other.column == cell.column and not other.candidates and _finds_the_mode(other.recipe)
+            if fits and other.trial(0).problem == problem:
+                return cell._replace(exact=other)
+        raise UserError(
+            "search errors need a row with the same model and test set whose search is exact, "
+            "with no length penalty or constraint"
+        )
 
-    def make(locator: Locator) -> None:
-        tokenize_corpus(run.model_copy(update={"data": rewritten(run.data, preparation, locator)}), locator)
 
-    if preparation == Preparation():
-        return need
-    return Need(need.corpora, [need.settings, preparation.model_dump(mode="json")], make)
+def _finds_the_mode(recipe: Recipe) -> bool:
+    """Tells whether its search finds the likeliest of all outputs."""
+    search = DecodeConfig.layered(ANY_MODEL, recipe.decode)
+    by_log_prob = search.length_penalty == "none" or not search.alpha
+    constraints = search.model_dump(include=_CONSTRAINTS, exclude_defaults=True)
+    return _is_exact(recipe) and by_log_prob and not constraints
 
 
-def _read(data: DataConfig, preparation: Preparation, locator: Locator) -> None:
-    read_splits(rewritten(data, preparation, locator), locator)
+def chosen(
+    table: Table, cells: Sequence[Cell], rows: Collection[str], columns: Collection[str]
+) -> list[Cell]:
+    """Selects the cells in the named rows and columns. Naming none of either means all."""
+    names = {cell.row: {cell.row, table.swept_by(cell.row)} for cell in cells}
+    known_rows = dict.fromkeys(name for row in names for name in (table.swept_by(row), row))
+    for kind, given, known in (("row", rows, known_rows), ("column", columns, table.columns)):
+        for name in given:
+            if name not in known:
+                raise UserError(f"no {kind} to run is called {name!r}; {suggestion(name, known, kind + 's')}")
+    in_rows = [cell for cell in cells if not rows or names[cell.row] & set(rows)]
+    return [cell for cell in in_rows if not columns or cell.column in columns]

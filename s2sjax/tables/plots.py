@@ -13,7 +13,8 @@ from matplotlib.ticker import LogFormatter
 
 from s2sjax.tables import layout
 from s2sjax.tables.results import Results
-from s2sjax.tables.table_file import Plot, Table
+from s2sjax.tables.sweep import Point, in_words, spelt, value_at
+from s2sjax.tables.table_file import Plot, SweptRow, Table, recipe_of
 
 _STYLE: Any = {
     "text.parse_math": False,  # a title's dollar signs are text
@@ -25,6 +26,7 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _MARKERS = "osD^vPX"
+_WIDE_RANGE = 16  # the ratio of its ends from which an axis is logarithmic
 
 
 def draw(table: Table, results: Results) -> Iterator[tuple[str, bytes]]:
@@ -35,7 +37,8 @@ def draw(table: Table, results: Results) -> Iterator[tuple[str, bytes]]:
         for name, plot in table.plots.items():
             figure = Figure(figsize=(7.5, 4.5), layout="constrained")
             panel = figure.subplots()
-            (_against_length if plot.x == "length" else _against_column)(panel, table, results, plot)
+            against = _against_column if plot.x in table.columns else _against_key
+            (_against_length if plot.x == "length" else against)(panel, table, results, plot)
             if panel.lines:
                 panel.set_ylabel(table.columns[plot.y].title)
                 panel.legend(panel.lines, [str(line.get_label()) for line in panel.lines])
@@ -53,7 +56,7 @@ def _overview(table: Table, results: Results) -> Figure:
             if ours := results.figure(name, column):
                 panel.plot(ours.interval or (), [place] * len(ours.interval or ()), color="C0")
                 [marks["ours, with a 95% interval"]] = panel.plot(ours.score, place, "o", color="C0")
-            elif not row.quoted:
+            elif not row.quoted and column not in row.skip:
                 panel.text(
                     0.02, place, "not run", transform=panel.get_yaxis_transform(), va="center", c="grey"
                 )
@@ -98,6 +101,51 @@ def _against_column(panel: Axes, table: Table, results: Results, plot: Plot) -> 
         panel.set_xscale("log")
         panel.xaxis.set_major_formatter(LogFormatter())
         panel.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
+
+
+def _against_key(panel: Axes, table: Table, results: Results, plot: Plot) -> None:
+    """Plots a column against a key of the recipes. A baseline that lacks the key is a level line."""
+    series = curves(table, results, plot)
+    values = list(dict.fromkeys(value for points in series.values() for value, _ in points))
+    numeric = all(isinstance(value, int | float) for value in values)
+    for (label, points), marker in zip(series.items(), itertools.cycle(_MARKERS)):
+        xs, ys = zip(*(sorted(points) if numeric else [(spelt(x), y) for x, y in points]), strict=True)
+        panel.plot(xs, ys, f"{marker}-", label=label, lw=0.8, ms=4)
+    name = table.baseline or ""
+    baseline = results.figure(name, plot.y)
+    if series and baseline and _position(table, results, name, plot) is None:
+        panel.axhline(baseline.score, color="grey", ls="--", lw=0.8, label=table.rows[name].title)
+    if values and numeric and 0 < _WIDE_RANGE * min(values) <= max(values):
+        panel.set_xscale("log")
+        panel.set_xticks(values, [f"{value:g}" for value in values])
+        panel.minorticks_off()
+    panel.set_xlabel(plot.x)
+
+
+def curves(table: Table, results: Results, plot: Plot) -> dict[str, list[tuple[Any, float]]]:
+    """Returns the points of each line, by its label. A sweep has a line for each value of its other keys."""
+    series: dict[str, list[tuple[Any, float]]] = {}
+
+    def add(label: str, point: Point, value: Any, score: float) -> None:
+        others = in_words({key: point[key] for key in point if key != plot.x})
+        value = value if isinstance(value, int | float) and not isinstance(value, bool) else spelt(value)
+        series.setdefault(f"{label}, {others}" if others else label, []).append((value, score))
+
+    for name, row in table.rows.items():
+        if name in results.choices and row.choose == plot.y and plot.x in row.sweep:
+            for each in results.choices[name].tried:
+                add(f"{row.title}, on the validation set", each.point, each.point[plot.x], each.score)
+        if (ours := results.figure(name, plot.y)) and (
+            value := _position(table, results, name, plot)
+        ) is not None:
+            add(row.series or row.title, row.point if isinstance(row, SweptRow) else {}, value, ours.score)
+    return series
+
+
+def _position(table: Table, results: Results, row: str, plot: Plot) -> Any:
+    choice = results.choices.get(row)
+    point = choice.tried[choice.chosen].point if choice else None
+    return value_at(recipe_of(table, row, plot.y, point), plot.x)
 
 
 def _png(figure: Figure, table: Table) -> bytes:

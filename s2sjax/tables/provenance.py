@@ -1,5 +1,6 @@
 """Records what a figure was made from, in a form that can be published."""
 
+import contextlib
 import functools
 import hashlib
 import json
@@ -9,16 +10,21 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 from typing import Any
 
+from s2sjax.data.catalog import locate
 from s2sjax.errors import UserError
 from s2sjax.files import explain_read_faults, read_bytes
 from s2sjax.pretrained.hub import DESCRIPTION_FILES, PICKLE, SAFETENSORS, weight_files
 from s2sjax.runs.folder import RunFolder
-from s2sjax.tables.plan import Training, Trial, fingerprint
+from s2sjax.tables.recipe import Training, Trial, fingerprint
 
 COMMIT = "S2SJAX_COMMIT"  # set by `launch`, since its workers have no checkout
 
 _PACKAGE = Path(__file__).parent.parent
-_PATH_KEYS = ("source", "target", "path", "references", "pretrained", "model", "data_dir", "glossary")
+DECODE_FILES = ("glossary", "allowed")  # the options that may name a file
+_PATH_KEYS = (
+    *("source", "target", "path", "references", "text", "data_dir"),
+    *("pretrained", "model", "file", "outputs", *DECODE_FILES),
+)
 
 Hashes = dict[str, str]
 
@@ -55,13 +61,13 @@ def without_folders(config: Any, key: str = "") -> Any:
 
 
 class InputHashes:
-    """Hashes the files outside a table that decide a trial's outputs: a model's folder and a glossary.
+    """Hashes the files outside a table that decide a trial's outputs: a model's folder, a glossary and so on.
 
     Only their contents count, so the files may be moved or copied. It never asks the Hub.
     """
 
-    def __init__(self) -> None:
-        self.model = functools.cache(_model_hashes)
+    def __init__(self, beside: Path | None = None) -> None:
+        self.model, self._beside = functools.cache(_model_hashes), beside
 
     def start(self, training: Training) -> str | None:
         """Hashes the folder that a training's first stage fine-tunes, if there is one."""
@@ -70,14 +76,20 @@ class InputHashes:
 
     def of(self, trial: Trial) -> Hashes:
         """Returns the hashes for the trial's record, of those files that are still there."""
-        if trial.recipe.system == "lead":
+        if trial.recipe.outputs:
+            with contextlib.suppress(UserError):
+                return {
+                    "outputs": hashlib.sha256(
+                        read_bytes(locate(trial.recipe.outputs, self._beside))
+                    ).hexdigest()
+                }
+        if not trial.recipe.has_model:
             return {}
         if trial.trainings:
             hashes = {"start": start} if (start := self.start(trial.trainings[0])) else {}
         else:
             hashes = self.model(trial.recipe.model["pretrained"])
-        glossary = _glossary_hash(trial.decode.get("glossary"))
-        return hashes | ({"glossary": glossary} if glossary else {})
+        return hashes | {key: digest for key in DECODE_FILES if (digest := _file_hash(trial.decode.get(key)))}
 
     def contradict(self, trial: Trial, record: dict[str, Any]) -> bool:
         """Tells whether the record is known to come from other files than today's."""
@@ -100,7 +112,7 @@ def _model_hashes(name: str) -> Hashes:
             config = run.read_config()
             weights, others = _files_under(folder / "checkpoints"), _files_under(run.pretrained)
             settings = [config["model"], config["decode"], run.fingerprint()["files"]]
-            glossary = _glossary_hash(config["decode"].get("glossary"))
+            glossary = _file_hash(config["decode"].get("glossary"))
         elif (folder / "config.json").is_file():
             weights, settings = weight_files(folder, SAFETENSORS) or weight_files(folder, PICKLE), []
             others = [path for each in DESCRIPTION_FILES if (path := folder / each).is_file()]
@@ -110,11 +122,11 @@ def _model_hashes(name: str) -> Hashes:
         return {"weights": _hash(weights), "model_files": fingerprint([settings, described, glossary])}
 
 
-def _glossary_hash(glossary: Any) -> str | None:
-    """Hashes a glossary's file. Terms that a config lists itself have none."""
-    if not (isinstance(glossary, str) and RunFolder(glossary).path.is_file()):
+def _file_hash(option: Any) -> str | None:
+    """Hashes the file that an option names. Terms or outputs that a config lists itself have none."""
+    if not (isinstance(option, str) and RunFolder(option).path.is_file()):
         return None
-    return hashlib.sha256(read_bytes(glossary)).hexdigest()
+    return hashlib.sha256(read_bytes(option)).hexdigest()
 
 
 def _hash(paths: Iterable[Path]) -> str:

@@ -1,25 +1,29 @@
 """Runs a table's cells, and writes the table anew after each, so that a stop loses nothing."""
 
+import itertools
 import json
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
 from s2sjax.data.locator import Locator
 from s2sjax.data.prepared import Prepared
-from s2sjax.errors import UserError, is_transient
+from s2sjax.errors import TransientError, UserError, is_transient
 from s2sjax.files import read_bytes, write_whole
 from s2sjax.parallel import hosts
 from s2sjax.runs.folder import RunFolder
 from s2sjax.tables import formats, plots
-from s2sjax.tables.plan import Cell, Trial, chosen, plan
+from s2sjax.tables.custom import Custom
+from s2sjax.tables.plan import Cell, chosen, plan
 from s2sjax.tables.provenance import commit
+from s2sjax.tables.recipe import Trial
 from s2sjax.tables.results import Gatherer, Results
 from s2sjax.tables.runner import Runner
 from s2sjax.tables.store import Store
+from s2sjax.tables.systems import Systems
 from s2sjax.tables.table_file import Table
 
 _log = logging.getLogger(__name__)
@@ -32,12 +36,20 @@ class TableOptions(NamedTuple):
     peer_python: str | None = None  # by default, this one
     prepared: str | None = None
     dry_run: bool = False
+    custom: Custom = Custom()
 
 
 class Outcome(NamedTuple):
     text: str  # the table; empty on all hosts but the first
+    results: Results
     failures: list[str]
     transient: bool = False  # whether a failure came of an outage
+
+    def check(self) -> None:
+        """Raises the first failure, if there is one."""
+        if self.failures:
+            others = f" (and {len(self.failures) - 1} more, above)" * (len(self.failures) > 1)
+            raise (TransientError if self.transient else UserError)(self.failures[0] + others)
 
 
 class ResultFiles:
@@ -93,29 +105,34 @@ def reproduce(table: Table, path: Path, out: str, options: TableOptions) -> Outc
     With several hosts a failure ends the table, since a host that met no fault would wait for ever.
     """
     commit()  # now, since the checkout may move on during a long run
+    table, custom = options.custom.added_to(table), options.custom
     try:
         cells = plan(table)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    wanted = _trials(chosen(cells, options.rows, options.columns), options.seeds)
-    folder = RunFolder(out).path
-    store, files = Store(folder), ResultFiles(table, path, folder)
-    gatherer = Gatherer(table, cells, store)
-    runner = Runner(store, Locator(path, Prepared(options.prepared)), options.peer_python or sys.executable)
+    custom.check(selected := chosen(table, cells, options.rows, options.columns))
+    steps, folder = _steps(selected, options.seeds), RunFolder(out).path
+    store, files = Store(folder, path), ResultFiles(table, path, folder)
+    gatherer = Gatherer(table, cells, store, custom)
+    systems = Systems(options.peer_python or sys.executable, custom)
+    metrics = [column.metric for column in table.columns.values()]
+    runner = Runner(store, Locator(path, Prepared(options.prepared)), systems, metrics)
     results, failures, transient = gatherer.gather(files.read()), [], False
     if options.dry_run:
-        _announce([trial for trial, _, _ in wanted if not store.finished(trial)])
-        return Outcome(formats.as_text(table, results), [])
+        trials = {trial.key: trial for step in steps for trial in _trials(*step, gatherer)}
+        _announce([trial for trial in trials.values() if not store.finished(trial)])
+        return Outcome(formats.as_text(table, results), results, [])
 
     hosts.wait_for_all()  # or one might read the folder as the first writes to it
     if hosts.is_first():
         store.create()
         files.write(results)
-    for place, (trial, cell, repeat) in enumerate(wanted, 1):
+    for place, (cell, repeat) in enumerate(steps, 1):
         label = f"row {cell.row}, column {cell.column}" + f", repeat {repeat + 1}" * bool(repeat)
-        _log.info(f"[{place}/{len(wanted)}] {label}")
+        _log.info(f"[{place}/{len(steps)}] {label}")
         try:
-            runner.finish(trial, [column.metric for column in table.columns.values()])
+            for trial in _trials(cell, repeat, gatherer):
+                runner.finish(trial)
         except UserError as error:
             if hosts.count() > 1:
                 raise UserError(f"{label}: {error}") from error
@@ -124,17 +141,30 @@ def reproduce(table: Table, path: Path, out: str, options: TableOptions) -> Outc
             _log.warning(f"Not run: {error}")
         if hosts.is_first() and (latest := gatherer.gather(results)) != results:
             files.write(results := latest)
-    return Outcome(formats.as_text(table, results) if hosts.is_first() else "", failures, transient)
+    results = Results.model_validate_json(hosts.on_first(results.model_dump_json))
+    return Outcome(formats.as_text(table, results) if hosts.is_first() else "", results, failures, transient)
 
 
-def _trials(cells: Sequence[Cell], seeds: int) -> list[tuple[Trial, Cell, int]]:
-    """Lists each trial once, with the first cell that needs it. All rows have one seed before any has two."""
-    trials: dict[str, tuple[Trial, Cell, int]] = {}
-    for repeat in range(seeds):
-        for cell in cells:
-            trial = cell.trial(repeat)
-            trials.setdefault(trial.key, (trial, cell, repeat))
-    return list(trials.values())
+def _steps(cells: Sequence[Cell], seeds: int) -> list[tuple[Cell, int]]:
+    """Lists the cells and repeats that add a trial. All rows have one seed before any has two."""
+    steps, planned = [], set[str]()
+    for repeat, cell in itertools.product(range(seeds), cells):
+        keys = [part.trial(repeat).key for part in cell.parts]
+        # Of its candidates, a row that chooses tests only one, so it stands in for no other row.
+        work = {" ".join([cell.row, *keys])} if cell.candidates else set(keys)
+        if not work <= planned:
+            steps.append((cell, repeat))
+            planned |= work
+    return steps
+
+
+def _trials(cell: Cell, repeat: int, gatherer: Gatherer) -> Iterator[Trial]:
+    """Yields the trials of one repeat of a cell. It chooses only after those on the validation set."""
+    yield from (candidate.validated.trial(0) for candidate in cell.candidates)
+    if cell.candidates:
+        place = hosts.on_first(lambda: choice.chosen if (choice := gatherer.choice(cell)) else 0)
+        cell = cell.candidates[place].tested
+    yield from (part.trial(repeat) for part in cell.parts)
 
 
 def _announce(trials: Sequence[Trial]) -> None:

@@ -6,37 +6,30 @@ Several hosts do it together. The first alone writes, and tells the others what 
 import contextlib
 import gc
 import logging
-import timeit
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from s2sjax import machine
 from s2sjax.data.config import DataConfig
 from s2sjax.data.locator import Locator
 from s2sjax.data.splits import Splits, read_splits
 from s2sjax.data.text import as_lines
-from s2sjax.data.tokenizers.base import Tokenizer
-from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
 from s2sjax.inference import programs
-from s2sjax.inference.generator import Generator
-from s2sjax.inference.loading import open_models
-from s2sjax.inference.task import Task
-from s2sjax.metrics.rouge import sentences
 from s2sjax.metrics.scoring import METRIC_OF
-from s2sjax.metrics.survey import Survey, present
-from s2sjax.models.weights import named_weights
+from s2sjax.metrics.survey import Survey
 from s2sjax.parallel import hosts
 from s2sjax.pretrained.hub import find_folder
-from s2sjax.report.wording import describe_decoding
 from s2sjax.runs.folder import RunFolder
 from s2sjax.tables import peer
+from s2sjax.tables.column_metric import OF_MODEL_SCORES
 from s2sjax.tables.corpora import read_test, rewritten
-from s2sjax.tables.plan import Training, Trial, fingerprint
 from s2sjax.tables.provenance import commit, pairs_hash, without_folders
-from s2sjax.tables.store import RECORD, Store, resumed
+from s2sjax.tables.recipe import Training, Trial, fingerprint
+from s2sjax.tables.store import MODEL_SCORES, RECORD, Store
+from s2sjax.tables.systems import Answers, Line, Systems, read_outputs
 from s2sjax.training import job
 from s2sjax.training.resumption import splits_of
 from s2sjax.training.validation import reference_name
@@ -46,8 +39,6 @@ _COMMITS = ".commits.json"  # a resumed run may have several
 _EARLIER = ".earlier.json"  # the records of the runs that it continues, whose folders may be removed
 _START = ".start.json"  # the hash of the folder that its first weights came from
 _RECORDED = ("steps", "best_step", "parameters", "train_seconds", "data", "machine")
-
-Line = tuple[str, ...]  # a source and its references
 
 _log = logging.getLogger(__name__)
 
@@ -133,31 +124,29 @@ def _commits(folder: RunFolder) -> list[str]:
     return commits
 
 
-class Answers(NamedTuple):
-    """What a system made of a test set."""
-
-    pairs: list[Line]  # those that it was run on
-    outputs: list[str]
-    facts: dict[str, Any]  # for the trial's record
-
-
 class Runner:
-    def __init__(self, store: Store, locator: Locator, peer_python: str) -> None:
-        self._store, self._locator, self._peer_python = store, locator, peer_python
+    def __init__(self, store: Store, locator: Locator, systems: Systems, metrics: Sequence[str]) -> None:
+        self._store, self._locator, self._systems, self._metrics = store, locator, systems, metrics
         self._runs = TrainedRuns(store, locator)
         self._surveyed: set[str] = set()  # test sets, by their hashes
+        self._finished: set[str] = set()
 
-    def finish(self, trial: Trial, metrics: Sequence[str]) -> None:
+    def finish(self, trial: Trial) -> None:
         """Runs a trial, unless it is finished and its test set, model and glossary are unchanged."""
-        pairs, folder = self._test_lines(trial), self._store.trial(trial.key, trial.row)
-        test = pairs_hash(pairs)
-        survey = Survey(list(zip(*pairs, strict=True))[1:], trial.recipe.score)
+        if trial.key in self._finished:
+            return
+        whole, folder = self._lines(trial), self._store.trial(trial.key, trial.row)
+        test = pairs_hash(pairs := whole[: trial.recipe.test_pairs])
         if test not in self._surveyed:
-            survey.warn([METRIC_OF[metric] for metric in metrics if metric in METRIC_OF], "data.test: ")
+            survey = Survey(list(zip(*pairs, strict=True))[1:], trial.recipe.score)
+            survey.warn(
+                [METRIC_OF[name] for name in self._metrics if name in METRIC_OF], f"data.{trial.split}: "
+            )
             self._surveyed.add(test)
         record = hosts.on_first(lambda: folder.read_json(RECORD))
         if record and record["test"] == test and self._is_current(trial, record):
             _log.info("Already finished")
+            self._finished.add(trial.key)
             return
         self._store.hashes.model.cache_clear()  # a model may have been replaced during hours of work
         runs = {key: run for each in trial.trainings for key, run in self._runs.finish(each).items()}
@@ -167,15 +156,25 @@ class Runner:
                 (folder.path / RECORD).unlink(missing_ok=True)
             # Outputs so far count only with the same inputs. Hosts that share a pass end it together.
             progress = folder.path / f"{fingerprint([test, facts, runs])}.partial"
-            answers = self._run(trial, models, pairs, progress if hosts.count() == 1 else None)
+            answers = self._run(trial, models, whole, progress if hosts.count() == 1 else None)
             record = {"config": without_folders(trial.config), "commit": commit(), "test": test}
             record |= {"references": len(pairs[0]) - 1} if len(pairs[0]) > 2 else {}
             record |= {"machine": machine.describe()} | facts | answers.facts | {"runs": runs}
             hosts.on_first(lambda: _save(folder, answers, record))
+        self._finished.add(trial.key)
         _free_memory()
+
+    def _is_scored(self, trial: Trial) -> bool:
+        """Tells whether its outputs' log-probabilities are wanted, which take another pass."""
+        wanted = any(metric in OF_MODEL_SCORES for metric in self._metrics)
+        return wanted and trial.recipe.runs_our_model and not trial.forced
 
     def _is_current(self, trial: Trial, record: dict[str, Any]) -> bool:
         """Tells whether the record's outputs came from the files and the runs that are there now."""
+        if trial.recipe.is_callers:  # nothing shows whether its code has changed
+            return False
+        if self._is_scored(trial) and not record.get("scored"):
+            return False
         if not hosts.on_first(lambda: self._store.hashes.match(trial, record)):
             return False
         for training in trial.stages:
@@ -189,71 +188,33 @@ class Runner:
         """Returns the folders to load, and the hashes and versions that also decide the trial's outputs."""
         models = [self._runs.folder(training).path for training in trial.trainings]
         facts: dict[str, Any] = dict(hosts.on_first(lambda: self._store.hashes.of(trial)))
-        if not models and trial.recipe.system != "lead":
+        if self._is_scored(trial):
+            facts["scored"] = True
+        if not models and trial.recipe.has_model:
             given = trial.recipe.model["pretrained"]
             models = [RunFolder(given).path if RunFolder(given).holds_run() else find_folder(given)]
             if "weights" not in facts:  # it is from the Hub
                 facts |= hosts.on_first(lambda: self._store.hashes.model(str(models[0])))
         if trial.recipe.system == "transformers":
-            facts["peer"] = hosts.on_first(lambda: peer.versions(self._peer_python))
+            facts["peer"] = hosts.on_first(lambda: peer.versions(self._systems.peer_python))
         return models, facts
 
-    def _test_lines(self, trial: Trial) -> list[Line]:
-        if (recipe := trial.recipe).test:
-            sets = read_test(recipe.test, recipe.prepare, self._locator)
+    def _lines(self, trial: Trial) -> list[Line]:
+        recipe = trial.recipe
+        if corpus := recipe.corpus(trial.split):
+            sets = read_test(corpus, recipe.prepare, self._locator)
         elif trial.trainings:
-            sets = [self._runs.splits(trial.trainings[0]).test]
+            sets = [getattr(self._runs.splits(trial.trainings[0]), trial.split)]
         else:
             data = self._runs.preprocessed(DataConfig.parse(recipe.data), recipe.prepare)
-            sets = [read_splits(data, self._locator).test]
-        lines = [(pairs[0].source, *(pair.target for pair in pairs)) for pairs in zip(*sets, strict=True)]
-        return lines[: recipe.test_pairs]
+            sets = [getattr(read_splits(data, self._locator), trial.split)]
+        return [(pairs[0].source, *(pair.target for pair in pairs)) for pairs in zip(*sets, strict=True)]
 
-    def _run(self, trial: Trial, models: list[Path], pairs: list[Line], progress: Path | None) -> Answers:
-        recipe, sources = trial.recipe, [source for source, *_ in pairs]
-        if recipe.system == "s2sjax":
-            return _decode(trial, models, pairs, progress)
-        if recipe.system == "lead":
-            return Answers(pairs, [" ".join(sentences(s)[: recipe.lead_sentences]) for s in sources], {})
-        if not hosts.is_first():  # transformers runs on the first alone
-            return Answers(pairs, [], {})
-        search = peer.search_config(models[0], trial.options)
-        stream = partial(peer.stream, self._peer_python, models[0], decode=trial.options)
-        outputs, seconds = resumed(progress, sources, stream)
-        return Answers(pairs, outputs, {"search": describe_decoding(search), "seconds": round(seconds, 1)})
-
-
-def _decode(trial: Trial, models: list[Path], pairs: list[Line], progress: Path | None) -> Answers:
-    """Runs our own model over the test set."""
-    recipe, bundle = trial.recipe, open_models([str(model) for model in models], trial.recipe.checkpoint)
-    if recipe.known_words_only:
-        pairs = _with_known_words(pairs, bundle.tokenizer)
-    sources = [source for source, *_ in pairs]
-    facts: dict[str, Any] = {"parameters": sum(each.size for each in named_weights(bundle.model).values())}
-    model = TextModel(Generator(bundle), trial.options, across_hosts=True)
-    if trial.forced:
-        scored = model.score(sources, [present(references)[0] for _, *references in pairs])
-        return Answers(pairs, [f"{-each['log_prob']} {len(each['tokens'])}" for each in scored], facts)
-
-    search = Task.of(bundle, trial.options).config
-    # A sample depends on its line's number, and timing needs every shape compiled, so these start afresh.
-    if search.strategy == "sample" or recipe.timed_passes:
-        progress = None
-    outputs, seconds = resumed(progress, sources, lambda rest: ("".join(o[:1]) for o in model.stream(rest)))
-    facts |= {"search": describe_decoding(search), "seconds": round(seconds, 1)}
-    if recipe.timed_passes:
-        passes = timeit.Timer(lambda: model.generate(sources), gc.enable).repeat(recipe.timed_passes, 1)
-        facts["timed_seconds"] = [round(each, 4) for each in passes]
-    # BLEU's tokenizers would make three wrong words of the one.
-    return Answers(pairs, [output.replace("<unk>", "UNK") for output in outputs], facts)
-
-
-def _with_known_words(pairs: Sequence[Line], tokenizer: Tokenizer) -> list[Line]:
-    unknown = tokenizer.specials.unknown
-    known = [pair for pair in pairs if all(unknown not in ids for ids in tokenizer.encode_targets(pair))]
-    if not known:
-        raise UserError("known_words_only leaves no test pair: each has a word outside the vocabulary")
-    return known
+    def _run(self, trial: Trial, models: list[Path], lines: list[Line], progress: Path | None) -> Answers:
+        if trial.recipe.outputs:
+            return read_outputs(trial.recipe, lines, self._locator)
+        pairs = lines[: trial.recipe.test_pairs]
+        return self._systems.answer(trial, models, pairs, progress, scored=self._is_scored(trial))
 
 
 def _save(folder: RunFolder, answers: Answers, record: dict[str, Any]) -> None:
@@ -261,6 +222,8 @@ def _save(folder: RunFolder, answers: Answers, record: dict[str, Any]) -> None:
     files = {reference_name(number): texts for number, texts in enumerate(references, 1)}
     for name, texts in {"source": sources, **files, "output": answers.outputs}.items():
         folder.write(f"{name}.txt", as_lines(texts))
+    if answers.model_scores:
+        folder.write_json(MODEL_SCORES, answers.model_scores)
     folder.write_json(RECORD, record)
     for progress in list(folder.path.glob("*.partial")):
         progress.unlink()

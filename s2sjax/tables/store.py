@@ -5,7 +5,10 @@ import json
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from jaxtyping import Bool, Float
 
 from s2sjax.files import (
     GrowingFile,
@@ -16,16 +19,25 @@ from s2sjax.files import (
     write_whole,
 )
 from s2sjax.runs.folder import RunFolder
-from s2sjax.tables.plan import Trial
 from s2sjax.tables.provenance import InputHashes
+from s2sjax.tables.recipe import Trial
 from s2sjax.training.validation import reference_name
 
 RECORD = "record.json"  # written last, so a trial that has one is finished
+MODEL_SCORES = "model_scores.json"
+
+Output = TypeVar("Output")
+
+
+class ModelScores(NamedTuple):
+    log_probs: Float[np.ndarray, " sentences"]  # NaN where the search gave no output
+    proved: Bool[np.ndarray, " sentences"]
 
 
 class Store:
-    def __init__(self, out: Path) -> None:
-        self.path, self.hashes = out / "work", InputHashes()
+    def __init__(self, out: Path, beside: Path | None = None) -> None:
+        """`beside` is the table's file, where the files that it names are looked for first."""
+        self.path, self.hashes = out / "work", InputHashes(beside)
         self._found: dict[tuple[str, str], Path] = {}  # since a bucket is slow to list
 
     def create(self) -> None:
@@ -53,6 +65,10 @@ class Store:
     def lines(self, key: str, name: str) -> list[str]:
         return read_bytes(self.trial(key).path / f"{name}.txt").decode().split("\n")[:-1]
 
+    def model_scores(self, key: str) -> ModelScores:
+        stored = self.trial(key).read_json(MODEL_SCORES)
+        return ModelScores(np.array(stored["log_probs"], float), np.array(stored["proved"], bool))
+
     def references(self, key: str) -> list[list[str]]:
         count = (self.record(key) or {}).get("references", 1)
         return [self.lines(key, reference_name(number + 1)) for number in range(count)]
@@ -67,8 +83,8 @@ class Store:
 
 
 def resumed(
-    path: Path | None, sources: Sequence[str], stream: Callable[[Sequence[str]], Iterable[str]]
-) -> tuple[list[str], float]:
+    path: Path | None, sources: Sequence[str], stream: Callable[[Sequence[str]], Iterable[Output]]
+) -> tuple[list[Output], float]:
     """Decodes the sources that `path` has no output for, appends those, and returns all with their time."""
     stored = read_bytes(path) if path and path.exists() else b""
     whole = stored[: stored.rfind(b"\n") + 1]  # a stop may have cut the last line off

@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import Field, PositiveInt
@@ -13,15 +13,17 @@ from s2sjax.data.catalog import carried
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.settings import Settings
-from s2sjax.tables.column_metric import column_metric
+from s2sjax.tables.column_metric import Best, best_of, column_metric
+from s2sjax.tables.sweep import Point, as_changes, check_sweep, in_words, points, row_name, value_at
 from s2sjax.training.config_file import read_config_file
 
 _PAPERS_OWN = ("published", "unchecked", "parameters")
 # Stands in for a model's own decoding options until it is loaded. Every ranking option can apply under it.
 ANY_MODEL = {"beam_rule": "transformers"}
+NAME = r"[A-Za-z0-9][\w.+-]{0,59}"  # it goes into file names
 
 Scale = Literal["full", "small"]
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.+-]*$", max_length=60)]  # it goes into file names
+Name = Annotated[str, Field(pattern=f"^{NAME}$")]
 Changes = Annotated[dict[str, Any], Field(default_factory=dict)]  # to a recipe
 Figures = Annotated[dict[str, float], Field(default_factory=dict)]  # by column
 
@@ -29,6 +31,7 @@ Figures = Annotated[dict[str, float], Field(default_factory=dict)]  # by column
 class Column(Settings):
     title: str
     metric: str  # in the file it may be left out, if the key or the title names it
+    best: Best  # in the file it may be left out, for the metric's own
     recipe: Changes
 
 
@@ -43,10 +46,26 @@ class Row(Settings):
     parameters: PositiveInt | None = None  # as published
     quoted: bool = False  # another's system, which is only there for its published figures
     series: str | None = None  # the rows of one series are joined in a plot
+    skip: tuple[str, ...] = ()  # columns that do not apply to it
+    sweep: dict[str, list[Any]] = Field(default_factory=dict)  # values to try, by a key such as decode.alpha
+    choose: str | None = None  # the column whose score on the validation set picks one point of the sweep
+
+    @pydantic.field_validator("sweep")
+    @classmethod
+    def _check_sweep(cls, sweep: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        check_sweep(sweep)
+        return sweep
+
+
+class SweptRow(Row):
+    """The row of one point, of a sweep that does not choose."""
+
+    swept_by: str
+    point: Point
 
 
 class Plot(Settings):
-    """One column against another, or against the source's length."""
+    """One column against another, against a key of the recipes, or against the source's length."""
 
     y: str
     x: str = "length"
@@ -62,6 +81,7 @@ class Table(Settings):
     notes: tuple[str, ...] = ()
     departures: tuple[str, ...] = ()  # of the recipe from the paper's
     recipe: Changes
+    stages: dict[Name, dict[str, Any]] = Field(default_factory=dict)  # recipes of models for rows to continue
     columns: dict[Name, Column] = Field(min_length=1)
     rows: dict[Name, Row] = Field(min_length=1)
     baseline: str | None = None  # the row that the others are tested against
@@ -80,27 +100,12 @@ class Table(Settings):
                     metric = column_metric(str(key), str(column["title"]), str(column.get("metric") or ""))
                 except ValueError as error:
                     raise ValueError(f"{key}: {error}") from None
-                filled[key] = {**column, "metric": metric}
+                filled[key] = {"best": best_of(metric), **column, "metric": metric}
         return filled
 
-    @pydantic.model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.baseline and (self.baseline not in self.rows or self.rows[self.baseline].quoted):
-            raise ValueError(f"baseline: {self.baseline!r} is not a row that can be run")
-        for place, (name, row) in enumerate(self.rows.items()):
-            if row.like and row.like not in list(self.rows)[:place]:
-                raise ValueError(f"rows.{name}.like: {row.like!r} is not an earlier row")
-            if both := row.published.keys() & row.unchecked.keys():
-                raise ValueError(f"rows.{name}: {min(both)} is under both published and unchecked")
-            self._check_columns(f"rows.{name}", [*row.cells, *row.published, *row.unchecked])
-        for name, plot in self.plots.items():
-            self._check_columns(f"plots.{name}", [plot.y] if plot.x == "length" else [plot.x, plot.y])
-        return self
-
-    def _check_columns(self, where: str, names: list[str]) -> None:
-        for name in names:
-            if name not in self.columns:
-                raise ValueError(f"{where}: no column is {name!r}; they are {', '.join(self.columns)}")
+    def swept_by(self, name: str) -> str:
+        """Names the row of the file that this row came from."""
+        return row.swept_by if isinstance(row := self.rows[name], SweptRow) else name
 
 
 def read_table(path: Path, scale: Scale, within: tuple[Path, ...] = ()) -> Table:
@@ -108,21 +113,93 @@ def read_table(path: Path, scale: Scale, within: tuple[Path, ...] = ()) -> Table
     values = read_config_file(str(path))
     small, like = values.pop("small", None), values.pop("like", None)
     try:
-        table = Table.parse(values | {"scale": "full"})
+        table = _expanded(written := Table.parse(values | {"scale": "full"}))
         if scale == "small":
-            table = _scaled_down(table, small)
+            table = _scaled_down(written, small)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    if like is None:
-        return table
-    if (other := Path(carried(like_name(len(within))) or path.parent / str(like))).resolve() in within:
-        raise UserError(f"{path}: like: {like} leads in a circle")
-    base = read_table(other, scale, (*within, other.resolve()))
-    inherited = {
-        "recipe": overlaid(base.recipe, table.recipe),
-        "departures": base.departures + table.departures,
-    }
-    return table.model_copy(update=inherited)
+    if like is not None:
+        if (other := Path(carried(like_name(len(within))) or path.parent / str(like))).resolve() in within:
+            raise UserError(f"{path}: like: {like} leads in a circle")
+        base = read_table(other, scale, (*within, other.resolve()))
+        inherited = {
+            "recipe": overlaid(base.recipe, table.recipe),
+            "stages": base.stages | table.stages,
+            "departures": base.departures + table.departures,
+        }
+        table = table.model_copy(update=inherited)
+    for name, plot in table.plots.items():
+        if plot.x not in ("length", *table.columns) and not any(
+            _sets(table, row, plot) for row in table.rows
+        ):
+            raise UserError(
+                f"{path}: plots.{name}: no column is {plot.x!r}, and no row's recipe has such a key; "
+                f"the columns are {', '.join(table.columns)}"
+            )
+    return table
+
+
+def _sets(table: Table, row: str, plot: Plot) -> bool:
+    return plot.x in table.rows[row].sweep or value_at(recipe_of(table, row, plot.y), plot.x) is not None
+
+
+def _expanded(table: Table) -> Table:
+    """Replaces each row that sweeps and does not choose by a row for each point, and checks all the names."""
+    rows: dict[str, Row] = {}
+    for name, row in table.rows.items():
+        _check_row(table, f"rows.{name}", row, rows)
+        for own, each in _rows_of(name, row):
+            if own in rows or own in table.stages:
+                raise UserError(f"rows.{name}: another row or a stage is called {own} too")
+            rows[own] = each
+    if table.baseline and (table.baseline not in rows or rows[table.baseline].quoted):
+        raise UserError(
+            f"baseline: {table.baseline!r} is not a row that can be run{_hint(table.baseline, rows)}"
+        )
+    for name, plot in table.plots.items():
+        _check_columns(table, f"plots.{name}", [plot.y])
+    return table.model_copy(update={"rows": rows})
+
+
+def _rows_of(name: str, row: Row) -> Iterator[tuple[str, Row]]:
+    if row.choose or not row.sweep:
+        yield name, row
+        return
+    for point in points(row.sweep):
+        own = {"title": f"{row.title}, {in_words(point)}", "series": row.series or row.title, "sweep": {}}
+        yield row_name(name, point), SweptRow(**dict(row) | own, swept_by=name, point=point)
+
+
+def _check_row(table: Table, where: str, row: Row, earlier: Mapping[str, Row]) -> None:
+    if row.like and row.like not in earlier:
+        raise UserError(f"{where}.like: {row.like!r} is not an earlier row{_hint(row.like, earlier)}")
+    if row.like and earlier[row.like].choose:
+        raise UserError(f"{where}.like: {row.like} has no one recipe until it has chosen")
+    if both := row.published.keys() & row.unchecked.keys():
+        raise UserError(f"{where}: {min(both)} is under both published and unchecked")
+    chooser = [row.choose] if row.choose else []
+    _check_columns(table, where, [*row.cells, *row.published, *row.unchecked, *row.skip, *chooser])
+    if row.choose and not row.sweep:
+        raise UserError(f"{where}: choose needs a sweep to choose from")
+    if row.choose and (column := table.columns[row.choose]).best == "neither":
+        raise UserError(f"{where}.choose: neither end of {column.title} is the best; give that column a best")
+    if row.choose and table.columns[row.choose].metric == "search-errors":
+        raise UserError(
+            f"{where}.choose: search errors are counted on the test set; choose by the model score"
+        )
+    if row.sweep and not row.choose and (row.published or row.unchecked):
+        raise UserError(f"{where}: a published figure is of one point of a sweep; give that a row of its own")
+
+
+def _hint(name: str, rows: Mapping[str, Row]) -> str:
+    own = [key for key, row in rows.items() if isinstance(row, SweptRow) and row.swept_by == name]
+    return f"; it sweeps, so name one of {', '.join(own)}" if own else ""
+
+
+def _check_columns(table: Table, where: str, names: list[str]) -> None:
+    for name in names:
+        if name not in table.columns:
+            raise UserError(f"{where}: no column is {name!r}; they are {', '.join(table.columns)}")
 
 
 def like_name(depth: int) -> str:
@@ -138,12 +215,24 @@ def ancestors(path: Path) -> list[Path]:
     return [other, *ancestors(other)]
 
 
-def recipe_of(table: Table, row: str, column: str) -> dict[str, Any]:
+def recipe_of(table: Table, row: str, column: str, point: Point | None = None) -> dict[str, Any]:
+    """Returns a cell's recipe. For a row that chooses, `point` is the one of its sweep to lay over that."""
     lineage = [table.rows[row]]
     while lineage[0].like:
         lineage.insert(0, table.rows[lineage[0].like])
-    changes = [change for each in lineage for change in (each.recipe, each.cells.get(column, {}))]
-    return functools.reduce(overlaid, _for_one_model([table.recipe, table.columns[column].recipe, *changes]))
+    layers = [table.recipe, table.columns[column].recipe]
+    for each in lineage:
+        swept = each.point if isinstance(each, SweptRow) else {}
+        layers += [each.recipe, each.cells.get(column, {}), *itertools.starmap(as_changes, swept.items())]
+    layers += itertools.starmap(as_changes, (point or {}).items())
+    return functools.reduce(overlaid, _for_one_model(layers))
+
+
+def stage_recipe(table: Table, name: str) -> dict[str, Any]:
+    """Returns a stage's recipe. It has nothing from any column, so one model serves them all."""
+    return functools.reduce(
+        overlaid, _for_one_model([table.recipe, {"continues": None} | table.stages[name]])
+    )
 
 
 def _for_one_model(layers: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -183,20 +272,24 @@ def _scaled_down(table: Table, small: Any) -> Table:
     if not isinstance(small, Mapping):
         raise UserError("there is no section small:, so this table has no small scale")
     values = table.model_dump(exclude={"caption", "notes", "departures"})
+    for column in values["columns"].values():
+        if column["best"] == best_of(column["metric"]):  # so that it follows another metric
+            del column["best"]
     values["rows"] = {name: row for name, row in values["rows"].items() if not row["quoted"]}
     values = _replaced(values, small) | {"scale": "small"}
     for row in values["rows"].values() if isinstance(values.get("rows"), dict) else ():
         for key in _PAPERS_OWN if isinstance(row, dict) else ():
             row.pop(key, None)
     try:
-        return Table.parse(values)
+        return _expanded(Table.parse(values))
     except UserError as error:
         raise UserError(f"small: {error}") from None
 
 
-def _replaced(base: Any, top: Any, whole: bool = False) -> Any:
+def _replaced(base: Any, top: Any, place: tuple[str, ...] = ()) -> Any:
     """Lays `top` over `base`. A section of a recipe is replaced whole, and null removes a key."""
     if not (isinstance(base, Mapping) and isinstance(top, Mapping)):
         return top
-    inner = top if whole else {key: _replaced(base.get(key), top[key], key == "recipe") for key in top}
+    is_recipe = place[-1:] == ("recipe",) or place[:-1] == ("stages",)
+    inner = top if is_recipe else {key: _replaced(base.get(key), top[key], (*place, key)) for key in top}
     return {key: value for key, value in {**base, **inner}.items() if value is not None}

@@ -26,7 +26,8 @@ from s2sjax.cloud.launch.wheel import Code, this_code
 from s2sjax.errors import UserError
 from s2sjax.runs.checkpoints import read_weights
 from s2sjax.runs.folder import RunFolder
-from s2sjax.tables.plan import needs_of, plan
+from s2sjax.tables.needs import needs_of
+from s2sjax.tables.plan import plan
 from s2sjax.tables.table_file import read_table
 from tests.cloud.conftest import program
 from tests.cloud.test_launch import HOSTILE, TWO

@@ -140,7 +140,7 @@ def test_the_best_recipes_two_configs_are_the_stages_that_its_table_measures():
     for config, stage in zip((first, second), cell.trial(0).stages, strict=True):
         assert (config.tokenizer, config.train) == (stage.run.tokenizer, stage.run.train)
         assert config.data.updated(test=None) == stage.run.data
-    assert first.model == cell.earlier.trial(0).trainings[0].run.model
+    assert first.model == cell.stage.earlier.training(0).run.model
     assert second.decode == cell.recipe.decode
 
 

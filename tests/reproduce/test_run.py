@@ -219,7 +219,7 @@ def test_a_row_that_fails_is_not_run_and_the_others_go_on(tmp_path):
     table = tiny_table(tmp_path, baseline=None)
     table["rows"] = {"model": table["rows"]["model"], "copy": table["rows"]["copy"]}
     (tmp_path / "train.tsv").unlink()
-    text, [failure], _ = run(saved(table, tmp_path), tmp_path / "out")
+    text, _, [failure], _ = run(saved(table, tmp_path), tmp_path / "out")
     assert failure.startswith("row model, column bleu: train.tsv is not in")
     assert list(figures(tmp_path / "out")) == ["copy"] and "not run" in text
 

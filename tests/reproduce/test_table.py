@@ -20,7 +20,8 @@ from s2sjax.models.config import ModelConfig
 from s2sjax.models.weights import named_weights
 from s2sjax.tables import formats, plots
 from s2sjax.tables.corpora import Preparation, read_test, rewritten
-from s2sjax.tables.plan import needs_of, plan
+from s2sjax.tables.needs import needs_of
+from s2sjax.tables.plan import plan
 from s2sjax.tables.results import Results
 from s2sjax.tables.table_file import read_table
 from s2sjax.training.config import TrainConfig

@@ -37,6 +37,7 @@ class Work(NamedTuple):
     meshes: Sequence[ParallelConfig] = ()
     # Opens those of the models that are in no bucket, and tries the job's options on them.
     try_models: Callable[[], object] = lambda: None
+    outputs: Sequence[str] = ()  # a table's files of outputs, which are found as corpora are
 
     @property
     def corpus_files(self) -> list[str]:
@@ -91,7 +92,7 @@ def table_job(path: Path, others: Mapping[str, Path], work: Work, options: Seque
     for number, (name, other) in enumerate(others.items()):
         places[name] = f"like/{number}.yaml"
         written[places[name]] = other.read_bytes()
-    for number, name in enumerate(work.corpus_files):
+    for number, name in enumerate([*work.corpus_files, *work.outputs]):
         if local := _local_corpus(name, work):
             places[name] = _carry(files, local, f"corpus-{number}")
     for name in work.models:

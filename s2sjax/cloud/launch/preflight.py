@@ -95,7 +95,7 @@ def check_for_slurm(work: Work) -> None:
         for need in work.needs:
             if not (as_path(os.path.expanduser(work.prepared)) / need.receipt(work.beside)).exists():
                 raise _not_prepared(work.prepared)
-    for name in () if work.prepared else work.corpus_files:
+    for name in [*work.outputs, *(() if work.prepared else work.corpus_files)]:
         with _or_warn(UserError):
             check_file(locate(name, work.beside))
     for corpus in _tfds_corpora(work):
@@ -137,7 +137,9 @@ def _check_buckets(work: Work, out: str, account: str = "", tries: int = 5) -> N
         probe, no_bucket = f"{out.rstrip('/')}/.launch", UserError(f"--out {out} is in no bucket that exists")
         ask(no_bucket, "cp", empty.name, probe)
         ask(no_bucket, "rm", probe)
-    names = [re.sub(r"(?i)(\.zip)/.*", r"\1", name) for name in (*work.corpus_files, *work.inputs)]
+    names = [
+        re.sub(r"(?i)(\.zip)/.*", r"\1", name) for name in (*work.corpus_files, *work.inputs, *work.outputs)
+    ]
     names += [f"{name.rstrip('/')}/{part}" for name in work.models for part in ("config.yaml", "checkpoints")]
     names += [f"{str(c.data_dir).rstrip('/')}/{str(c.tfds).replace(':', '/')}" for c in _tfds_corpora(work)]
     if folder := (work.prepared or "").rstrip("/"):

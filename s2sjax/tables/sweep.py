@@ -1,0 +1,57 @@
+"""A row's sweep: the values to try for some keys of its recipe, such as `decode.beam_size`."""
+
+import functools
+import itertools
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_MOST_POINTS = 256
+
+Sweep = Mapping[str, Sequence[Any]]
+Point = dict[str, Any]  # one value for each key
+
+
+def check_sweep(sweep: Sweep) -> None:
+    for key, values in sweep.items():
+        if not values or len(set(map(spelt, values))) < len(values):
+            raise ValueError(f"{key} needs a list of different values")
+    if (count := math.prod(map(len, sweep.values()))) > _MOST_POINTS:
+        raise ValueError(f"it has {count:,} combinations, and the limit is {_MOST_POINTS}")
+
+
+def points(sweep: Sweep) -> list[Point]:
+    """Lists every combination of the values."""
+    return [dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values())]
+
+
+def as_changes(key: str, value: Any) -> dict[str, Any]:
+    """Nests a value as a recipe has it: `decode.alpha` becomes `{decode: {alpha: ...}}`."""
+    return functools.reduce(lambda inner, name: {name: inner}, reversed(key.split(".")), value)
+
+
+def value_at(recipe: Any, key: str) -> Any:
+    """Returns what a recipe gives for a key such as `decode.alpha`, or None."""
+    for name in key.split("."):
+        recipe = recipe.get(name) if isinstance(recipe, Mapping) else None
+    return recipe
+
+
+def spelt(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def in_words(point: Point) -> str:
+    """Describes a point as "beam_size 4, alpha 0.6". Keys that end alike keep their sections."""
+    ends = [key.rpartition(".")[2] for key in point]
+    names = ends if len(set(ends)) == len(ends) else point
+    return ", ".join(f"{name} {spelt(value)}" for name, value in zip(names, point.values(), strict=True))
+
+
+def row_name(row: str, point: Point) -> str:
+    """Names the row of one point, as `beam-4`. The name goes into those of folders."""
+    return "-".join(
+        [row, *(re.sub(r"[^\w.+-]+", "_", spelt(value)).strip("_")[:30] for value in point.values())]
+    )
