@@ -24,6 +24,8 @@ class Transformer:
         self.config = config
         self.stacks: dict[str, TransformerConfig] = {}
         self.require("pointer", config.pointer, False)
+        self.require("logit_cap", config.logit_cap, None)
+        self.require("encoder_width", config.source_width, config.width, when=", as width is")
         for name in ("encoder", "decoder"):
             half = getattr(config, name)
             self.require(f"{name}.kind", half.kind, "transformer")
@@ -32,6 +34,10 @@ class Transformer:
             sizes = {"key_size": key_size, "key_value_heads": half.key_value_heads or half.heads}
             self.stacks[name] = half.model_copy(update=sizes)
         self.require_of_both("qk_norm", False)  # CTranslate2's norms all the heads as one in cross-attention
+        self.require_of_both("norm", "pre", "post")
+        self.require_of_both("attention_cap", None)
+        self.require_of_both("zero_centred_norm", False)
+        self.require_of_both("windows", (None,))
         self.weights = {name: np.asarray(weight) for name, weight in named_weights(bundle.model).items()}
         table = self.weights["embedding.table"]
         self.tables = {
@@ -66,4 +72,6 @@ class Transformer:
 
 def _shown(value: object) -> str:
     """Spells a value as YAML does."""
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_shown, value))}]"
     return "null" if value is None else str(value).lower()

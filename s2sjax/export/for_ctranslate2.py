@@ -57,6 +57,7 @@ def _stack(specs: Any, model: Transformer, name: str) -> Any:
         relative_attention_bias=half.positions == "relative",
         rotary_dim=0 if half.positions == "rotary" else None,  # 0 turns every feature
         rotary_interleave=False,
+        rotary_base=half.rotary_base,
         ffn_glu=half.gated,
         rms_norm=half.rms_norm,
         num_heads_kv=half.key_value_heads,
@@ -73,7 +74,8 @@ def _stack(specs: Any, model: Transformer, name: str) -> Any:
     for depth, layer in enumerate(stack.layer):
         _attention(layer.self_attention, model, name, f"{name}.layers.{depth}.self")
         if half.positions == "relative":
-            table = model.weights[f"{name}.positions.relative.embedding.table"]
+            owner = f"layers.{depth}" if half.relative_per_layer else "positions"
+            table = model.weights[f"{name}.{owner}.relative.embedding.table"]
             layer.self_attention.relative_attention_bias = table
             layer.self_attention.relative_attention_max_distance = np.int32(half.relative_reach)
         if not is_encoder:
@@ -89,8 +91,9 @@ def _attention(spec: Any, model: Transformer, half: str, name: str) -> None:
     for linear, parts in zip(spec.linear, [*fused, [output]], strict=True):
         _linear(linear, model, *parts)
     _norm(spec.layer_norm, model, f"{name}_residual.norm")
-    if not model.stacks[half].scale_attention:
-        spec.queries_scale = 1.0
+    stack = model.stacks[half]
+    assert stack.key_size
+    spec.queries_scale = stack.score_scale(stack.key_size)
 
 
 def _feedforward(spec: Any, model: Transformer, name: str) -> None:

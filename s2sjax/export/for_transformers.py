@@ -112,12 +112,13 @@ def _as_t5(model: Transformer) -> tuple[dict[str, Any], Tensors]:
     model.require("tie", model.config.tie, "all", "inputs", when=when)
     model.require("output_bias", model.config.output_bias, False, when=when)
     model.require_alike("positions", "heads", "key_size", "feedforward", "gated", "norm_epsilon")
-    model.require_alike("relative_buckets", "relative_reach")
+    model.require_alike("relative_buckets", "relative_reach", "relative_per_layer")
     if half.gated:  # T5 takes gated-gelu for the tanh form
         model.require_of_both("activation", "relu", "gelu-tanh", "silu", when=" in a gated layer")
+    kind = "UMT5" if half.relative_per_layer else "T5"
     config = {
-        "model_type": "t5",
-        "architectures": ["T5ForConditionalGeneration"],
+        "model_type": kind.lower(),
+        "architectures": [f"{kind}ForConditionalGeneration"],
         "num_layers": half.layers,
         "num_decoder_layers": model.stacks["decoder"].layers,
         "num_heads": half.heads,
@@ -144,7 +145,7 @@ def _layers(model: Transformer, *, scaled: bool) -> Tensors:
             continue
         assert half.key_size and half.key_value_heads
         if "attention.query." in name:
-            weight = weight * half.key_size ** ((scaled - half.scale_attention) / 2)
+            weight = weight * (half.score_scale(half.key_size) / half.key_size ** (-scaled / 2))
         if "attention.key." in name or "attention.value." in name:
             by_head = weight.reshape(half.key_value_heads, half.key_size, -1)
             weight = by_head.repeat(half.heads // half.key_value_heads, 0).reshape(-1, *weight.shape[1:])

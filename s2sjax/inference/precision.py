@@ -102,7 +102,7 @@ def with_kernels(model: Seq2Seq, precision: str, *, keep: bool = False) -> Kerne
         for _, node in nnx.iter_graph(encoder):
             if isinstance(node, PackedLinear):
                 node.maskable = False  # its rows go by time, and not by sentence
-    if not isinstance(twin, EncoderDecoder) or twin.pointer is not None:
+    if not isinstance(twin, EncoderDecoder) or not twin.logits_are_one_product:
         return KernelModel(twin, None)
     head, twin.output = twin.output, Identity()  # type: ignore[assignment]
     return KernelModel(twin, head)  # type: ignore[arg-type]

@@ -14,6 +14,8 @@ from s2sjax.layers.narrow import PADDING
 from s2sjax.layers.positions import RelativeBias
 from s2sjax.noise import NO_NOISE, Noise
 
+_ANY_DISTANCE = 2**30
+
 
 class PackedMemory(NamedTuple):
     """Keys and values, laid out as the weights of dense layers. The last axis is one 32-bit word."""
@@ -39,7 +41,7 @@ class KernelAttention(MultiHeadAttention):
     def __init__(self, plain: MultiHeadAttention, *, narrow: bool = False) -> None:
         self.heads, self.key_value_heads = plain.heads, plain.key_value_heads
         self.key_size, self.value_size, self.narrow = plain.key_size, plain.value_size, narrow
-        self.scale, self.rotary, self.dropout = plain.scale, plain.rotary, 0.0
+        self.scale, self.cap, self.rotary_base, self.dropout = plain.scale, plain.cap, plain.rotary_base, 0.0
         self.query, self.key, self.value, self.output = plain.query, plain.key, plain.value, plain.output
         self.query_norm, self.key_norm, self.live = plain.query_norm, plain.key_norm, nnx.data(None)
 
@@ -69,13 +71,16 @@ class KernelAttention(MultiHeadAttention):
             jnp.broadcast_to(visible.queries, rows).astype(jnp.int32),
             visible.keys.astype(jnp.int32),
             jnp.bool(visible.causal),
+            jnp.int32(_ANY_DISTANCE if visible.window is None else visible.window),
+            jnp.float32(self.cap or 0),
             _or_empty(bias),
             live_rows(self.live, rows),
             *memory,
         )
         # XLA drops the weights unless something reads them, and only those of cross-attention are ever read.
         keys = memory.plain_keys(visible.keys.shape[1], self.key_size)
-        return self.output(mixed.reshape(*rows, -1)), attention_weights(queries, keys, visible.mask(), None)
+        weights = attention_weights(queries, keys, visible.mask(), None, self.cap)
+        return self.output(mixed.reshape(*rows, -1)), weights
 
     def step(
         self, x: Array, cache: KeysValues, steps: Steps, slot: Array, ancestry: Array, bias: Array | None
@@ -84,7 +89,8 @@ class KernelAttention(MultiHeadAttention):
         live, filled = live_rows(self.live, rows), steps * rows[1]
         cache = _written(cache, self._keys_values(x, steps), live, filled)
         queries, shape = self._queries(x, steps).swapaxes(1, 2), floats(*rows, self.heads, self.value_size)
-        mixed = call("attend_to_cache", shape, queries, *cache, ancestry, _or_empty(bias), live, filled, slot)
+        scoring = (ancestry, jnp.float32(self.cap or 0), _or_empty(bias))
+        mixed = call("attend_to_cache", shape, queries, *cache, *scoring, live, filled, slot)
         return self.output(mixed.reshape(*rows, -1)), cache
 
     def empty_cache(self, batch: int, slots: int, dtype: jnp.dtype) -> KeysValues:

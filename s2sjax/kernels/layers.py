@@ -52,18 +52,18 @@ class PackedLinear(nnx.Module):
         return y + (x * self.packed.mean[: x.shape[-1]]).sum(-1, keepdims=True) if self.centre else y
 
 
-class KernelNorm(nnx.Module):
+class KernelNorm(Norm):
     """The twin of `Norm`."""
 
     maskable = True
 
     def __init__(self, plain: Norm) -> None:
         self.scale, self.bias, self.epsilon = nnx.data(plain.scale), nnx.data(plain.bias), plain.epsilon
-        self.live = nnx.data(None)
+        self.zero_centred, self.live = plain.zero_centred, nnx.data(None)
 
     def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
         bias = jnp.zeros(0, jnp.float32) if self.bias is None else self.bias[...]
-        arrays = (self.scale[...], bias, jnp.float32(self.epsilon), live_rows(self.live, x.shape[:-1]))
+        arrays = (self.gain, bias, jnp.float32(self.epsilon), live_rows(self.live, x.shape[:-1]))
         return call("norm", floats(*x.shape), x.astype(jnp.float32), *arrays)
 
 

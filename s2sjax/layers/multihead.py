@@ -37,22 +37,31 @@ class KeysValues(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Segments:
-    """A query sees the keys of its own segment, and if `causal`, none that come after it."""
+    """A query sees the keys of its own segment, and if `causal`, none that come after it.
+
+    With a `window`, it sees none that are more tokens away than that (Beltagy et al. 2020).
+    """
 
     queries: Int[Array, "batch #query"]
     keys: Int[Array, "batch length"]
     causal: bool = dataclasses.field(default=False, metadata={"static": True})
+    window: Int[Array, ""] | None = None  # data, so that a loop over layers can change it
 
-    def mask(self) -> Bool[Array, "batch #query length"]:
-        same = self.queries[:, :, None] == self.keys[:, None]
-        return same & jnp.tri(same.shape[1], dtype=bool) if self.causal else same
+    def mask(self, first: Int[Array, ""] | int = 0) -> Bool[Array, "batch #query length"]:
+        """Marks the keys that each query sees. The queries stand at the places from `first` on."""
+        seen = self.queries[:, :, None] == self.keys[:, None]
+        ahead = jnp.arange(seen.shape[2]) - jnp.arange(seen.shape[1])[:, None] - first
+        if self.causal:
+            seen &= ahead <= 0
+        return seen if self.window is None else seen & (jnp.abs(ahead) <= self.window)
 
 
 class MultiHeadAttention(nnx.Module):
     """Multi-head attention that projects keys and values apart, so that decoding can cache them.
 
     With fewer `key_value_heads` than `heads`, a group of query heads shares each (Ainslie et al. 2023).
-    `qk_norm` puts each head's query and key through RMSNorm (after Dehghani et al. 2023).
+    `qk_norm` puts each head's query and key through RMSNorm (after Dehghani et al. 2023). The scores
+    are multiplied by `scale`, which is 1 / sqrt(key_size) by default, and then soft-capped at any `cap`.
     """
 
     fused: bool | None = False  # whether to attend without storing the weights, as `train.fused_attention`
@@ -67,15 +76,16 @@ class MultiHeadAttention(nnx.Module):
         value_size: int,
         rngs: nnx.Rngs,
         bias: bool = True,
-        scaled: bool = True,
+        scale: float | None = None,
+        cap: float | None = None,
         dropout: float = 0.0,
         key_value_heads: int | None = None,
-        rotary: bool = False,
+        rotary_base: float | None = None,
         qk_norm: bool = False,
     ) -> None:
-        self.key_value_heads, self.rotary = key_value_heads or heads, rotary
+        self.key_value_heads, self.rotary_base = key_value_heads or heads, rotary_base
         self.heads, self.key_size, self.value_size, self.dropout = heads, key_size, value_size, dropout
-        self.scale = key_size**-0.5 if scaled else 1.0
+        self.scale, self.cap = scale or key_size**-0.5, cap
         gain = 0.5**0.5  # Xavier's rule for the three projections taken as one matrix
         self.query = Linear(width, heads * key_size, bias=bias, gain=gain, rngs=rngs)
         self.key = Linear(memory_width, self.key_value_heads * key_size, bias=bias, gain=gain, rngs=rngs)
@@ -137,7 +147,7 @@ class MultiHeadAttention(nnx.Module):
         noise: Noise,
     ) -> tuple[Float[Array, "batch heads query value_size"], Float[Array, "batch heads query length"]]:
         """Equation 1, softmax(Q K^T / sqrt(d_k)) V, with the queries already scaled."""
-        weights = attention_weights(queries, memory.keys, visible, bias)
+        weights = attention_weights(queries, memory.keys, visible, bias, self.cap)
         return _mix(noise.dropout(weights, self.dropout), memory.values), weights
 
     def _fused(
@@ -148,9 +158,10 @@ class MultiHeadAttention(nnx.Module):
         wanted = long and bias is None if self.fused is None else self.fused
         if not wanted or self.dropout or self.key_size != self.value_size:
             return None
-        segments = (visible.queries, visible.keys)
-        mixed = kernel_attention(queries, *memory, bias, segments, causal=visible.causal)
-        return _in_blocks(queries, memory, visible, bias) if mixed is None and self.fused else mixed
+        segments, mixed = (visible.queries, visible.keys), None
+        if self.cap is None and visible.window is None:  # which the accelerators' kernels are not told
+            mixed = kernel_attention(queries, *memory, bias, segments, causal=visible.causal)
+        return _in_blocks(queries, memory, visible, bias, self.cap) if mixed is None and self.fused else mixed
 
     def _join_heads(self, x: Float[Array, "batch heads query size"]) -> Float[Array, "batch query width"]:
         return self.output(x.swapaxes(1, 2).reshape(len(x), x.shape[2], -1))
@@ -170,7 +181,7 @@ class MultiHeadAttention(nnx.Module):
         x = _split_heads(projected, self.key_size)
         x = x if norm is None else norm(x)
         positions = jnp.arange(x.shape[2]) if steps is None else steps[:, None, None]
-        return rotated(x, positions) if self.rotary else x
+        return rotated(x, positions, self.rotary_base) if self.rotary_base else x
 
 
 def _split_heads(x: Float[Array, "batch length all"], size: int) -> Float[Array, "batch heads length size"]:
@@ -185,13 +196,18 @@ def _product(a: Float[Array, "... query n"], b: Float[Array, "... n m"], dtype: 
     return (a[..., None].astype(jnp.float32) * b[..., None, :, :]).sum(-2).astype(dtype)
 
 
+def soft_capped(x: Array, cap: float | None) -> Array:
+    """Bounds x smoothly within plus and minus `cap`, if there is one (Bello et al. 2016)."""
+    return x if cap is None else cap * jnp.tanh(x / cap)
+
+
 def attention_weights(
-    queries: Array, keys: Array, visible: Array, bias: Array | None
+    queries: Array, keys: Array, visible: Array, bias: Array | None, cap: float | None
 ) -> Float[Array, "batch heads query length"]:
     """Computes softmax(Q K^T + bias). Heads that share keys act as one head with more queries."""
     grouped = queries.reshape(*keys.shape[:2], -1, keys.shape[-1])
     scores = _product(grouped, keys.mT, jnp.float32)
-    scores = scores.reshape(*queries.shape[:3], -1)
+    scores = soft_capped(scores.reshape(*queries.shape[:3], -1), cap)
     return jax.nn.softmax(jnp.where(visible[:, None], scores if bias is None else scores + bias, IMPOSSIBLE))
 
 
@@ -205,16 +221,17 @@ def _in_blocks(
     memory: KeysValues,
     visible: Segments,
     bias: Float[Array, "heads query length"] | None,
+    cap: float | None,
 ) -> Float[Array, "batch heads query size"]:
     """Attends a block of queries at a time, and recomputes the weights backwards (Rabe and Staats 2021)."""
-    query, places = queries.shape[2], jnp.arange(memory.keys.shape[2])
+    query = queries.shape[2]
 
     @jax.checkpoint
     def attend_one(parts: tuple[Array, Array, Array, Array | None]) -> Float[Array, "batch heads size"]:
         one, place, segment, added = parts
-        seen = (segment[:, None] == visible.keys) & (places <= place if visible.causal else True)
+        seen = dataclasses.replace(visible, queries=segment[:, None]).mask(place)
         added = None if added is None else added[:, None]
-        weights = attention_weights(one[:, :, None], memory.keys, seen[:, None], added)
+        weights = attention_weights(one[:, :, None], memory.keys, seen, added, cap)
         return _mix(weights, memory.values)[:, :, 0]
 
     bias = None if bias is None else bias.swapaxes(0, 1)

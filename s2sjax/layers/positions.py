@@ -23,10 +23,10 @@ def fairseq_sinusoids(length: int, width: int) -> Float[Array, "length width"]:
     return jnp.asarray(np.concatenate([np.sin(angles), np.cos(angles), odd], axis=1), jnp.float32)
 
 
-def rotated(x: Float[Array, "... length size"], positions: Int[Array, "... #length"]) -> Array:
+def rotated(x: Float[Array, "... length size"], positions: Int[Array, "... #length"], base: float) -> Array:
     """Rotary positions (Su et al. 2021, equation 34), with feature i paired to i + size / 2 as in Llama."""
     size = x.shape[-1]
-    angles = positions[..., None] * (10000 ** (-np.arange(0, size, 2) / size)).astype(np.float32)
+    angles = positions[..., None] * (base ** (-np.arange(0, size, 2) / size)).astype(np.float32)
     (real, imaginary), cos, sin = jnp.split(x, 2, axis=-1), jnp.cos(angles), jnp.sin(angles)
     return jnp.concatenate([real * cos - imaginary * sin, real * sin + imaginary * cos], -1).astype(x.dtype)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from s2sjax.settings import Settings
 
@@ -67,8 +67,8 @@ class TransformerConfig(Settings):
     """The size of one head's keys. By default, width / heads."""
     value_size: PositiveInt | None = None
     """The size of one head's values. By default, that of its keys."""
-    norm: Literal["pre", "post"] = "pre"
-    """Whether each sub-layer's input is normalised, or the sum after it."""
+    norm: Literal["pre", "post", "sandwich"] = "pre"
+    """What is normalised: each sub-layer's input, the sum after it, or its input and its output."""
     positions: Literal["sinusoidal", "fairseq", "learned", "relative", "rotary"] = "sinusoidal"
     """How it tells positions apart. `fairseq` is M2M100's sinusoids."""
     max_positions: PositiveInt | None = None
@@ -87,16 +87,32 @@ class TransformerConfig(Settings):
     """Use RMSNorm in place of LayerNorm."""
     norm_epsilon: PositiveFloat = 1e-5
     """What a norm adds to the variance before it divides."""
+    zero_centred_norm: bool = False
+    """A norm multiplies by 1 + its weight, which starts at zero, as Gemma's does."""
     embedding_norm: bool = False
     """Normalise the embeddings, as BART does."""
     scale_attention: bool = True
     """Divide the attention scores by √key_size."""
+    attention_scale: PositiveFloat | None = None
+    """What the attention scores are multiplied by, whatever `scale_attention` says."""
+    attention_cap: PositiveFloat | None = None
+    """Soft-cap the attention scores s at this c, as c tanh(s / c)."""
+    windows: tuple[NonNegativeInt | None, ...] = Field((None,), min_length=1)
+    """How many tokens away each layer's self-attention sees, or null for all. The pattern repeats."""
     qk_norm: bool = False
     """RMSNorm on each head's queries and keys."""
     relative_buckets: int = Field(32, ge=4)
     """With relative positions, how many ranges of distance have a bias of their own."""
     relative_reach: PositiveInt = 128
     """The distance past which all share one bias."""
+    relative_per_layer: bool = False
+    """Give each layer relative biases of its own, as UMT5 does."""
+    rotary_base: PositiveFloat = 10000.0
+    """The base of the rotary positions' frequencies."""
+
+    def score_scale(self, key_size: int) -> float:
+        """What the attention scores are multiplied by."""
+        return self.attention_scale or (key_size**-0.5 if self.scale_attention else 1.0)
 
     @property
     def length_limit(self) -> int | None:
@@ -163,6 +179,8 @@ class RecurrentDecoderConfig(Settings):
 class ModelConfig(Settings):
     width: PositiveInt = 128
     """The width of the embeddings and of a Transformer's layers."""
+    encoder_width: PositiveInt | None = None
+    """The width of the source's embeddings and of a Transformer encoder, if it is not `width`."""
     encoder: Annotated[TransformerConfig | RecurrentEncoderConfig, Field(discriminator="kind")] = (
         TransformerConfig()
     )
@@ -181,6 +199,8 @@ class ModelConfig(Settings):
     """Divide the output layer's input by √width, as T5 1.0 does."""
     output_bias: bool = False
     """Give the output layer a bias."""
+    logit_cap: PositiveFloat | None = None
+    """Soft-cap the logits at this, as `attention_cap` does the scores."""
     pointer: bool = False
     """[Copy](models.md#copying-and-coverage) from the source."""
     coverage: bool = False
@@ -191,9 +211,14 @@ class ModelConfig(Settings):
     """Start every matrix uniform within plus and minus this, whatever `init` says."""
 
     @property
+    def source_width(self) -> int:
+        """The width of the source's embeddings."""
+        return self.encoder_width or self.width
+
+    @property
     def memory_width(self) -> int:
         """The width of the encoder's states."""
-        return self.width if isinstance(self.encoder, TransformerConfig) else self.encoder.output_width
+        return self.source_width if isinstance(self.encoder, TransformerConfig) else self.encoder.output_width
 
     @property
     def has_attention(self) -> bool:
@@ -253,21 +278,25 @@ class ModelConfig(Settings):
         for name in ("pointer", "coverage"):
             if getattr(self, name) and not self.has_attention:
                 raise ValueError(f"{name} needs attention, but decoder.attention is 'none'")
-        for half in (self.encoder, self.decoder):
+        if self.source_width != self.width and self.tie in ("all", "inputs"):
+            raise ValueError(
+                "encoder_width needs a table for the source alone, so tie must be target or none"
+            )
+        for half, width in ((self.encoder, self.source_width), (self.decoder, self.width)):
             if isinstance(half, TransformerConfig):
-                self._check_heads(half)
+                self._check_heads(half, width)
         if isinstance(self.decoder, RecurrentDecoderConfig):
             self._check_recurrent_decoder(self.decoder)
         elif self.coverage and not self.pointer:
             raise ValueError("a Transformer's coverage steers what it copies, so it needs pointer: true")
         return self
 
-    def _check_heads(self, half: TransformerConfig) -> None:
-        if not half.key_size and self.width % half.heads:
-            raise ValueError(f"width {self.width} does not divide into {half.heads} heads; set key_size")
+    def _check_heads(self, half: TransformerConfig, width: int) -> None:
+        if not half.key_size and width % half.heads:
+            raise ValueError(f"width {width} does not divide into {half.heads} heads; set key_size")
         if half.heads % (half.key_value_heads or half.heads):
             raise ValueError(f"{half.heads} heads do not divide among {half.key_value_heads} key_value_heads")
-        if half.positions == "rotary" and (size := half.key_size or self.width // half.heads) % 2:
+        if half.positions == "rotary" and (size := half.key_size or width // half.heads) % 2:
             raise ValueError(f"rotary positions turn pairs of features, so key_size must be even, not {size}")
 
     def _check_recurrent_decoder(self, decoder: RecurrentDecoderConfig) -> None:

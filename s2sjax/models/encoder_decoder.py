@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from s2sjax.interface import IMPOSSIBLE, Factors, Memory, Prediction, State, Tokens
 from s2sjax.layers.linear import Embedding, Linear
+from s2sjax.layers.multihead import soft_capped
 from s2sjax.models.config import ModelConfig, TransformerConfig
 from s2sjax.models.protocols import Decoded, Decoder, Encoder
 from s2sjax.models.recurrent.encoder import RecurrentEncoder
@@ -76,14 +77,18 @@ class EncoderDecoder(nnx.Module):
         self.encoder, self.decoder = _build_encoder(config, rngs), _build_decoder(config, rngs)
         width, features = config.width, self.decoder.output_width
         self.vocab_size, self.unknown = vocab_size, unknown
-        self.input_scale = width**0.5 if config.scale_embeddings else 1.0
+        self.scale_embeddings, self.logit_cap = config.scale_embeddings, config.logit_cap
         self.output_scale = features**-0.5 if config.scale_output else 1.0
         self.embedding = Embedding(vocab_size, width, rngs=rngs)
         own_source, own_output = config.tie in ("target", "none"), config.tie in ("inputs", "none")
-        self.source_embedding = Embedding(vocab_size, width, rngs=rngs) if own_source else None
+        self.source_embedding = Embedding(vocab_size, config.source_width, rngs=rngs) if own_source else None
         self.output = Linear(features, vocab_size, bias=False, rngs=rngs) if own_output else None
         self.output_bias = nnx.Param(jnp.zeros(vocab_size)) if config.output_bias else None
         self.pointer = Pointer(config.memory_width, features, width, rngs=rngs) if config.pointer else None
+
+    @property
+    def logits_are_one_product(self) -> bool:
+        return self.pointer is None and self.logit_cap is None
 
     def encode(self, source: Tokens, noise: Noise = NO_NOISE) -> SourceMemory:
         x = self._embed(self.source_embedding or self.embedding, source.ids)
@@ -96,7 +101,7 @@ class EncoderDecoder(nnx.Module):
         return self._predict(memory, x, self.decoder(memory.decoder, x, inputs, noise))
 
     def factors(self, memory: SourceMemory, inputs: Tokens, noise: Noise) -> Factors | None:
-        if self.pointer is not None:
+        if not self.logits_are_one_product:
             return None
         decoded = self.decoder(memory.decoder, self._embed(self.embedding, inputs.ids), inputs, noise)
         features = decoded.features.astype(jnp.float32) * self.output_scale
@@ -126,7 +131,8 @@ class EncoderDecoder(nnx.Module):
         return self.decoder.resize(state, rows, empty)
 
     def _embed(self, embedding: Embedding, ids: Int[Array, "..."]) -> Float[Array, "... width"]:
-        return embedding(jnp.where(ids < self.vocab_size, ids, self.unknown)) * self.input_scale
+        x = embedding(jnp.where(ids < self.vocab_size, ids, self.unknown))
+        return x * x.shape[-1] ** 0.5 if self.scale_embeddings else x
 
     def _predict(
         self, memory: SourceMemory, x: Float[Array, "batch query width"], decoded: Decoded
@@ -135,12 +141,14 @@ class EncoderDecoder(nnx.Module):
         logits = self.embedding.attend(features) if self.output is None else self.output(features)
         if self.output_bias is not None:
             logits += self.output_bias[...]
+        logits = soft_capped(logits, self.logit_cap)
         if self.pointer is None or memory.copyable is None:
             return Prediction(logits, decoded.attention)
         return self.pointer(logits, decoded, x, memory.copyable)
 
 
 def _build_encoder(config: ModelConfig, rngs: nnx.Rngs) -> Encoder:
+    config = config.model_copy(update={"width": config.source_width})
     if isinstance(config.encoder, TransformerConfig):
         return TransformerEncoder(config.encoder, config, rngs=rngs)
     return RecurrentEncoder(config.encoder, config, rngs=rngs)

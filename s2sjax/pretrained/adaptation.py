@@ -65,8 +65,12 @@ def adapted(
             added += count
     if added:
         rows = max(description.vocab_size, tokenizer.vocab_size + added)
-        sizes = stated_in(files, "config.json").keys() & {"vocab_size", "decoder_vocab_size"}
-        _update(files, "config.json", dict.fromkeys(sizes, rows))
+        config = stated_in(files, "config.json")
+        halves = {
+            half: config[half] | {"vocab_size": rows} for half in config.keys() & {"encoder", "decoder"}
+        }
+        sizes = dict.fromkeys(config.keys() & {"vocab_size", "decoder_vocab_size"}, rows)
+        _update(files, "config.json", sizes | halves)
         weights = _with_new_rows(weights, tokenizer.vocab_size, added, rows, alike)
         _announce(added, [*tokens, *tags, *characters])
     if unmarked := [tag for tag in tags if not TAG.fullmatch(tag)]:  # a language's is known by its form

@@ -8,7 +8,7 @@ from typing import Any
 
 from s2sjax.errors import UserError
 from s2sjax.models.config import ModelConfig
-from s2sjax.pretrained.families import family_of
+from s2sjax.pretrained.families import family_of, model_type
 from s2sjax.pretrained.generation import (
     OWN_KEY,
     OWN_OPTIONS,
@@ -29,6 +29,7 @@ _GENERATION, _TOKENIZER = "generation_config.json", "tokenizer_config.json"
 # Where a model states no limit, transformers stops after 20 tokens. An export gives it ours for a source of
 # 256 tokens, and notes under this key that the limit is not the model's.
 _THEIR_LIMIT, _LONG = "transformers_limit", 544
+_WITH_OWN_OUTPUT = {"all": "inputs", "target": "none"}  # what becomes of `model.tie`
 _IGNORED_BY_TOKENIZER = ("auto_map", "do_lower_case", "sp_model_kwargs", "split_special_tokens")
 
 
@@ -37,7 +38,7 @@ class Description:
         self.folder = folder
         config = read_json(folder / "config.json")
         self._family = family_of(config, folder)
-        self._config = config = {**self._family.defaults, **config}
+        self._config = config = {**self._family.defaults(config), **config, "model_type": model_type(config)}
         self._files = read_description(folder)
         separate = read_json(folder / _GENERATION) if _GENERATION in self._files else None
         self._tokenizer_config = read_json(folder / _TOKENIZER) if _TOKENIZER in self._files else {}
@@ -50,7 +51,7 @@ class Description:
         own = {key: self.own_settings[key] for key in OWN_OPTIONS if key in self.own_settings}
         self.decode_options = decode_options(generation) | own
         try:
-            self._shape, self.vocab_size = self._family.shape(config), config["vocab_size"]
+            self._shape, self.vocab_size = self._family.shape(config), self._family.vocab_size(config)
             stated = {
                 key: value for key, value in (*config.items(), *generation.items()) if value is not None
             }
@@ -86,7 +87,8 @@ class Description:
 
     def model_config(self, *, own_output: bool) -> ModelConfig:
         """The model's shape. As in transformers, the weights say whether the output table is its own."""
-        return ModelConfig.parse(self._shape | {"tie": "inputs" if own_output else "all"})
+        tie = self._shape.get("tie", "all")
+        return ModelConfig.parse(self._shape | {"tie": _WITH_OWN_OUTPUT[tie] if own_output else tie})
 
     @property
     def task_prefixes(self) -> list[str]:

@@ -89,9 +89,10 @@ def ignored_settings(config: Mapping[str, Any], separate: Mapping[str, Any] | No
 def decode_options(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Turns generation settings into ours. With no stated limit, ours applies, not transformers' 20."""
     given = {key: value for key, value in settings.items() if value is not None}
-    beams, end = given.get("num_beams", 1), given.get("eos_token_id")
-    # transformers never bans the end token by itself.
-    phrases = [ids for ids in given.get("bad_words_ids", []) if ids not in (end, [end])]
+    beams, ends = given.get("num_beams", 1), given.get("eos_token_id")
+    ends = ends if isinstance(ends, list) else [ends]
+    # transformers never bans an end token by itself.
+    phrases = [ids for ids in given.get("bad_words_ids", []) if ids not in ([end] for end in ends)]
     options = {ours: given[theirs] for theirs, ours in _SAME_MEANING.items() if theirs in given}
     options |= {
         "strategy": "sample" if given.get("do_sample") else "beam" if beams > 1 else "greedy",
@@ -101,6 +102,8 @@ def decode_options(settings: Mapping[str, Any]) -> dict[str, Any]:
         "banned_tokens": [*given.get("suppress_tokens", []), *(ids[0] for ids in phrases if len(ids) == 1)],
         "banned_phrases": [ids for ids in phrases if len(ids) > 1],
     }
+    if ends[1:]:
+        options["end_tokens"] = ends[1:]
     if options["strategy"] == "beam":
         options["beam_size"] = beams
     if given.get("do_sample"):

@@ -34,10 +34,13 @@ HOMES = {
         tie="target",
     ),
     "t5": transformer(T5 | {"gated": True, "activation": "gelu-tanh", "key_size": 3}),
+    "umt5": transformer(T5 | {"relative_per_layer": True, "attention_scale": 0.8}),
 }
 ONLY_IN_CTRANSLATE2 = {
     "rotary": transformer(
-        zoo.ROTARY | {"layers": 2, "qk_norm": False}, decoder={"key_value_heads": 1}, tie="none"
+        zoo.ROTARY | {"layers": 2, "qk_norm": False, "rotary_base": 30},
+        decoder={"key_value_heads": 1},
+        tie="none",
     ),
 }
 
@@ -154,6 +157,12 @@ def test_a_program_samples_from_an_ensemble_that_copies_unknown_words(out, examp
         ("ctranslate2", [transformer(decoder={"value_size": 3})], "model.decoder.value_size is 3"),
         ("ctranslate2", [transformer(decoder={"norm_epsilon": 0.1})], "decoder.norm_epsilon is 0.1"),
         ("ctranslate2", [transformer({"qk_norm": True})], "model.encoder.qk_norm is true"),
+        ("ctranslate2", [transformer(logit_cap=30)], "model.logit_cap is 30.0, and CTranslate2 needs null"),
+        ("ctranslate2", [transformer({"attention_cap": 5})], "model.encoder.attention_cap is 5"),
+        ("ctranslate2", [transformer({"windows": [3, None]})], r"windows is \[3, null\], .* needs \[null\]"),
+        ("transformers", [transformer({"norm": "sandwich"})], "model.encoder.norm is sandwich"),
+        ("transformers", [transformer({"zero_centred_norm": True})], "encoder.zero_centred_norm is true"),
+        ("transformers", [transformer(encoder_width=4, tie="none")], "model.encoder_width is 4"),
         ("transformers", [transformer({"positions": "rotary"})], "model.encoder.positions is rotary"),
         ("transformers", [transformer(T5, tie="none")], "model.tie is none"),
         ("transformers", [transformer({"key_size": 3})], "model.encoder.key_size is 3, and .* needs 4,"),

@@ -1,7 +1,6 @@
 """A T5 preset from its first weights to transformers."""
 
 import jax
-import numpy as np
 import pytest
 import transformers
 

@@ -140,25 +140,26 @@ def test_the_same_chance_draws_the_same_token(temperature, top_p):
     assert (np.take_along_axis(logits, np.asarray(ours)[..., None], -1) > IMPOSSIBLE).all()
 
 
-def attention_pair(key_size, value_size, narrow):
+def attention_pair(key_size, value_size, narrow, cap):
     sizes = {"heads": 4, "key_value_heads": 2, "key_size": key_size, "value_size": value_size}
-    plain = MultiHeadAttention(8, 8, **sizes, rngs=nnx.Rngs(0))
+    plain = MultiHeadAttention(8, 8, **sizes, cap=cap, rngs=nnx.Rngs(0))
     return plain, KernelAttention(plain, narrow=narrow)
 
 
 @pytest.mark.parametrize("narrow", [False, True])
 @pytest.mark.parametrize(
-    ("length", "key_size", "value_size", "causal"), [(5, 3, 7, True), (70, 64, 88, False)]
+    ("length", "key_size", "value_size", "causal", "window", "cap"),
+    [(5, 3, 7, True, None, None), (70, 64, 88, False, None, None), (70, 5, 4, False, 18, 1.5)],
 )
-def test_attention_to_a_row_equals_its_twin(length, key_size, value_size, causal, narrow):
-    (plain, twin), [x] = attention_pair(key_size, value_size, narrow), normal(0, (3, length, 8))
+def test_attention_to_a_row_equals_its_twin(length, key_size, value_size, causal, window, cap, narrow):
+    (plain, twin), [x] = attention_pair(key_size, value_size, narrow, cap), normal(0, (3, length, 8))
     relative = RelativeBias(4, 8, 20, causal=causal, rngs=nnx.Rngs(0))
     segments = np.array([np.arange(length) // 4 + 1, np.ones(length), np.arange(length) < 3], np.int32)
     twin.live = live = segments > 0
 
     @jax.jit
     def attend(layer, relative, x):
-        visible, memory = Segments(segments, segments, causal), layer.project(x)
+        visible, memory = Segments(segments, segments, causal, window), layer.project(x)
         return layer(x, memory, visible, relative.within(length))[0], layer(x, memory, visible)[1].swapaxes(
             1, 2
         )
@@ -170,9 +171,9 @@ def test_attention_to_a_row_equals_its_twin(length, key_size, value_size, causal
         np.testing.assert_allclose(ours[live], theirs[live], atol=0.01 if narrow else 3e-5)
 
 
-@pytest.mark.parametrize("narrow", [False, True])
-def test_attention_to_the_cache_equals_its_twin_wherever_in_the_ring_a_sentence_began(narrow):
-    (plain, twin), beams, ring = attention_pair(20, 70, narrow), 3, 5
+@pytest.mark.parametrize(("narrow", "cap"), [(False, None), (True, None), (False, 0.5)])
+def test_attention_to_the_cache_equals_its_twin_wherever_in_the_ring_a_sentence_began(narrow, cap):
+    (plain, twin), beams, ring = attention_pair(20, 70, narrow, cap), 3, 5
     xs, bias = normal(0, (8, 2, beams, 8), (4, 1, beams * ring))
     step, slots = jax.jit(lambda layer, *given: layer.step(*given)), np.arange(beams * ring)
     caches = [

@@ -14,7 +14,7 @@ def plain(name, row):
     return model.predict(SOURCES[row], [2, *TARGETS[row][:-1]])
 
 
-# T5's options are held to transformers, among the tests of pretrained models.
+# T5's and Gemma's options are held to transformers, among the tests of pretrained models.
 @pytest.mark.parametrize("name", [name for name in CONFIGS if name != "relative positions"])
 def test_a_model_computes_its_papers_equations(name):
     ours = teacher_forced(build(name), SOURCE, TARGET.shifted(2))

@@ -31,12 +31,14 @@ def model(encoder, decoder, **keys):
 _T5 = transformer(
     positions="relative", relative_buckets=8, relative_reach=9, rms_norm=True, gated=True, bias=False
 )
+_WINDOWED = _T5 | {"windows": [2], "attention_cap": 1.5}
+_SANDWICH = _WINDOWED | {"relative_per_layer": True, "norm": "sandwich", "zero_centred_norm": True}
 _ABLATED = transformer(norm="post", positions="learned", key_size=3, value_size=5, heads=3)
 ROTARY = transformer(positions="rotary", heads=4, key_value_heads=2, key_size=4, qk_norm=True)
 CONFIGS = {
     "transformer": model(transformer(layers=2), transformer(layers=2)),
     "post-norm, learned positions": model(_ABLATED, _ABLATED, tie="none", output_bias=True),
-    "relative positions": model(_T5, _T5, tie="inputs"),
+    "relative positions": model(_WINDOWED, _SANDWICH, tie="inputs"),
     "bahdanau": model(encoder("gru"), decoder("gru", "bahdanau")),
     "bahdanau, cosine": model(
         encoder("lstm", layers=2), decoder("lstm", "bahdanau", score="cosine"), tie="target"

@@ -88,11 +88,43 @@ def _published_tokenizer(family, folder):
     return getattr(transformers, f"{kind}Tokenizer").from_pretrained(folder)
 
 
+def _gemma_tokenizer():
+    """Gemma's: BPE that falls back on bytes, with no space before the text and no end token after it."""
+    learnt = json.loads(_json_tokenizer(["<unk>"], "$A").backend_tokenizer.to_str())["model"]
+    turns = ["<start_of_turn>", "<end_of_turn>"]
+    pieces = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", *turns, *list(learnt["vocab"])[1:]]
+    pieces += [f"<0x{byte:02X}>" for byte in dict.fromkeys("猫ő\n".encode())]
+    return transformers.GemmaTokenizer(
+        vocab={piece: i for i, piece in enumerate(pieces)},
+        merges=list(map(tuple, learnt["merges"])),
+        extra_special_tokens=turns,
+        add_bos_token=True,
+        padding_side="right",
+    )
+
+
+def _gemma_config(vocab_size):
+    """Its halves differ in every size, and its windows and caps are small enough to matter."""
+    both = {"vocab_size": vocab_size, "eos_token_id": [1, 6], "max_position_embeddings": 64}
+    keys = "hidden_size intermediate_size num_attention_heads num_key_value_heads head_dim sliding_window"
+    keys += " query_pre_attn_scalar attn_logit_softcapping rope_theta"
+    encoder, decoder = (
+        both | dict(zip(keys.split(), sizes, strict=True)) | {"num_hidden_layers": 2}
+        for sizes in ((24, 20, 2, 1, 6, 3, 9, 3.0, 50.0), (16, 28, 4, 2, 8, 4, 5, 2.0, 200.0))
+    )
+    decoder |= {"layer_types": ["full_attention", "sliding_attention"], "final_logit_softcapping": 6.0}
+    return transformers.T5GemmaConfig(encoder=encoder, decoder=decoder, vocab_size=vocab_size)
+
+
 def _describe(family, folder):
     """The tokenizer and the config."""
     newer = _T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False, "num_decoder_layers": 1}
-    if family.startswith("t5"):
+    if family == "t5gemma":
+        return (tokenizer := _gemma_tokenizer()), _gemma_config(len(tokenizer))
+    if family.startswith("t5") or family == "umt5":
         tokenizer = _json_tokenizer(["<pad>", "</s>", "<unk>"], "$A </s>")
+        if family == "umt5":
+            return tokenizer, transformers.UMT5Config(vocab_size=96, **newer | {"num_decoder_layers": 2})
         return tokenizer, transformers.T5Config(vocab_size=96, **(newer if family == "t5-1.1" else _T5))
     if family == "bart":
         tokenizer = _json_tokenizer(["<s>", "<pad>", "</s>", "<unk>"], "<s> $A </s>")
@@ -122,14 +154,15 @@ def make_checkpoint(family, folder):
     torch.manual_seed(0)
     tokenizer, config = _describe(family, folder)
     model = transformers.AutoModelForSeq2SeqLM.from_config(config).eval()
-    if family in ("t5-1.1", "mt5", "byt5"):
+    if family in ("t5-1.1", "mt5", "byt5", "umt5"):
         model.lm_head.weight = torch.nn.Parameter(torch.empty(config.vocab_size, 16))
     with torch.no_grad():
         for name, weight in model.state_dict().items():
             if not (family == "marian" and "embed_positions" in name):
-                weight.normal_(1.0 if "norm" in name and "weight" in name else 0.0, 0.4)
+                is_gain = "norm" in name and "weight" in name and family != "t5gemma"
+                weight.normal_(float(is_gain), 0.4)
         # So that outputs end at many different lengths.
-        model.lm_head.weight[config.eos_token_id] *= 2
+        model.get_output_embeddings().weight[config.eos_token_id] *= 2
     model.save_pretrained(folder)
     if family not in ("mt5", "byt5", "mbart-50", "m2m100"):
         tokenizer.save_pretrained(folder)
@@ -159,5 +192,6 @@ def their_logits(model, tokenizer, pairs):
 def their_outputs(model, tokenizer, sources, **settings):
     """Token ids up to and with the end token."""
     batch = tokenizer(sources, padding=True, return_tensors="pt")
-    outputs, end = model.generate(**batch, **settings)[:, 1:].tolist(), model.config.eos_token_id
-    return [ids[: ids.index(end) + 1] if end in ids else ids for ids in outputs]
+    outputs = model.generate(**batch, **settings)[:, 1:]
+    ends = torch.isin(outputs, torch.tensor(model.config.eos_token_id))
+    return [row[past == 0].tolist() for row, past in zip(outputs, ends.cumsum(1) - ends.int(), strict=True)]

@@ -88,6 +88,8 @@ struct Attention {
   float* mixed;       // [batch, query, heads, value size]
   Size query, heads, given;
   bool causal;
+  Size window = INT32_MAX;  // how many tokens away a query sees
+  float cap = 0;            // of the scores, before the bias
 };
 
 template <class Format>
@@ -146,15 +148,19 @@ class TiledHead {
     const float* value_steps = steps + m_.length;
     const int32_t* segments = segments_.data();
     const Size query = row % a_.query, count = count_;
-    const int32_t segment = a_.query_segments[row], last = a_.causal ? query : count;
+    const int32_t segment = a_.query_segments[row], first = query - a_.window;
+    const int32_t last = a_.causal ? query : std::min(query + a_.window, count);
+    const float cap = a_.cap;
     const float* bias = a_.bias ? a_.bias + head * (a_.query + a_.given - 1) + a_.query - 1 - query : nullptr;
     Floats peaks = splat(kImpossible), total = {}, mass = {}, largest = splat(1e-30f);
     Ints places;
     for (int lane = 0; lane < kLanes; ++lane) places[lane] = lane;
     by_vectors(count, [&](Size t, Size left) {
-      const Floats own =
-          multiply_add(load(scores + t) * scale, load(steps + t), bias ? load(bias + t, left) : Floats{});
-      const Floats seen = (load<Ints>(segments + t) == segment) & (places <= last) ? own : splat(kImpossible);
+      const Floats sums = load(scores + t) * scale, added = bias ? load(bias + t, left) : Floats{};
+      const Floats own = cap == 0 ? multiply_add(sums, load(steps + t), added)
+                                  : soft_capped(sums * load(steps + t), cap) + added;
+      const Ints near = (places >= first) & (places <= last);
+      const Floats seen = (load<Ints>(segments + t) == segment) & near ? own : splat(kImpossible);
       store(scores + t, seen);
       peaks = larger(peaks, seen), places += kLanes;
     });

@@ -46,6 +46,7 @@ struct CacheAttention {
   const int32_t* filled;    // [batch]: the slots that a sentence had filled before this step
   float* mixed;             // [batch, beams, heads, value size]
   Size beams, heads, slot;  // the ring's slot for this step's first beam
+  float cap = 0;            // of the scores, before the bias
 };
 
 // The slots that a beam sees. `places` has room for a whole vector more, which repeats the first.
@@ -123,7 +124,7 @@ void attend_one(const CacheAttention<Stored>& a, Size row, Size head, const Seen
   const float* query = a.queries + own * a.keys.size;
   const Stored *keys = a.keys.table + first * a.keys.size, *values = a.values.table + first * size;
   for (Size t = 0; t < count; t += kLanes)
-    store(scores + t, dots<kLanes>(query, keys, places + t, a.keys.size));
+    store(scores + t, soft_capped(dots<kLanes>(query, keys, places + t, a.keys.size), a.cap));
   const Size ahead = count <= 128 ? count : 0;
   prefetch(a.keys.table, first + slots, places, ahead, a.keys.size);
   for (Size t = 0; a.bias && t < count; ++t) scores[t] += a.bias[head * slots + seen.in_ring[t]];

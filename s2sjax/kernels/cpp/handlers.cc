@@ -119,7 +119,7 @@ void PackMemory(const Arrays& a) {
 }
 
 void Attend(const Arrays& a) {
-  enum { queries, query_segments, key_segments, causal, bias, live, memory, mixed = memory + 3 };
+  enum { queries, query_segments, key_segments, causal, window, cap, bias, live, memory, mixed = memory + 3 };
   const Attention job{a.data(queries),
                       a.data<int32_t>(query_segments),
                       a.data<int32_t>(key_segments),
@@ -129,7 +129,9 @@ void Attend(const Arrays& a) {
                       a.shape(queries, 1),
                       a.shape(queries, 2),
                       a.shape(key_segments, 1),
-                      *a.data<bool>(causal)};
+                      *a.data<bool>(causal),
+                      *a.data<int32_t>(window),
+                      *a.data(cap)};
   with_memory(a, memory, a.shape(queries, -1), a.shape(mixed, -1), [&](const auto& m) { attend(job, m); });
 }
 
@@ -149,13 +151,13 @@ void WriteCache(const Arrays& a) {
 }
 
 void AttendToCache(const Arrays& a) {
-  enum { queries, keys, values, ancestry, bias, live, filled, slot, mixed };
+  enum { queries, keys, values, ancestry, cap, bias, live, filled, slot, mixed };
   auto in = [&](auto number) {
     using Stored = decltype(number);
     attend_to_cache<Stored>({a.data(queries), cache_at<Stored>(a, keys), cache_at<Stored>(a, values),
                              a.data<bool>(ancestry), a.size(bias) ? a.data(bias) : nullptr,
                              a.data<bool>(live), a.data<int32_t>(filled), a.data(mixed), a.shape(queries, 1),
-                             a.shape(queries, 2), *a.data<int32_t>(slot)});
+                             a.shape(queries, 2), *a.data<int32_t>(slot), *a.data(cap)});
   };
   a.has_halves(keys) ? in(Half{}) : in(0.f);
 }

@@ -170,6 +170,13 @@ inline Floats exponential(Floats x) {
   return x < -87 ? Floats{} : series * Floats((Ints(shifted) + 127) << 23);
 }
 
+// cap tanh(x / cap), as (1 - e^-2|y|) / (1 + e^-2|y|) with the sign of y. A cap of 0 is none.
+inline Floats soft_capped(Floats x, float cap) {
+  if (cap == 0) return x;
+  const Floats e = exponential(larger(x, -x) * (-2 / cap)), size = cap * (1 - e) / (1 + e);
+  return x < 0 ? -size : size;
+}
+
 // The largest magnitude, which is never 0.
 inline float peak_of(const float* x, Size count) {
   Ints peaks = Ints(splat(1e-20f));  // floats of one sign compare as their bits do

@@ -13,12 +13,20 @@ from s2sjax.layers.attention import AttentionWeights
 from s2sjax.layers.multihead import KeysValues, MultiHeadAttention, Segments, Steps
 from s2sjax.models.config import ModelConfig, TransformerConfig
 from s2sjax.models.protocols import Decoded, Encoded
-from s2sjax.models.transformer.sublayers import FeedForward, Positions, Residual, Stream, build_norm
+from s2sjax.models.transformer.sublayers import (
+    FeedForward,
+    Positions,
+    Residual,
+    Stream,
+    build_bias,
+    build_norm,
+)
 from s2sjax.models.weights import named_weights, with_weights
 from s2sjax.noise import NO_NOISE, Noise
 from s2sjax.parallel.axes import divides_weights, gathered
 
 Bias = Float[Array, "heads #query length"] | None  # of relative positions
+Window = Int[Array, ""] | None  # how many tokens away a layer's self-attention sees
 Ancestry = Bool[Array, "batch beam slots"]  # the slots of the caches that hold each beam's history
 Rows = Int[Array, " rows"]
 Carry = TypeVar("Carry")
@@ -64,17 +72,19 @@ def _all_but_gathered_weights(primitive: Any, *_: Any, **__: Any) -> bool:
 def _build_attention(
     config: TransformerConfig, model: ModelConfig, rngs: nnx.Rngs, *, cross: bool = False
 ) -> MultiHeadAttention:
+    key_size = config.key_size or model.width // config.heads
     return MultiHeadAttention(
         model.width,
         model.memory_width if cross else model.width,
         heads=config.heads,
-        key_size=config.key_size or model.width // config.heads,
-        value_size=config.value_size or config.key_size or model.width // config.heads,
+        key_size=key_size,
+        value_size=config.value_size or key_size,
         bias=config.bias,
-        scaled=config.scale_attention,
+        scale=config.score_scale(key_size),
+        cap=config.attention_cap,
         dropout=config.attention_dropout,
         key_value_heads=config.key_value_heads,
-        rotary=config.positions == "rotary" and not cross,
+        rotary_base=config.rotary_base if config.positions == "rotary" and not cross else None,
         qk_norm=config.qk_norm,
         rngs=rngs,
     )
@@ -85,9 +95,11 @@ class EncoderLayer(nnx.Module):
         self.self_attention = _build_attention(config, model, rngs)
         self.self_residual = Residual(config, model)
         self.feedforward = FeedForward(config, model, rngs=rngs)
+        self.relative = build_bias(config, causal=False, rngs=rngs) if config.relative_per_layer else None
 
     @jax.jit  # so that a stack of identical layers is traced once
     def __call__(self, x: Stream, visible: Segments, bias: Bias, noise: Noise) -> Stream:
+        bias = bias if self.relative is None else self.relative.within(x.shape[1])
         y = self.self_residual.enter(x)
         y, _ = self.self_attention(y, self.self_attention.project(y), visible, bias, noise.fork(0))
         return self.feedforward(self.self_residual.leave(x, y, noise.fork(1)), noise.fork(2))
@@ -98,20 +110,19 @@ class TransformerEncoder(Stack):
         self.output_width, self.dropout = model.width, model.dropout
         self.positions = Positions(config, model.width, causal=False, rngs=rngs)
         self.layers = nnx.List([EncoderLayer(config, model, rngs=rngs) for _ in range(config.layers)])
-        self.final_norm = build_norm(config, model.width) if config.norm == "pre" else None
+        self.final_norm = build_norm(config, model.width) if config.norm != "post" else None
 
     def __call__(self, x: Stream, source: Tokens, noise: Noise) -> Encoded:
         batch, length = source.ids.shape
         first, *noises = noise.split(1 + len(self.layers))
         x = first.dropout(self.positions.add(x, source.positions, length), self.dropout)
-        visible = Segments(source.segments, source.segments)
-        bias = self.positions.bias(length)
+        bias, windows = self.positions.bias(length), self.positions.windows_in(length)
 
-        def apply(x: Stream, parts: tuple[EncoderLayer, Noise]) -> Stream:
-            layer, layer_noise = parts
-            return layer(x, visible, bias, layer_noise)
+        def apply(x: Stream, parts: tuple[EncoderLayer, Window, Noise]) -> Stream:
+            layer, window, layer_noise = parts
+            return layer(x, Segments(source.segments, source.segments, window=window), bias, layer_noise)
 
-        x = self.through(apply, x, list(zip(self.layers, noises, strict=True)))
+        x = self.through(apply, x, list(zip(self.layers, windows, noises, strict=True)))
         if self.final_norm is not None:
             x = self.final_norm(x)
         return Encoded(x, x[jnp.arange(batch), source.mask.sum(-1) - 1], source)
@@ -139,9 +150,11 @@ class DecoderLayer(nnx.Module):
         self.cross_attention = _build_attention(config, model, rngs, cross=True)
         self.cross_residual = Residual(config, model)
         self.feedforward = FeedForward(config, model, rngs=rngs)
+        self.relative = build_bias(config, causal=True, rngs=rngs) if config.relative_per_layer else None
 
     @jax.jit
     def read_target(self, x: Stream, visible: Segments, bias: Bias, noise: Noise) -> Stream:
+        bias = bias if self.relative is None else self.relative.within(x.shape[1])
         y = self.self_residual.enter(x)
         y, _ = self.self_attention(y, self.self_attention.project(y), visible, bias, noise.fork(0))
         return self.self_residual.leave(x, y, noise.fork(1))
@@ -170,7 +183,7 @@ class TransformerDecoder(Stack):
         self.output_width, self.dropout = model.width, model.dropout
         self.positions = Positions(config, model.width, causal=True, rngs=rngs)
         self.layers = nnx.List([DecoderLayer(config, model, rngs=rngs) for _ in range(config.layers)])
-        self.final_norm = build_norm(config, model.width) if config.norm == "pre" else None
+        self.final_norm = build_norm(config, model.width) if config.norm != "post" else None
         self.coverage_weight = nnx.Param(jnp.zeros(1)) if model.coverage else None
 
     def prepare(self, encoded: Encoded) -> TransformerMemory:
@@ -181,18 +194,18 @@ class TransformerDecoder(Stack):
         length = x.shape[1]
         first, *noises = noise.split(1 + len(self.layers))
         x = first.dropout(self.positions.add(x, inputs.positions, length), self.dropout)
-        earlier = Segments(inputs.segments, inputs.segments, causal=True)
         own_source = Segments(inputs.segments, memory.segments)
-        bias = self.positions.bias(length)
+        bias, windows = self.positions.bias(length), self.positions.windows_in(length)
 
         def apply(
-            below: tuple[Stream, AttentionWeights], parts: tuple[DecoderLayer, KeysValues, Noise]
+            below: tuple[Stream, AttentionWeights], parts: tuple[DecoderLayer, KeysValues, Window, Noise]
         ) -> tuple[Stream, AttentionWeights]:
-            layer, source, layer_noise = parts
+            layer, source, window, layer_noise = parts
+            earlier = Segments(inputs.segments, inputs.segments, causal=True, window=window)
             x = layer.read_target(below[0], earlier, bias, layer_noise)
             return layer.read_source(x, source, own_source, layer_noise)
 
-        layers = list(zip(self.layers, memory.layers, noises, strict=True))
+        layers = list(zip(self.layers, memory.layers, windows, noises, strict=True))
         no_weights = jnp.zeros((*inputs.ids.shape, memory.segments.shape[1]))
         x, weights = self.through(apply, (x, no_weights), layers)
         if self.coverage_weight is not None:
@@ -218,9 +231,13 @@ class TransformerDecoder(Stack):
         ages = (turn - jnp.arange(slots) // beams) % ring
         bias = None if self.positions.relative is None else self.positions.relative(-ages[None])
         own_source = Segments(jnp.ones((batch, 1), memory.segments.dtype), memory.segments)
-        caches = []
-        for layer, source, cache in zip(self.layers, memory.layers, state.caches, strict=True):
-            x, cache = layer.read_cache(x, cache, steps, turn * beams, ancestry, bias)
+        caches, windows = [], self.positions.windows_in(ring)
+        for layer, source, cache, window in zip(
+            self.layers, memory.layers, state.caches, windows, strict=True
+        ):
+            seen = ancestry if window is None else ancestry & (ages <= window)
+            own_bias = bias if layer.relative is None else layer.relative(-ages[None])
+            x, cache = layer.read_cache(x, cache, steps, turn * beams, seen, own_bias)
             x, weights = layer.read_source(x, source, own_source, NO_NOISE)
             caches.append(cache)
         if coverage is not None:

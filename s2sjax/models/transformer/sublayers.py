@@ -1,9 +1,11 @@
 """The parts that the Transformer's encoder and decoder share."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
@@ -25,21 +27,35 @@ _SINUSOIDS = {"sinusoidal": sinusoids, "fairseq": fairseq_sinusoids}
 
 
 def build_norm(config: TransformerConfig, width: int) -> Norm:
-    return Norm(width, centre=not config.rms_norm, epsilon=config.norm_epsilon)
+    return Norm(
+        width, centre=not config.rms_norm, epsilon=config.norm_epsilon, zero_centred=config.zero_centred_norm
+    )
+
+
+def build_bias(config: TransformerConfig, *, causal: bool, rngs: nnx.Rngs) -> RelativeBias | None:
+    if config.positions != "relative":
+        return None
+    return RelativeBias(
+        config.heads, config.relative_buckets, config.relative_reach, causal=causal, rngs=rngs
+    )
 
 
 class Residual(nnx.Module):
-    """Wraps a sub-layer f. Post-norm is Norm(x + dropout(f(x))); pre-norm is x + dropout(f(Norm(x)))."""
+    """Wraps a sub-layer f. Post-norm is Norm(x + dropout(f(x))); pre-norm is x + dropout(f(Norm(x))).
+
+    A sandwich is x + dropout(Norm(f(Norm(x)))), with two norms (Ding et al. 2021).
+    """
 
     def __init__(self, config: TransformerConfig, model: ModelConfig) -> None:
         self.norm = build_norm(config, model.width)
-        self.pre_norm, self.dropout = config.norm == "pre", model.dropout
+        self.output_norm = build_norm(config, model.width) if config.norm == "sandwich" else None
+        self.pre_norm, self.dropout = config.norm != "post", model.dropout
 
     def enter(self, x: Stream) -> Stream:
         return self.norm(x) if self.pre_norm else x
 
     def leave(self, x: Stream, update: Stream, noise: Noise) -> Stream:
-        x += noise.dropout(update, self.dropout)
+        x += noise.dropout(update if self.output_norm is None else self.output_norm(update), self.dropout)
         return x if self.pre_norm else self.norm(x)
 
 
@@ -64,7 +80,7 @@ class FeedForward(nnx.Module):
 
 
 class Positions(nnx.Module):
-    """Tells a stack where its tokens are: through its input, or through a bias on self-attention.
+    """Tells a stack where its tokens are: through its input, or through a bias and windows on self-attention.
 
     Rotary positions are the work of attention itself.
     """
@@ -73,8 +89,8 @@ class Positions(nnx.Module):
         self.kind = config.positions
         places = config.length_limit if self.kind == "learned" else None
         self.learned = Embedding(places, width, rngs=rngs) if places else None
-        buckets = (config.heads, config.relative_buckets, config.relative_reach)
-        self.relative = RelativeBias(*buckets, causal=causal, rngs=rngs) if self.kind == "relative" else None
+        self.relative = None if config.relative_per_layer else build_bias(config, causal=causal, rngs=rngs)
+        self.windows = tuple(itertools.islice(itertools.cycle(config.windows), config.layers))
         self.norm = build_norm(config, width) if config.embedding_norm else None
 
     def add(self, x: Stream, positions: Int[Array, "..."], length: int) -> Stream:
@@ -87,3 +103,8 @@ class Positions(nnx.Module):
 
     def bias(self, length: int) -> Float[Array, "heads length length"] | None:
         return None if self.relative is None else self.relative.within(length)
+
+    def windows_in(self, length: int) -> list[Int[Array, ""] | None]:
+        """Each layer's window in a row of this length. All are None where none would hide a token."""
+        windows = [length if window is None else min(window, length) for window in self.windows]
+        return [None if min(windows) >= length - 1 else jnp.int32(window) for window in windows]
