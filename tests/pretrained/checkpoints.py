@@ -161,6 +161,8 @@ def make_checkpoint(family, folder):
             if not (family == "marian" and "embed_positions" in name):
                 is_gain = "norm" in name and "weight" in name and family != "t5gemma"
                 weight.normal_(float(is_gain), 0.4)
+        if family == "t5gemma":  # gains of either sign, or its tied tables would only repeat a token
+            model.model.decoder.norm.weight.normal_(-1, 1)
         # So that outputs end at many different lengths.
         model.get_output_embeddings().weight[config.eos_token_id] *= 2
     model.save_pretrained(folder)
