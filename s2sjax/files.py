@@ -5,6 +5,8 @@ fsspec is imported only where it is needed, so that a command on plain files sta
 """
 
 import contextlib
+import glob
+import io
 import lzma
 import os
 import re
@@ -96,6 +98,35 @@ def format_suffix(path: str) -> str:
     return PurePath(name.stem).suffix if name.suffix in _COMPRESSIONS else name.suffix
 
 
+def is_compressed(path: str) -> bool:
+    return os.path.splitext(path)[1].lower() in _COMPRESSIONS
+
+
+def list_files(name: str, folder: PathLike = ".") -> dict[str, int]:
+    """Lists a file, the files under a folder, or those that match a pattern, by name and with their sizes.
+
+    A relative name lies in `folder`. Hidden files, and the notes that come with a download, are left out.
+    """
+    with explain_read_faults(name):
+        if as_path(whole := anchored(name, folder)).is_file():
+            return {
+                whole: backend.fsspec_backend.fs(whole).size(whole)
+                if is_remote(whole)
+                else os.path.getsize(whole)
+            }
+        is_folder = as_path(whole).is_dir()
+        if is_remote(whole):
+            system = backend.fsspec_backend.fs(whole)
+            found = system.find(whole, detail=True) if is_folder else system.glob(whole, detail=True)
+            sizes = {f"gs://{path}": each["size"] for path, each in found.items() if each["type"] == "file"}
+        else:
+            pattern, root = ("**", whole) if is_folder else (os.path.expanduser(name), folder)
+            paths = (anchored(path, root) for path in glob.iglob(pattern, root_dir=root, recursive=True))
+            sizes = {path: os.path.getsize(path) for path in paths if not os.path.isdir(path)}
+    inner = {path: path.removeprefix(whole) if is_folder else os.path.basename(path) for path in sizes}
+    return {path: sizes[path] for path in sorted(sizes) if not _NOT_DATA.search(inner[path])}
+
+
 def split_zip(path: str) -> tuple[str, str]:
     """Splits `corpus.zip/train.en` into the archive and the member. Any other path has no member."""
     inside = re.fullmatch(r"(.+?\.zip)/(.+)", path, re.IGNORECASE)
@@ -128,15 +159,23 @@ def read_bytes(path: PathLike) -> bytes:
 
 
 @contextlib.contextmanager
-def open_bytes(path: PathLike) -> Iterator[IO[bytes]]:
-    """Opens a file's decompressed bytes. An error while reading them becomes a `UserError`."""
+def open_bytes(path: PathLike, *, read_ahead: int | None = None) -> Iterator[IO[bytes]]:
+    """Opens a file's decompressed bytes. An error while reading them becomes a `UserError`.
+
+    `read_ahead` is the bytes to ask a bucket for at a time, where the usual tens of megabytes are too many.
+    """
     if (path := os.fspath(path)) == STANDARD_INPUT:
         stdin = sys.stdin  # kept, or an exit would close it under a thread that is still reading, and abort
         yield stdin.buffer
         return
     with explain_read_faults(path), contextlib.ExitStack() as stack:
         outer, member = split_zip(path)
-        stream = stack.enter_context(as_path(outer).open("rb"))
+        file = as_path(outer)
+        if read_ahead and is_remote(outer):
+            raw = backend.fsspec_backend.fs(outer).open(outer, "rb", block_size=0, cache_type="none")
+            stream: IO[bytes] = stack.enter_context(io.BufferedReader(raw, read_ahead))
+        else:
+            stream = stack.enter_context(file.open("rb"))
         if member or path.lower().endswith(".zip"):
             archive = stack.enter_context(contextlib.closing(_archive(stream)))
             stream = stack.enter_context(_open_member(archive, outer, member))

@@ -1,8 +1,9 @@
 """Cuts a corpus into batches. Each is a pure function of the seed and the step, so resuming is exact."""
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Array, Int, UInt32
@@ -27,6 +28,23 @@ class Batch(NamedTuple):
     source: Tokens
     target: Tokens
     seeds: UInt32[Array, " batch"]
+
+
+Positions = Mapping[str, Sequence[int]]  # how far each lane of raw text has read, by its name
+Read = Callable[[int], tuple[Batch, Positions]]  # gives a step's batch, and the positions that it has moved
+
+
+class BatchSource(Protocol):
+    """Where a training loop gets its batches."""
+
+    def reading(
+        self, own: Sequence[int], shards: int, positions: Positions
+    ) -> contextlib.AbstractContextManager[Read]:
+        """Reads the `own` parts of the steps' batches in order, from where a checkpoint left off."""
+
+
+def row_seeds(key: Sequence[int], rows: int) -> UInt32[np.ndarray, " rows"]:
+    return np.random.default_rng(key).integers(2**32, size=rows, dtype=np.uint32)
 
 
 class Mixture(NamedTuple):
@@ -73,6 +91,10 @@ class Batches:
     def __getitem__(self, step: int) -> Batch:
         return self.share(step, [0], 1)
 
+    @contextlib.contextmanager
+    def reading(self, own: Sequence[int], shards: int, positions: Positions) -> Iterator[Read]:
+        yield lambda step: (self.share(step, own, shards), {})
+
     def share(self, step: int, own: Sequence[int], shards: int) -> Batch:
         """Builds only the `own` parts of a step's batch, whose rows are cut into equal `shards`."""
         epoch, place = divmod(step, self.per_epoch)
@@ -82,7 +104,7 @@ class Batches:
         group, size = self._groups[index], self._sizes[index]
         rows = np.full((size + -size % self._multiple, group.rows.shape[1]), -1)
         rows[: len(chosen)] = group.rows[chosen]
-        seeds = np.random.default_rng([self._seed, 1, step]).integers(2**32, size=len(rows), dtype=np.uint32)
+        seeds = row_seeds([self._seed, 1, step], len(rows))
         wanted = np.arange(len(rows)).reshape(shards, -1)[list(own)].ravel()
         rows, seeds = rows[wanted], seeds[wanted]
         source = self._corpus.sources.lay_out(rows, self._lengths[index][0], self._pad)

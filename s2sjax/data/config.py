@@ -1,5 +1,6 @@
 """The `data` section of a config."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
@@ -7,6 +8,7 @@ from pydantic import Discriminator, Field, NonNegativeInt, PositiveFloat, Tag
 
 from s2sjax.data.corpus import CorpusConfig, Direction
 from s2sjax.data.languages import language_of
+from s2sjax.data.text_config import TextConfig
 from s2sjax.files import format_suffix
 from s2sjax.settings import Settings
 
@@ -24,21 +26,29 @@ def _form(corpora: Any) -> str:
     return "<list>" if isinstance(corpora, list | tuple) else "<one>"
 
 
+def _kind(corpus: Any) -> str:
+    has_text = isinstance(corpus, Mapping) and corpus.keys() & {"text", "objective"}
+    return "<text>" if has_text or isinstance(corpus, TextConfig) else "<pairs>"
+
+
+Corpus = Annotated[
+    Annotated[CorpusConfig, Tag("<pairs>")] | Annotated[TextConfig, Tag("<text>")], Discriminator(_kind)
+]
 Corpora = Annotated[
-    Annotated[CorpusConfig, Tag("<one>")] | Annotated[tuple[CorpusConfig, ...], Tag("<list>")],
+    Annotated[Corpus, Tag("<one>")] | Annotated[tuple[Corpus, ...], Tag("<list>")],
     Discriminator(_form),
 ]
 
 
 class DataConfig(Settings):
     train: Corpora
-    """The training pairs: a corpus, or [a list of them](data.md#several-corpora)."""
+    """A corpus of pairs or of [raw text](pretraining.md), or [a list of them](data.md#several-corpora)."""
     valid: Corpora | None = None
-    """The validation pairs, given in the same way. Each set of a list is also scored alone."""
+    """The validation set, given in the same way. Each set of a list is also scored alone."""
     test: Corpora | None = None
-    """The test pairs, given in the same way."""
+    """The test set, given in the same way."""
     hold_out: HoldOut = HoldOut()
-    """Distinct sources to take out of `train` for `valid` and `test`."""
+    """Distinct sources to take out of `train` for `valid` and `test`, or documents if it is all text."""
     temperature: PositiveFloat = 1.0
     """Each corpus is drawn in proportion to its size to the power of 1 / `temperature`."""
     subword_dropout: float = Field(0.0, ge=0, lt=1)
@@ -64,23 +74,31 @@ class DataConfig(Settings):
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
-        if not (train := self.corpora("train")):
+        if not (train := self.listed("train")):
             raise ValueError("train lists no corpus")
-        if any(corpus.references for corpus in train):
+        if any(corpus.references for corpus in self.corpora("train")):
             raise ValueError("references is for valid and test; in train, give each target a pair of its own")
         if self.temperature != 1 and any(corpus.weight for corpus in train):
             raise ValueError("temperature and weight both say how often a corpus is drawn; keep one")
         for split in ("valid", "test"):
             if getattr(self, split) and getattr(self.hold_out, split):
                 raise ValueError(f"{split} and hold_out.{split} both give a {split} set; keep one")
-            if any(corpus.weight for corpus in self.corpora(split)):
+            if any(corpus.weight for corpus in self.listed(split)):
                 raise ValueError(f"weight is for train; in {split}, every pair counts once")
         return self
 
-    def corpora(self, *splits: str) -> list[CorpusConfig]:
+    def listed(self, *splits: str) -> list[CorpusConfig | TextConfig]:
         """Lists the corpora of the given splits, or else of all three."""
         given = (getattr(self, split) or () for split in splits or SPLITS)
         return [corpus for each in given for corpus in (each if isinstance(each, tuple) else [each])]
+
+    def corpora(self, *splits: str) -> list[CorpusConfig]:
+        """Lists those that hold pairs."""
+        return [corpus for corpus in self.listed(*splits) if isinstance(corpus, CorpusConfig)]
+
+    def texts(self, *splits: str) -> list[TextConfig]:
+        """Lists those that hold raw text."""
+        return [corpus for corpus in self.listed(*splits) if isinstance(corpus, TextConfig)]
 
     def directions(self, *splits: str) -> list[Direction]:
         return [direction for corpus in self.corpora(*splits) for direction in corpus.directions()]
@@ -88,14 +106,14 @@ class DataConfig(Settings):
     @property
     def languages(self) -> tuple[str | None, str | None]:
         """The source and target languages, if all training corpora's columns or suffixes name the same."""
-        named = set()
+        named: set[tuple[str | None, str | None]] = set()
         for corpus in self.corpora("train"):
             names = corpus.columns or [
                 format_suffix(name or "")[1:] for name in (corpus.source, corpus.target)
             ]
             source, target = (language_of(str(name)) for name in names)
             named |= {(target, source) if way.reverse else (source, target) for way in corpus.directions()}
-        (source, target), *others = named
+        (source, target), *others = named or {(None, None)}
         return (source, target) if source and target and source != target and not others else (None, None)
 
     @property

@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import pydantic
 
@@ -29,7 +29,16 @@ _FAILED_FORMULAS = frozenset(
 # TFDS also takes `namespace:name`, which fetches code and runs it, and arguments for a builder.
 _TFDS_NAME = re.compile(r"[A-Za-z]\w*(/\w[\w+.-]*)?(:[\d*]+\.[\d*]+\.[\d*]+)?")
 # Its marks keep a tag from being taken for a word, or for the start of one.
-_TAG = re.compile(r"(?![^\W_])[^\s▁]{3,}(?<![^\W_])")
+TAG_FORM = re.compile(r"(?![^\W_])[^\s▁]{3,}(?<![^\W_])")
+
+
+def _check_tfds_name(name: str) -> str:
+    if not _TFDS_NAME.fullmatch(name):
+        raise ValueError(f"give NAME[/CONFIG][:VERSION], such as wmt14_translate/de-en, not {name!r}")
+    return name
+
+
+TfdsName = Annotated[str, pydantic.AfterValidator(_check_tfds_name)]
 
 
 class Pair(NamedTuple):
@@ -43,12 +52,15 @@ class Direction(NamedTuple):
     name: str
     tag: str | None = None
     reverse: bool = False
+    prefix: str = ""
+    metrics: tuple[str, ...] = ()
 
     def turned(self, pairs: Iterable[tuple[str, str]]) -> Iterable[tuple[str, str]]:
         return (pair[::-1] for pair in pairs) if self.reverse else pairs
 
     def tagged(self, source: str, target: str) -> Pair:
-        return Pair(f"{self.tag} {source}" if self.tag else source, target)
+        """Opens the source with the tag, and then the prefix."""
+        return Pair(f"{self.tag} {self.prefix}{source}" if self.tag else self.prefix + source, target)
 
 
 class CorpusConfig(Settings):
@@ -60,7 +72,7 @@ class CorpusConfig(Settings):
     """A file that matches it line by line."""
     path: str | None = None
     """In place of those two, one [file with columns](data.md#formats)."""
-    tfds: str | None = None
+    tfds: TfdsName | None = None
     """In place of those, a data set of [TensorFlow Datasets](data.md#tensorflow-datasets)."""
     split: str | None = None
     """The split of `tfds`."""
@@ -84,6 +96,10 @@ class CorpusConfig(Settings):
     """Which way its pairs are read."""
     reverse_tag: str | None = None
     """With both directions, the tag of the reversed pairs."""
+    prefix: str = ""
+    """Text that opens each source and [names its task](data.md#several-tasks), such as `"summarize: "`."""
+    metrics: tuple[str, ...] = ()
+    """The scores of its validation or test pairs, in place of `score.metrics`."""
     weight: pydantic.PositiveFloat | None = None
     """Its share of the pairs drawn, whatever its size. Beside corpora that have one, the default is 1."""
 
@@ -92,7 +108,9 @@ class CorpusConfig(Settings):
     def _check_tag(cls, tag: Any) -> Any:
         if tag is None:
             return None
-        if not isinstance(tag, str) or not _TAG.fullmatch(tag := unicodedata.normalize("NFC", tag.strip())):
+        if not isinstance(tag, str) or not TAG_FORM.fullmatch(
+            tag := unicodedata.normalize("NFC", tag.strip())
+        ):
             raise ValueError(f"give one word between marks, in quotes, such as '<2de>', not {tag!r}")
         from s2sjax.data.tokenizers.trained import SPECIAL_PIECES  # here, since it brings JAX along
 
@@ -113,12 +131,14 @@ class CorpusConfig(Settings):
         names = given if isinstance(given, list | tuple) else [given]
         return [str(name) if isinstance(name, int | os.PathLike) else name for name in names]
 
-    @pydantic.field_validator("tfds")
+    @pydantic.field_validator("metrics")
     @classmethod
-    def _check_tfds_name(cls, name: str | None) -> str | None:
-        if name is not None and not _TFDS_NAME.fullmatch(name):
-            raise ValueError(f"give NAME[/CONFIG][:VERSION], such as wmt14_translate/de-en, not {name!r}")
-        return name
+    def _check_metrics(cls, metrics: tuple[str, ...]) -> tuple[str, ...]:
+        if metrics:
+            from s2sjax.metrics.scoring import check_metrics  # here, since it brings sacreBLEU along
+
+            check_metrics(metrics)
+        return metrics
 
     @pydantic.field_validator("columns", mode="before")
     @classmethod
@@ -170,6 +190,8 @@ class CorpusConfig(Settings):
             )
         if self.references and self.direction != "forward":
             raise ValueError("references are further targets, so they need direction: forward")
+        if self.prefix and self.direction == "both":
+            raise ValueError("a prefix names one task; list the corpus once for each direction")
         if self.reverse_tag and self.direction != "both":
             raise ValueError("reverse_tag needs direction: both; a single direction takes tag")
         if self.tag and self.direction == "both" and not self.reverse_tag:
@@ -186,8 +208,10 @@ class CorpusConfig(Settings):
         return {key: name for key in ("source", "target", "path") if (name := getattr(self, key))}
 
     def directions(self) -> list[Direction]:
-        forward = Direction(self.name, self.tag)
-        reverse = Direction(f"{self.name} reversed", self.reverse_tag or self.tag, reverse=True)
+        forward = Direction(self.name, self.tag, prefix=self.prefix, metrics=self.metrics)
+        reverse = forward._replace(
+            name=f"{self.name} reversed", tag=self.reverse_tag or self.tag, reverse=True
+        )
         return {"forward": [forward], "reverse": [reverse], "both": [forward, reverse]}[self.direction]
 
     def by_reference(self) -> list[Self]:

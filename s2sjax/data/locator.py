@@ -26,11 +26,14 @@ class Locator:
     def located(self, corpus: CorpusConfig) -> CorpusConfig:
         """Resolves the corpus's file names."""
         if corpus.data_dir:
-            near = anchored(corpus.data_dir, config_folder(self.beside))
-            folder = near if os.path.exists(near) else anchored(corpus.data_dir)
-            return corpus.model_copy(update={"data_dir": folder})
+            return corpus.model_copy(update={"data_dir": self.data_dir(corpus.data_dir)})
         paths = {key: locate(name, self.beside, self.prepared) for key, name in corpus.files.items()}
         return corpus.model_copy(update=paths)
+
+    def data_dir(self, name: str) -> str:
+        """Resolves the name of a folder of TensorFlow Datasets."""
+        near = anchored(name, config_folder(self.beside))
+        return near if os.path.exists(near) else anchored(name)
 
     def read(self, corpus: CorpusConfig, *, legacy: bool = False) -> Iterator[Pair]:
         return read_pairs(self.located(corpus), self.prepared, legacy=legacy)

@@ -15,6 +15,7 @@ from s2sjax.data.filters import NO_HASHES, Hashed, Hashes, Marks, Seen, among, g
 from s2sjax.data.locator import Locator
 from s2sjax.data.pairs import Pairs, Part
 from s2sjax.data.prepared import key_of
+from s2sjax.data.text_splits import Texts, read_texts
 from s2sjax.errors import UserError
 from s2sjax.waiting import waiting
 
@@ -24,7 +25,7 @@ _SHARING = "that share a source or a reference with valid or test (data.drop_ove
 
 
 class Splits(NamedTuple):
-    """A run's pairs. Each source opens with its tag, if it has one."""
+    """A run's pairs, and its raw text. Each source opens with its tag and its prefix, if it has them."""
 
     train: Pairs
     valid: list[Pair]
@@ -34,6 +35,7 @@ class Splits(NamedTuple):
     parts: dict[str, list[Part]]  # of valid and test
     seen: Seen
     warnings: list[str]
+    texts: Texts = Texts()
 
     def hashes(self) -> dict[str, str]:
         """Hashes each split's pairs, so that a corpus may be moved or saved in another format."""
@@ -41,7 +43,7 @@ class Splits(NamedTuple):
         hashes = {name: pairs.digest for name, pairs in {"train": self.train, **held_out}.items()}
         if len(self.train.parts) > 1:
             hashes["train"] = key_of([hashes["train"], [part.size for part in self.train.parts]])
-        return hashes
+        return hashes | self.texts.hashes()
 
     def by_reference(self, name: str) -> list[list[Pair]]:
         return [getattr(self, name), *self.further[name]]
@@ -106,7 +108,7 @@ class Pool:
 
     def training_pairs(self) -> Pairs:
         (part, pairs), *others = self._read
-        if self.kept.all() and not (others or part.direction.tag or part.direction.reverse):
+        if self.kept.all() and not (others or part.direction.tagged("", "").source or part.direction.reverse):
             return pairs
         return Pairs(itertools.compress(self.tagged(), self.kept), self.parts(self.kept), pairs.prepared)
 
@@ -127,6 +129,11 @@ def read_splits(
     sets, parts = {}, {}
     for split in ("valid", "test"):
         sets[split], parts[split] = read_sets(config.corpora(split), locator, legacy=legacy)
+    if not config.corpora("train"):
+        none, further = Pairs((), prepared=locator.prepared), {split: sets[split][1:] for split in sets}
+        texts = read_texts(config, locator, _set_pairs(sets, parts))
+        valid, test = sets["valid"][0], sets["test"][0]
+        return Splits(none, valid, test, {}, further, parts, Seen(before), [*texts.warnings], texts)
     with waiting("Filtering the training pairs"):
         _check_tags(pool, config.tags)
         _filter(pool, config, legacy_gist if legacy else gist)
@@ -151,7 +158,10 @@ def read_splits(
         warnings += _remaining_overlap(trained, held, named, before, stock)
         train, seen = pool.training_pairs(), Seen(before, trained.texts())
     further = {split: sets[split][1:] for split in sets}
-    return Splits(train, sets["valid"][0], sets["test"][0], pool.left_out, further, parts, seen, warnings)
+    texts, valid, test = read_texts(config, locator, held), sets["valid"][0], sets["test"][0]
+    return Splits(
+        train, valid, test, pool.left_out, further, parts, seen, [*warnings, *texts.warnings], texts
+    )
 
 
 def _set_pairs(

@@ -9,7 +9,7 @@ import io
 import itertools
 import json
 import logging
-import struct
+import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
@@ -18,10 +18,12 @@ import numpy as np
 
 from s2sjax.data.column_names import matches
 from s2sjax.data.columns import Column
+from s2sjax.data.formats import tfrecord
+from s2sjax.data.formats.shards import Shard
 from s2sjax.data.prepared import Prepared, key_of
 from s2sjax.data.spool import one_at_a_time
 from s2sjax.errors import UserError
-from s2sjax.files import as_path, is_remote, on_disk, open_bytes
+from s2sjax.files import as_path, is_remote, list_files, on_disk, open_bytes
 
 _log = logging.getLogger(__name__)
 
@@ -72,6 +74,37 @@ def tfds_pairs(
         if not pairs:
             return
         yield from pairs
+
+
+def text_shards(name: str, split: str, column: str, folder: str | None = None) -> list[Shard]:
+    """Lists the files of a split, after downloading and preparing the data set if that is still to do."""
+    with _explain_faults(name):
+        builder = _builder(name, folder)
+        if column not in (texts := sorted(_text_features(builder.info.features.get_serialized_info()))):
+            raise UserError(
+                f"{name} has no text feature {column!r}; choose with column from {', '.join(texts)}"
+            )
+        if not builder.is_prepared():
+            builder = _prepared(name, folder)
+        _check_split(name, builder.info.splits, split)
+    sizes = {os.path.basename(path): size for path, size in list_files(str(builder.data_dir)).items()}
+    shards = []
+    for each in builder.info.splits[split].file_instructions:
+        if not (size := sizes.get(os.path.basename(each.filename))):
+            raise UserError(f"{each.filename}, a shard of {name}, is missing or empty")
+        records = range(each.skip, each.examples_in_shard if each.take < 0 else each.skip + each.take)
+        is_whole = len(records) == each.examples_in_shard
+        shards.append(Shard(each.filename, size, _format(builder), None if is_whole else records, True))
+    return shards
+
+
+def _format(builder: Any) -> str:
+    stored_as = builder.info.file_format.value if builder.info.file_format else "tfrecord"
+    if stored_as not in ("tfrecord", "parquet", "array_record"):
+        raise UserError(
+            f"{builder.data_dir} is stored as {stored_as}, not as Parquet, ArrayRecord or TFRecord"
+        )
+    return stored_as
 
 
 def is_prepared(name: str, folder: str | None) -> bool:
@@ -189,15 +222,10 @@ def _stored_texts(builder: Any, split: str, source: str, target: str) -> Iterato
     """Yields two text features of each example. TFDS's decoder would make an array of every feature."""
     from tensorflow_datasets.proto import tf_example_pb2
 
-    stored_as = builder.info.file_format.value if builder.info.file_format else "tfrecord"
     readers = {"tfrecord": _tfrecords, "parquet": _parquet_records, "array_record": _array_records}
-    if stored_as not in readers:
-        raise UserError(
-            f"{builder.data_dir} is stored as {stored_as}, not as Parquet, ArrayRecord or TFRecord"
-        )
     for shard in builder.info.splits[split].file_instructions:
         end = shard.examples_in_shard if shard.take < 0 else shard.skip + shard.take
-        for record in readers[stored_as](shard.filename, shard.skip, end):
+        for record in readers[_format(builder)](shard.filename, shard.skip, end):
             features = tf_example_pb2.Example.FromString(record).features.feature
             yield _text(features[source]), _text(features[target])
 
@@ -221,14 +249,11 @@ def _array_records(path: str, start: int, end: int) -> Iterator[bytes]:
 
 
 def _tfrecords(path: str, start: int, end: int) -> Iterator[bytes]:
-    """Reads TFDS's default format, for which TFDS itself needs TensorFlow. Checksums are skipped."""
     with open_bytes(path) as stream:
+        unread = tfrecord.records(stream, path)
         for number in range(end):
-            try:
-                (length,) = struct.unpack("<Q4x", stream.read(12))
-                (record,) = struct.unpack(f"{length}s4x", stream.read(length + 4))
-            except struct.error:
-                raise UserError(f"{path} is cut off or damaged") from None
+            if (record := next(unread, None)) is None:
+                raise UserError(f"{path} is cut off or damaged")
             if number >= start:
                 yield record
 

@@ -12,7 +12,7 @@ import tokenizers
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, processors
 
-from s2sjax.data.tokenizers.base import Tokenizer
+from s2sjax.data.tokenizers.base import Tokenizer, sentinel_names
 from s2sjax.errors import UserError
 from s2sjax.pretrained.hub import read_description
 from s2sjax.pretrained.languages import BUILT_IN, CODE, TAG, Coded
@@ -97,6 +97,9 @@ class JsonTokenizer(CheckpointTokenizer):
     def encode_phrase(self, text: str) -> list[int]:
         return self._inner.encode(text, add_special_tokens=False).ids
 
+    def encode_text(self, text: str) -> list[int]:
+        return self._inner.encode_batch_fast([text], add_special_tokens=False)[0].ids
+
     def pieces(self, ids: Sequence[int], own_words: Sequence[str] = ()) -> list[str]:
         return [self._inner.id_to_token(i) or "" for i in ids]  # T5 has more rows than tokens
 
@@ -124,7 +127,7 @@ def as_json(files: Files) -> tokenizers.Tokenizer:
     if kind in ("T5", "MT5") and "spiece.model" in files:
         model = _parsed(files["spiece.model"])
         own = [(piece.piece, piece.score) for piece in model.pieces]
-        last = [f"<extra_id_{i}>" for i in reversed(range(stated_in(files).get("extra_ids", 100)))]
+        last = sentinel_names(stated_in(files).get("extra_ids", 100))
         inner = _unigram(model, own, last)
         inner.post_processor = processors.TemplateProcessing(
             "$A </s>", special_tokens=[("</s>", inner.token_to_id("</s>"))]

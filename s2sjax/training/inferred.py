@@ -68,6 +68,8 @@ def with_translation(config: RunConfig, pairs: Pairs, inherited: Layers = ()) ->
     """Sets `decode.translation` by the kind of the pairs, and by whether the inherited model translates."""
     if "translation" in config.decode:
         return config
+    if any(corpus.prefix for corpus in config.data.corpora("train")):  # a source must stay with its prefix
+        return config.changed("decode", translation=False)
     kind = task_kind(pairs, config.decode.get("source_language"), config.decode.get("target_language"))
     translated = ChainMap(*map(dict, reversed(inherited))).get("translation")
     translates = kind is TaskKind.SENTENCES or (kind is TaskKind.PARAGRAPHS and bool(translated))
@@ -79,7 +81,7 @@ def with_translation(config: RunConfig, pairs: Pairs, inherited: Layers = ()) ->
 
 
 def _with_normalize(config: RunConfig, pairs: Pairs) -> RunConfig:
-    if config.sets("tokenizer", "normalize"):
+    if config.sets("tokenizer", "normalize") or config.tokenizer.file:
         return config
     if keeps := has_layout(pairs):
         _log.info(
@@ -101,7 +103,7 @@ def _with_max_length(config: RunConfig, pairs: Pairs) -> RunConfig:
 
 def _with_schedule(config: RunConfig, pairs: Pairs) -> RunConfig:
     """Shortens a fine-tune on a small corpus, where the default schedule would ruin a trained model."""
-    if config.sets("train", "steps"):
+    if config.sets("train", "steps") or config.data.texts("train"):
         return config
     train, tokens = config.train, estimated_tokens(pairs)
     if train.steps * train.batch_tokens <= _MOST_EPOCHS * tokens:
@@ -115,7 +117,7 @@ def _with_schedule(config: RunConfig, pairs: Pairs) -> RunConfig:
 
 def _needs_characters(name: str, pairs: Pairs) -> bool:
     """Whether the named model's vocabulary should grow to spell the pairs."""
-    tokenizer = _growing_tokenizer(name, pairs)
+    tokenizer = _growing_tokenizer(name, pairs) if pairs else None
     if tokenizer is None or not can_grow(tokenizer):
         return False
     missing = len(missing_pieces(tokenizer, pairs))

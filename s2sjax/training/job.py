@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 
 from s2sjax import machine
-from s2sjax.data.batches import Batch
+from s2sjax.data.batches import Batches, BatchSource
 from s2sjax.data.filters import Seen
 from s2sjax.data.locator import Locator
 from s2sjax.data.splits import Splits
@@ -41,6 +41,7 @@ from s2sjax.training.resumption import as_stored, check_hosts, check_resumable, 
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model, to_train
 from s2sjax.training.step import Learner, Optimizer
+from s2sjax.training.text_validation import HeldOutText
 from s2sjax.training.validation import HeldOut, evaluate, validate
 
 # The keys of `train` that each of the caller's own parts stands in for.
@@ -90,7 +91,8 @@ def train(
     # The data, and the keys that the config leaves unset: as the run stored them, or to suit the data.
     if stored := stored_config(folder):
         config = as_stored(config, stored)
-    splits = splits or splits_of(folder, config, locator or Locator())
+    locator = locator or Locator()
+    splits = splits or splits_of(folder, config, locator)
     hashes = splits.hashes()
     check_hosts(config, hashes)
     if stored:
@@ -111,13 +113,14 @@ def train(
         if not folder.holds_run():
             raise UserError(f"{folder} is not shared with the first host; use gs:// or a shared file system")
     with _in_host_memory():
-        bundle, files = first_model(config, splits.train, folder, custom.model)
+        bundle, files = first_model(config, splits.train, folder, custom.model, splits.texts.train, locator)
         model = to_train(config, bundle.model)
         weights, model = named_weights(model), without_weights(model)
     bundle = bundle._replace(model=without_weights(bundle.model))
     for each in held_out.values():
         each.check(bundle)
-    batches = training_batches(config, splits.train, bundle, devices.shards)
+    texts = {split: HeldOutText(split, sets, bundle) for split, sets in splits.texts.held_out.items()}
+    batches = training_batches(config, splits.train, bundle, devices.shards, splits.texts.train)
     learner = Learner(
         model,
         valid.selecting(config.train) if valid else config.train,
@@ -127,7 +130,7 @@ def train(
         objective=custom.objective,
     )
     if custom.given:
-        _trace_step(learner, weights, batches[0])
+        _trace_step(learner, weights, batches)
 
     with folder.locked() if hosts.is_first() else contextlib.nullcontext():
         if hosts.is_first():
@@ -135,10 +138,11 @@ def train(
             if valid:  # now, so that a report of an unfinished run has sentences to show
                 valid.save(folder)
             hosts.wait_for_all()
-        _announce(splits, model, config.train.steps / batches.per_epoch)
+        _announce(splits, model, batches, config.train.steps)
         _warn_of_unused_keys(config, bundle.model, devices)
 
-        on_valid = partial(validate, learner.config, bundle, valid) if valid else None
+        text = texts.get("valid")
+        on_valid = partial(validate, learner.config, bundle, valid, text=text) if valid or text else None
         loop = Loop(learner, weights, devices, folder, on_valid, on_record)
         del weights
         loop.run(batches, validate_first=isinstance(config.model, PretrainedConfig))
@@ -148,17 +152,21 @@ def train(
 
         # The scores of the best checkpoint.
         bundle = bundle._replace(model=with_weights(bundle.model, read_weights(folder)))
-        trained = TextModel(Generator(bundle), {"raw": True}, across_hosts=True)
+        trained = TextModel(generator := Generator(bundle), {"raw": True}, across_hosts=True)
         for each in held_out.values():
             results |= evaluate(trained, each, folder)
+        for text in texts.values():
+            results = text.with_results(results, generator)
         results |= {"raw": True, "data": hashes, "machine": machine.describe()}
         if hosts.is_first():
             folder.write_json(RESULTS, results)
     return results
 
 
-def _trace_step(learner: Learner, weights: Weights, batch: Batch) -> None:
+def _trace_step(learner: Learner, weights: Weights, batches: BatchSource) -> None:
     """Traces one step, so that an error in the caller's code shows before anything is written."""
+    with batches.reading([0], 1, {}) as read:
+        batch, _ = read(0)
     state, _ = jax.eval_shape(
         lambda weights, batch: learner.step(learner.init(weights), batch), weights, batch
     )
@@ -194,7 +202,7 @@ def _begin(
         folder.write(name, content)
 
 
-def _announce(splits: Splits, model: Seq2Seq, epochs: float) -> None:
+def _announce(splits: Splits, model: Seq2Seq, batches: BatchSource, steps: int) -> None:
     for reason, count in splits.left_out.items():
         if count:
             _log.warning(f"Training pairs left out, those {reason}: {count:,}")
@@ -205,7 +213,10 @@ def _announce(splits: Splits, model: Seq2Seq, epochs: float) -> None:
     sizes = {name: weight.size for name, weight in named_weights(model).items()}
     frozen = sum(sizes[name] for name in frozen_weights(model))
     weights = f"{sum(sizes.values()) - frozen:,} weights" + (f", beside {frozen:,} frozen," if frozen else "")
-    _log.info(f"Training {weights} on {len(splits.train):,} pairs, {epochs:.1f} epochs, on {devices}")
+    data = "raw text" + f" and {len(splits.train):,} pairs" * bool(splits.train)
+    if isinstance(batches, Batches):
+        data = f"{len(splits.train):,} pairs, {steps / batches.per_epoch:.1f} epochs"
+    _log.info(f"Training {weights} on {data}, on {devices}")
 
 
 def _warn_of_unused_keys(config: RunConfig, model: Seq2Seq, devices: Strategy) -> None:

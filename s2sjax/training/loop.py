@@ -10,14 +10,15 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from s2sjax.data.batches import Batch, Batches
+from s2sjax.data.batches import Batch, BatchSource, Positions
 from s2sjax.errors import UserError
 from s2sjax.models.weights import Weights, named
 from s2sjax.parallel import hosts
@@ -34,6 +35,7 @@ from s2sjax.waiting import waiting
 
 Validate = Callable[[Weights], dict[str, float]]
 OnRecord = Callable[[dict[str, float]], object]
+Made = TypeVar("Made")
 
 # A step's report is read this many steps later, so the devices never wait for the host.
 _STEPS_IN_FLIGHT = 2
@@ -72,16 +74,13 @@ class Loop:
         self._learning_rate = learner.learning_rate and jax.jit(learner.learning_rate)
         self._reports: collections.deque[StepReport] = collections.deque()
         self._shapes: set[tuple[int, ...]] = set()  # of the batches that the step is compiled for
+        self._positions: dict[str, Sequence[int]] = {}  # of this host's lanes, after the last step
         self._clock = time.perf_counter()
 
-    def run(self, batches: Batches, *, validate_first: bool = False) -> None:
+    def run(self, batches: BatchSource, *, validate_first: bool = False) -> None:
         """Trains to the last step, or until patience runs out. After a signal it raises `SystemExit`."""
-        devices, progress = self._devices, self.progress
-        feed = prefetched(
-            lambda step: devices.feed(batches.share(step, devices.own_shards, devices.shards)),
-            range(progress.step, self._config.steps),
-        )
-        with contextlib.closing(feed), self._display, self._signals:
+        progress = self.progress
+        with self._feed(batches) as feed, self._display, self._signals:
             try:
                 with contextlib.suppress(Interrupted):
                     if validate_first and self._validate and not progress.step:
@@ -101,9 +100,27 @@ class Loop:
         if progress.is_no_better_than_at_first():
             _log.warning(f"No checkpoint has a better validation {self._config.select_by} than step 0 had")
 
-    def _take_steps(self, feed: Iterator[tuple[Batch, float]]) -> None:
+    @contextlib.contextmanager
+    def _feed(self, batches: BatchSource) -> Iterator[Iterator[tuple[tuple[Batch, Positions], float]]]:
+        """Opens the batches where the run stands, and makes them ahead of their steps."""
+        devices, progress = self._devices, self.progress
+        with contextlib.ExitStack() as stack:
+            with waiting("Reading the first batch"):
+                read = stack.enter_context(
+                    batches.reading(devices.own_shards, devices.shards, progress.positions)
+                )
+
+            def make(step: int) -> tuple[Batch, Positions]:
+                rows, positions = read(step)
+                return devices.feed(rows), positions
+
+            self._clock = time.perf_counter()
+            steps = range(progress.step, self._config.steps)
+            yield stack.enter_context(contextlib.closing(prefetched(make, steps)))
+
+    def _take_steps(self, feed: Iterator[tuple[tuple[Batch, Positions], float]]) -> None:
         config, progress = self._config, self.progress
-        for step, (batch, waited) in enumerate(feed, progress.step + 1):
+        for step, ((batch, positions), waited) in enumerate(feed, progress.step + 1):
             if progress.is_out_of_patience(config):
                 _log.info(f"Stopping early: no better {config.select_by} in {progress.stale} validations")
                 return
@@ -112,6 +129,7 @@ class Loop:
             with self._compiling(batch):
                 self._state, report = self._step(self._state, batch)
             self._reports.append(report)
+            self._positions |= positions
             progress.add_stall(waited)
             self._saver.check()
 
@@ -204,6 +222,8 @@ class Loop:
         if not _is_finite(state := self._devices.snapshot(self._state)):
             raise self._divergence(self.progress.step, "the weights are not finite")
         self._flush_metrics()  # first, or a resumed run could lack records that it will not make again
+        for positions in hosts.gather(self._positions):
+            self.progress.positions = self.progress.positions | positions
         self._saver.start(self.progress.step, _as_checkpoint(state, self.progress))
 
 
@@ -236,8 +256,8 @@ def _from_checkpoint(checkpoint: Checkpoint, like: TrainState) -> tuple[TrainSta
 
 
 def prefetched(
-    make: Callable[[int], Batch], steps: Iterable[int]
-) -> Generator[tuple[Batch, float], None, None]:
+    make: Callable[[int], Made], steps: Iterable[int]
+) -> Generator[tuple[Made, float], None, None]:
     """Yields `make(step)` for each step, made ahead on a thread, with the seconds spent waiting for it."""
     with ThreadPoolExecutor(1) as thread:
         orders = (thread.submit(make, step) for step in steps)

@@ -15,6 +15,7 @@ from s2sjax.data.config import SPLITS
 from s2sjax.data.corpus import CorpusConfig
 from s2sjax.data.locator import Locator
 from s2sjax.data.prepared import Prepared, key_of
+from s2sjax.data.text_config import TextConfig
 from s2sjax.data.tokenized import tokenized
 from s2sjax.data.tokenizers.config import TOKENIZERS
 from s2sjax.errors import UserError
@@ -25,9 +26,9 @@ from s2sjax.retries import with_retries
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.history import new_splits
 from s2sjax.training.inferred import settled
-from s2sjax.training.preparation import new_tokenizer
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model
+from s2sjax.training.vocabulary import new_tokenizer
 
 _AFTER_TOKENISING = ("temperature", "subword_dropout", "max_length")  # keys of `data`
 
@@ -40,10 +41,12 @@ class Need(NamedTuple):
     corpora: list[CorpusConfig]
     settings: Any  # all else that the result depends on, as JSON
     make: Callable[[Locator], object]
+    texts: Sequence[TextConfig] = ()  # which are streamed from where they are, and never copied
 
     def receipt(self, beside: Path) -> str:
         """Names the file in the prepared folder that lists all that was made for this need."""
         corpora = [identity(corpus, beside) for corpus in self.corpora]
+        corpora += [text.model_dump(mode="json", exclude={"weight"}) for text in self.texts]
         return f"receipts/{key_of([metadata.version('s2sjax'), corpora, self.settings])}.json"
 
 
@@ -84,7 +87,7 @@ def run_need(config: RunConfig) -> Need:
         [len(data.corpora(split)) for split in SPLITS],
         config.decode.get("prefix"),
     ]
-    return Need(data.corpora(), settings, partial(tokenize_corpus, config))
+    return Need(data.corpora(), settings, partial(tokenize_corpus, config), data.texts())
 
 
 def _model_identity(name: str) -> Any:
@@ -98,15 +101,18 @@ def _model_identity(name: str) -> Any:
 
 def tokenize_corpus(config: RunConfig, locator: Locator) -> None:
     """Tokenises as training does, but draws no new weights, which a cheap machine may not hold."""
-    pairs = new_splits(config, locator).train
-    config = settled(config, pairs)
+    splits = new_splits(config, locator)
+    config = settled(config, pairs := splits.train)
     if isinstance(config.model, PretrainedConfig):
+        if not pairs:
+            return
         with tempfile.TemporaryDirectory() as empty:
             bundle, _ = first_model(config, pairs, RunFolder(empty))
         tokenized(pairs, bundle.tokenizer, copying=bundle.copies, prefix=bundle.decoding.prefix)
     else:
-        prefix = config.decode.get("prefix", "")
-        tokenized(pairs, new_tokenizer(config, pairs), copying=config.model.pointer, prefix=prefix)
+        tokenizer = new_tokenizer(config, pairs, splits.texts.train, locator)
+        if pairs:
+            tokenized(pairs, tokenizer, copying=config.model.pointer, prefix=config.decode.get("prefix", ""))
 
 
 def prepare(needs: Sequence[Need], beside: Path, out: str) -> None:
@@ -114,6 +120,7 @@ def prepare(needs: Sequence[Need], beside: Path, out: str) -> None:
     distinct = {need.receipt(beside): need for need in needs}
     for place, (receipt, need) in enumerate(distinct.items(), 1):
         names = [corpus.tfds or file_names(corpus)[0] for corpus in need.corpora]
+        names += [text.name for text in need.texts]
         _log.info(f"[{place}/{len(distinct)}] {', '.join(dict.fromkeys(names))}")
         with_retries(partial(_fill, beside, out, need, receipt), tries=7)
 

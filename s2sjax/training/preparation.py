@@ -1,9 +1,7 @@
-"""From a config and its pairs to a tokenizer and batches. Nothing here writes to the run folder."""
+"""From a config and its corpora to batches. Nothing here writes to the run folder."""
 
 import itertools
 import logging
-import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -12,71 +10,99 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from s2sjax import machine, platforms
-from s2sjax.data.batches import Batches, Mixture
+from s2sjax.data.batches import Batches, BatchSource, Mixture
 from s2sjax.data.corpus import Pair
+from s2sjax.data.denoising import Denoising
 from s2sjax.data.layouts import by_length, packed
 from s2sjax.data.pairs import Pairs, Part
-from s2sjax.data.prepared import key_of
-from s2sjax.data.splits import untagged
 from s2sjax.data.subword_dropout import SubwordDropout
+from s2sjax.data.text_batches import MixedBatches, TextBatches, encode_documents
+from s2sjax.data.text_config import TextConfig
+from s2sjax.data.text_corpus import TextCorpus
 from s2sjax.data.tokenized import tokenized
-from s2sjax.data.tokenizers.base import Tokenizer
-from s2sjax.data.tokenizers.subwords import SubwordTokenizer
-from s2sjax.data.tokenizers.trained import longest_first
-from s2sjax.data.tokenizers.words import WordTokenizer
 from s2sjax.errors import UserError
-from s2sjax.files import read_bytes
 from s2sjax.inference.bundle import Bundle
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.training.run_config import RunConfig
-from s2sjax.training.sizing import distinct_characters
 from s2sjax.waiting import waiting
 
 _log = logging.getLogger(__name__)
 
-# What a tokenizer trains on, at most. A unigram one needs about 25 bytes of memory for each.
-_SAMPLE_CHARACTERS = 40_000_000
 _FEWEST_PAIRS = 10_000  # to train from scratch without a warning
+_CHECKED_CHARACTERS = 100_000  # of raw text, for what the vocabulary lacks
+_FEW_UNKNOWN = 0.01  # of its tokens
 
 
-def new_tokenizer(config: RunConfig, pairs: Pairs) -> Tokenizer:
-    """Trains the config's tokenizer on a sample of the pairs, unless a prepared folder has it."""
+def training_batches(
+    config: RunConfig, pairs: Iterable[Pair], bundle: Bundle, shards: int, texts: Sequence[TextCorpus] = ()
+) -> BatchSource:
+    """Makes the batches of a run's pairs and raw text, for `shards` devices."""
+    pairs = Pairs.of(pairs)
+    if not texts:
+        return pair_batches(config, pairs, bundle, shards)
+    shares = _step_shares(config, pairs, texts)
+    streams: list[Batches | TextBatches] = [
+        _text_batches(config, corpus, bundle, shards, number, share)
+        for number, (corpus, share) in enumerate(zip(texts, shares, strict=False))
+    ]
+    if pairs:
+        streams.append(pair_batches(config, pairs, bundle, shards, shares[-1]))
+    return MixedBatches(streams, shares)
 
-    def train() -> Tokenizer:
-        tags = config.data.tags
-        texts: Iterable[str] = (text for pair in pairs.sample(_SAMPLE_CHARACTERS) for text in pair)
-        if tags:
-            texts = map(partial(re.compile(f"^(?:{longest_first(tags)}) ").sub, ""), texts)
-        with waiting("Training the tokenizer"):
-            tokenizer = config.tokenizer.train(texts, tags)
-            if isinstance(tokenizer, SubwordTokenizer):  # a large corpus has characters that its sample lacks
-                characters = distinct_characters(untagged(pairs, pairs.parts))
-                tokenizer = tokenizer.with_tokens(_lacking(tokenizer, characters))
-        machine.release_freed_memory()
-        return tokenizer
 
-    kind = WordTokenizer if config.tokenizer.kind == "word" else SubwordTokenizer
-    settings = config.tokenizer.model_dump(mode="json") | {
-        "normalize": config.tokenizer.normalize is not False
-    }
-    key = key_of([settings, pairs.digest])
-    return pairs.prepared.get(
-        f"tokenizers/{key}-{kind.file_name}",
-        "the tokenizer of this corpus",
-        make=train,
-        write=lambda stream: stream.write(train().files[kind.file_name]),
-        read=lambda path: kind(read_bytes(path)),
+def _step_shares(config: RunConfig, pairs: Pairs, texts: Sequence[TextCorpus]) -> list[float]:
+    """Shares the steps among the text corpora and, last, all the pairs: by weight, or by bytes of text."""
+    if any(corpus.weight for corpus in config.data.listed("train")):
+        odds = [corpus.config.weight or 1.0 for corpus in texts]
+        odds += [sum(part.weight or 1.0 for part in pairs.parts)] if pairs else []
+    else:
+        sizes = [corpus.text_bytes for corpus in texts]
+        sizes += [sum(len((source + target).encode()) for source, target in pairs)] if pairs else []
+        odds = [(size / max(sizes)) ** (1 / config.data.temperature) for size in sizes]
+    odds = [max(each, max(odds) * 1e-9) for each in odds]  # Grain takes no share of 0
+    return [each / sum(odds) for each in odds]
+
+
+def denoising_for(text: TextConfig, bundle: Bundle) -> Denoising:
+    """Puts a corpus's objective in the model's ids, and refuses rows that the model has no positions for."""
+    denoising = Denoising(text, bundle.tokenizer, bundle.decoding.prefix)
+    if denoising.source_length > bundle.source_limit or denoising.target_length > bundle.target_limit:
+        raise UserError(
+            f"{text.name}: its rows have {denoising.source_length:,} source and {denoising.target_length:,} "
+            f"target tokens, and the model takes {bundle.source_limit:,} and {bundle.target_limit:,}; "
+            "lower its length"
+        )
+    return denoising
+
+
+def _text_batches(
+    config: RunConfig, corpus: TextCorpus, bundle: Bundle, shards: int, number: int, share: float
+) -> TextBatches:
+    train, text, tokenizer = config.train, corpus.config, bundle.tokenizer
+    denoising, rows = denoising_for(text, bundle), max(1, train.batch_tokens // text.length)
+    _log.info(
+        f"{text.name}: about {corpus.text_bytes / 1e6:,.1f} MB of text, {share:.1%} of the steps, "
+        f"{round(share * train.steps) * rows * denoising.text_length:,} tokens for {text.objective}"
+    )
+    ids = encode_documents(tokenizer, list(itertools.chain(*corpus.sample(_CHECKED_CHARACTERS))))
+    if (unknown := (ids == tokenizer.specials.unknown).sum()) > _FEW_UNKNOWN * len(ids):
+        _log.warning(f"{text.name}: the vocabulary lacks {unknown / len(ids):.0%} of the tokens in a sample")
+    return TextBatches(
+        corpus,
+        tokenizer,
+        denoising,
+        rows=rows,
+        lengths=row_lengths(bundle, jax.default_backend(), denoising.source_length, denoising.target_length),
+        seed=train.seed,
+        number=number,
+        multiple=shards * train.accumulate,
     )
 
 
-def _lacking(tokenizer: SubwordTokenizer, characters: str) -> list[str]:
-    """Lists the pieces that it lacks for these characters, but for accents that it would compose."""
-    alone = (char for char in characters if not (tokenizer.normalizes and unicodedata.combining(char)))
-    return [piece for char in alone for piece in tokenizer.lacking(char, target=True)]
-
-
-def training_batches(config: RunConfig, pairs: Iterable[Pair], bundle: Bundle, shards: int) -> Batches:
-    """Tokenises the pairs, leaves out the long ones, and makes batches for `shards` devices."""
+def pair_batches(
+    config: RunConfig, pairs: Iterable[Pair], bundle: Bundle, shards: int, share: float = 1.0
+) -> Batches:
+    """Tokenises the pairs, leaves out the long ones, and makes batches for this `share` of the steps."""
     train, tokenizer = config.train, bundle.tokenizer
     pairs, prefix = Pairs.of(pairs), bundle.decoding.prefix
     positions, rate = (bundle.source_limit, bundle.target_limit), config.data.subword_dropout
@@ -121,12 +147,12 @@ def training_batches(config: RunConfig, pairs: Iterable[Pair], bundle: Bundle, s
         mixture=mixture,
         dropout=dropout,
     )
-    if len(sizes) > 1:
-        epochs = repeats * train.steps / batches.per_epoch
-        for (direction, *_), size, share, times in zip(pairs.parts, sizes, shares, epochs, strict=True):
+    if len(sizes) > 1 or share < 1:
+        epochs = repeats * share * train.steps / batches.per_epoch
+        for (direction, *_), size, own, times in zip(pairs.parts, sizes, shares, epochs, strict=True):
             name = direction.tagged(direction.name, "").source
-            _log.info(f"{name}: {size:,} pairs, {share:.1%} of those drawn, {times:.1f} epochs")
-    if len(pairs) < _FEWEST_PAIRS and not isinstance(config.model, PretrainedConfig):
+            _log.info(f"{name}: {size:,} pairs, {own * share:.1%} of those drawn, {times:.1f} epochs")
+    if len(pairs) < _FEWEST_PAIRS and share == 1 and not isinstance(config.model, PretrainedConfig):
         _log.warning(
             f"{len(pairs):,} pairs are too few to learn a language from scratch, which takes tens of "
             "thousands; fine-tuning needs far fewer (--set model.pretrained=MODEL)"

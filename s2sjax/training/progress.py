@@ -1,7 +1,7 @@
 """Where a run stands. Every checkpoint holds it, so that a resumed run logs and stops as it would have."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from s2sjax.training.config import TrainConfig
@@ -14,6 +14,7 @@ class Progress:
     seconds: float = 0.0  # spent on steps, their compilation included
     stalled: float = 0.0  # of those seconds, spent waiting for a batch
     gradient_norm: float = 0.0  # of the last step
+    positions: dict[str, Any] = field(default_factory=dict)  # how far each lane of raw text has read
     # Since the last logged step.
     recent_loss: float = 0.0
     recent_tokens: int = 0

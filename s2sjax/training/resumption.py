@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from s2sjax.data.config import SPLITS
+from s2sjax.data.corpus import CorpusConfig
 from s2sjax.data.filters import Seen
 from s2sjax.data.locator import Locator
 from s2sjax.data.splits import Splits, read_splits
+from s2sjax.data.text_config import LOCATION_KEYS
 from s2sjax.errors import UserError
 from s2sjax.inference.config import HARDWARE_KEYS
 from s2sjax.models.config import PretrainedConfig
@@ -15,9 +17,11 @@ from s2sjax.runs.folder import DATA_HASHES, RunFolder
 from s2sjax.training.history import new_splits, read_seen
 from s2sjax.training.run_config import RunConfig
 
-# These change no result, but for rounding.
+# These change no result of a run that has begun, but for rounding.
 _FREE_TO_CHANGE = (
     "parallel.",
+    "model.init",
+    "tokenizer.file",
     "train.log_every",
     "train.checkpoint_every",
     "train.keep_checkpoints",
@@ -91,7 +95,7 @@ def _check_pairs(folder: RunFolder, hashes: Mapping[str, str]) -> None:
     for split, earlier in stored.items():
         if hashes.get(split) != earlier:
             raise UserError(
-                f"the pairs of data.{split} have changed since {folder} was started; "
+                f"{_named(split)} have changed since {folder} was started; "
                 "restore them, or name a new folder with --out"
             )
 
@@ -103,16 +107,27 @@ def check_hosts(config: RunConfig, hashes: Mapping[str, str]) -> None:
     for key, first, own in _differences(first_config, own_config):
         raise UserError(f"{key} is {_shown(own)} here and {_shown(first)} on the first host")
     for split, _, _ in _differences(first_hashes, own_hashes):
-        raise UserError(f"the pairs of data.{split} are not those that the first host has")
+        raise UserError(f"{_named(split)} are not those that the first host has")
     hosts.wait_for_all()
 
 
+def _named(hashed: str) -> str:
+    """Words a key of the hashes, such as `train` or `train text`."""
+    split, _, text = hashed.partition(" ")
+    return f"the {'text files' if text else 'pairs'} of data.{split}"
+
+
 def _compared(config: RunConfig) -> dict[str, Any]:
-    """Returns the keys to compare. A corpus may move, so it has only its weight; its pairs are hashed."""
+    """Returns the keys to compare. A corpus may move, so its content is hashed in place of its name."""
     stored = config.stored()
     for split in SPLITS:
-        corpora = enumerate(config.data.corpora(split))
-        stored["data"][split] = {place: {"weight": corpus.weight} for place, corpus in corpora} or None
+        keys = [
+            corpus.model_dump(mode="json", include={"weight", "metrics"})
+            if isinstance(corpus, CorpusConfig)
+            else corpus.model_dump(mode="json", exclude=set(LOCATION_KEYS))
+            for corpus in config.data.listed(split)
+        ]
+        stored["data"][split] = {str(place): own for place, own in enumerate(keys)} or None
     return stored
 
 

@@ -60,6 +60,19 @@ class RunConfig(Settings):
             return train.model_copy(update={"remat": True})
         return train
 
+    @pydantic.field_validator("train")
+    @classmethod
+    def _select_by_loss(cls, train: TrainConfig, known: pydantic.ValidationInfo) -> TrainConfig:
+        """Chooses the best checkpoint by its loss where only text validates, which has no other score."""
+        data = known.data.get("data")
+        if not data or not (data.texts("valid") if data.valid else data.hold_out.valid):
+            return train
+        if data.corpora("valid" if data.valid else "train") or train.select_by == "loss":
+            return train
+        if "select_by" in train.model_fields_set:
+            raise ValueError(f"select_by: {train.select_by} needs pairs to validate on; text has only a loss")
+        return train.model_copy(update={"select_by": "loss"})
+
     @pydantic.field_validator("decode")
     @classmethod
     def _check_decode(cls, options: dict[str, Any]) -> dict[str, Any]:
@@ -95,8 +108,9 @@ class RunConfig(Settings):
                     f"decode.prefix opens every training source too, so it cannot hold the tag {own}"
                 )
         trained = dict.fromkeys(direction.tag for direction in self.data.directions("train"))
+        trained |= {None: None} if self.data.texts("train") else {}
         for split in ("valid", "test") if from_scratch else ():
-            for name, tag, _ in self.data.directions(split):
+            for name, tag, *_ in self.data.directions(split):
                 if tag not in trained:
                     known = ", ".join(filter(None, trained)) or "none"
                     has = f"the tag {tag}" if tag else "no tag"

@@ -2,12 +2,15 @@
 
 import itertools
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from s2sjax.data.config import DataConfig
 from s2sjax.data.corpus import Pair
+from s2sjax.data.locator import Locator
 from s2sjax.data.pairs import Pairs
+from s2sjax.data.text_corpus import TextCorpus
 from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
@@ -29,8 +32,8 @@ from s2sjax.runs import checkpoints
 from s2sjax.runs.folder import PRETRAINED, RESULTS, Origin, RunFolder
 from s2sjax.training.capacity import check_capacity
 from s2sjax.training.limits import fitted_limits
-from s2sjax.training.preparation import new_tokenizer
 from s2sjax.training.run_config import RunConfig
+from s2sjax.training.vocabulary import new_tokenizer, objective_tokens
 from s2sjax.waiting import waiting
 
 _log = logging.getLogger(__name__)
@@ -42,14 +45,20 @@ class Start(NamedTuple):
 
 
 def first_model(
-    config: RunConfig, pairs: Iterable[Pair], folder: RunFolder, build: Builder | None = None
+    config: RunConfig,
+    pairs: Iterable[Pair],
+    folder: RunFolder,
+    build: Builder | None = None,
+    texts: Sequence[TextCorpus] = (),
+    locator: Locator | None = None,
 ) -> Start:
     """Returns the model of step 0, with the limits on its outputs fitted to the pairs."""
     pairs, model = Pairs.of(pairs), config.model
     if isinstance(model, PretrainedConfig):
         (bundle, files), origin = _pretrained_start(config, model, pairs, folder)
     else:
-        (bundle, files), origin = _new_start(config, model, pairs, folder, build), Origin()
+        new = partial(new_tokenizer, config, pairs, texts, locator)
+        (bundle, files), origin = _new_start(config, model, new, folder, build), Origin()
     if not folder.holds_work():
         with waiting("Comparing the targets with the limits on outputs"):
             limits = fitted_limits(bundle, config.decode, pairs, config.data.max_length)
@@ -76,13 +85,17 @@ def to_train(config: RunConfig, model: Seq2Seq) -> Seq2Seq:
 
 
 def _new_start(
-    config: RunConfig, shape: ModelConfig, pairs: Pairs, folder: RunFolder, build: Builder | None
+    config: RunConfig,
+    shape: ModelConfig,
+    new: Callable[[], Tokenizer],
+    folder: RunFolder,
+    build: Builder | None,
 ) -> Start:
     """Builds a model from scratch, by the config or by the caller's `build`."""
     fitted = folder.read_origin().decode if folder.holds_work() else ()
     # Until it has a checkpoint, a folder's tokenizer may be that of an attempt with another config.
     if not (tokenizer := folder.read_tokenizer() if folder.holds_work() or not hosts.is_first() else None):
-        tokenizer = new_tokenizer(config, pairs)
+        tokenizer = new()
     if build is not None:
         custom, member = custom_model(build, tokenizer.vocab_size, config.train.seed)
         if config.train.pack:
@@ -118,7 +131,7 @@ def _pretrained_start(
 
 def _opens_with_language(pairs: Pairs, place: int, tokenizer: Tokenizer) -> bool:
     """Whether the source at `place` opens with a language's tag, as a file may hold its own."""
-    source, _ = next(itertools.islice(pairs, place, None))
+    source, _ = next(itertools.islice(pairs, place, None), ("", ""))
     return source.startswith(tuple(filter(TAG.fullmatch, tokenizer.tags)))
 
 
@@ -129,7 +142,7 @@ def _training_tags(data: DataConfig) -> list[str]:
 def _check_tags(data: DataConfig, tokenizer: Tokenizer, decode: DecodeConfig, pairs: Pairs) -> None:
     """Refuses tags by which training would tell the model other languages than decoding will."""
     for split in ("valid", "test"):
-        for name, tag, _ in data.directions(split):
+        for name, tag, *_ in data.directions(split):
             if tag and tag not in tokenizer.tags:
                 raise UserError(
                     f"data.{split}: {name} has the tag {tag}, which data.train and the model lack"
@@ -148,7 +161,7 @@ def _check_tags(data: DataConfig, tokenizer: Tokenizer, decode: DecodeConfig, pa
     if not languages or any(tag in decode.prefix for tag in languages):
         return
     chosen, start = matching(language, languages) if language else [], 0
-    for (name, tag, _), size, _ in pairs.parts:
+    for (name, tag, *_), size, _ in pairs.parts if pairs else ():
         if not tag and not _opens_with_language(pairs, start, tokenizer):
             if chosen and _training_tags(data):
                 raise UserError(
@@ -182,7 +195,7 @@ def _continued(
             earlier.tokenizer,
             named_weights(earlier.model),
             pairs,
-            tokens=model.add_tokens,
+            tokens=[*model.add_tokens, *objective_tokens(config.data)],
             tags=_training_tags(config.data),
             add_characters=bool(model.add_characters),
         )
@@ -201,7 +214,8 @@ def _fitted(
 ) -> Start:
     """Starts from a model in the Hugging Face format, with its vocabulary grown to suit the pairs."""
     chosen = {key for options in (*inherited, config.decode) for key in options}
-    _suggest_prefix(chosen, description, pairs)
+    if pairs and not any(corpus.prefix for corpus in config.data.corpora("train")):
+        _suggest_prefix(chosen, description, pairs)
     description.warn_before_training()
     with waiting("Comparing the corpus with the model's vocabulary"):
         description, described, weights = adapted(

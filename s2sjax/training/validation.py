@@ -25,6 +25,7 @@ from s2sjax.parallel import hosts
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.config import TrainConfig
 from s2sjax.training.run_config import RunConfig
+from s2sjax.training.text_validation import HeldOutText
 
 Scores = dict[str, dict[str, Any]]
 
@@ -44,13 +45,15 @@ class HeldOut:
         parts: Sequence[Part] = (),
     ) -> None:
         """`by_reference` has the pairs once for each reference. Several `parts` are also scored alone."""
-        self.split, self._metrics = split, config.score.metrics
+        own = [part.direction.metrics or config.score.metrics for part in parts] or [config.score.metrics]
+        self.split, self._metrics = split, own[0] if len(set(own)) == 1 else config.score.metrics
         self.sources = [pair.source for pair in by_reference[0]]
         given = [[pair.target for pair in pairs] for pairs in by_reference]
         self.targets = [present(texts)[0] for texts in zip(*given, strict=True)]  # for the loss
         self._references = [list(map(one_line, texts)) for texts in given]
         self._survey = Survey(self._references, config.score)
         self._sets = _sets(parts) if len(parts) > 1 else {}
+        self._own_metrics = dict(zip(_sets(parts), (part.direction.metrics for part in parts), strict=True))
         self._options = config.score
         self._survey.warn(self._metrics, f"data.{split}: ")
         decomposed = [text for text in itertools.chain(*given) if text != composed(text)]
@@ -81,7 +84,7 @@ class HeldOut:
         return score(texts, self._references, metrics or self._metrics, self._survey.options)
 
     def score_sets(self, outputs: Sequence[str], metrics: Sequence[str] = ()) -> dict[str, Scores]:
-        """Scores each part alone, with the tokenizer that suits its own references."""
+        """Scores each part alone, by its own metrics if it has any, with the tokenizer that suits it."""
         scores = {}
         for name, own in self._sets.items():
             references = [
@@ -89,7 +92,9 @@ class HeldOut:
                 *filter(any, (texts[own] for texts in self._references[1:])),
             ]
             texts, options = list(map(one_line, outputs[own])), Survey(references, self._options).options
-            scores[name] = score(texts, references, metrics or self._metrics, options)
+            scores[name] = score(
+                texts, references, self._own_metrics[name] or metrics or self._metrics, options
+            )
         return scores
 
     def save(self, folder: RunFolder, outputs: Sequence[str] | None = None) -> None:
@@ -112,13 +117,22 @@ def reference_name(number: int) -> str:
     return "reference" if number == 1 else f"reference-{number}"
 
 
-def validate(config: TrainConfig, bundle: Bundle, valid: HeldOut, weights: Weights) -> dict[str, float]:
+def validate(
+    config: TrainConfig,
+    bundle: Bundle,
+    valid: HeldOut | None,
+    weights: Weights,
+    text: HeldOutText | None = None,
+) -> dict[str, float]:
     """Measures the loss, with no label smoothing, and the score of raw greedy search.
 
     That is several times quicker than a beam, and ranks checkpoints much as it does.
     """
-    sources, targets = valid.sources, valid.targets
     generator = Generator(bundle._replace(model=with_weights(bundle.model, merged(weights))), cached=False)
+    of_text = text.figures(generator, alone=not valid) if text else {}
+    if not valid:
+        return of_text
+    sources, targets = valid.sources, valid.targets
     task = Task.of(bundle, {"strategy": "greedy", "n_best": 1, "raw": True, "precision": "float32"})
 
     def measure(own: slice) -> list[tuple[str, float, int]]:
@@ -130,7 +144,8 @@ def validate(config: TrainConfig, bundle: Bundle, valid: HeldOut, weights: Weigh
     scores = valid.score(outputs, metrics := [_METRIC_OF[config.select_by]])
     for name, own in valid.score_sets(outputs, metrics).items():
         scores |= {f"{metric} {name}": entry for metric, entry in own.items()}
-    return {"loss": sum(losses) / sum(tokens), **{name: entry["score"] for name, entry in scores.items()}}
+    figures = {name: entry["score"] for name, entry in scores.items()}
+    return {"loss": sum(losses) / sum(tokens), **figures, **of_text}
 
 
 def evaluate(model: TextModel, held_out: HeldOut, folder: RunFolder) -> dict[str, Any]:

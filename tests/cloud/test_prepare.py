@@ -18,9 +18,10 @@ from s2sjax.demo.grammar import make_pairs
 from s2sjax.errors import TransientError, UserError
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training import needs
-from s2sjax.training.preparation import new_tokenizer, training_batches
+from s2sjax.training.preparation import pair_batches
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model
+from s2sjax.training.vocabulary import new_tokenizer
 from tests.jobs import records, saved, small_config, write_pairs
 from tests.reproduce import tables
 
@@ -81,7 +82,7 @@ def test_a_run_is_continued_from_prepared_tokens_wherever_it_is_carried(
     there = RunConfig.parse(config(copy, temperature=5))
     pairs = read_splits(there.data, Locator(prepared=Prepared(ready))).train
     bundle, _ = first_model(there, pairs, RunFolder(tmp_path / "new"))
-    assert training_batches(there, pairs, bundle, 1).per_epoch == 1
+    assert pair_batches(there, pairs, bundle, 1).per_epoch == 1
     with (copy / "vocabulary.json").open("a") as changed:
         changed.write("\n")
     assert not is_ready(config(copy))

@@ -14,10 +14,11 @@ from s2sjax.demo.grammar import make_pairs
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.config_file import with_changes
-from s2sjax.training.preparation import new_tokenizer, training_batches
+from s2sjax.training.preparation import pair_batches
 from s2sjax.training.resumption import check_resumable
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.validation import HeldOut
+from s2sjax.training.vocabulary import new_tokenizer
 from tests.jobs import write_pairs
 
 PAIRS = list(dict.fromkeys(map(tuple, make_pairs(600))))[:500]
@@ -45,7 +46,7 @@ def batches_of(data, kind="word", shards=1, limit=1000, members=(), **train):
         source_limit=limit,
         target_limit=limit,
     )
-    return training_batches(config, pairs, bundle, shards), tokenizer
+    return pair_batches(config, pairs, bundle, shards), tokenizer
 
 
 def sentences(tokens):

@@ -12,7 +12,7 @@ from s2sjax.data.pairs import Pairs, Part
 from s2sjax.demo.grammar import make_pairs
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.runs.folder import RunFolder
-from s2sjax.training import preparation
+from s2sjax.training import vocabulary
 from s2sjax.training.inferred import settled
 from s2sjax.training.resumption import as_stored
 from s2sjax.training.run_config import RunConfig
@@ -106,14 +106,14 @@ def test_a_stored_run_takes_its_first_config_again_and_gains_no_key(trained, tmp
 def test_a_new_tokenizer_keeps_the_tabs_and_line_breaks_of_its_targets(kind):
     pairs = Pairs([*FRENCH, ("if", text := "si chat:\n\tle chien\n    fin")])
     config = settled(RunConfig.parse(CONFIG | {"tokenizer": {"kind": kind}}), pairs)
-    tokenizer = preparation.new_tokenizer(config, pairs)
+    tokenizer = vocabulary.new_tokenizer(config, pairs)
     assert tokenizer.decode(tokenizer.encode_targets([text])[0]) == text
 
 
 def test_a_new_tokenizer_has_the_characters_that_its_sample_lacks(monkeypatch):
-    monkeypatch.setattr(preparation, "_SAMPLE_CHARACTERS", 1000)
+    monkeypatch.setattr(vocabulary, "_SAMPLE_CHARACTERS", 1000)
     pairs = Pairs([*FRENCH, *(("cat", f"chat {chr(0x4E00 + n)}") for n in range(20))])
-    tokenizer = preparation.new_tokenizer(RunConfig.parse(CONFIG), pairs)
+    tokenizer = vocabulary.new_tokenizer(RunConfig.parse(CONFIG), pairs)
     targets = [target for _, target in pairs]
     assert list(map(tokenizer.decode, tokenizer.encode_targets(targets))) == targets
 

@@ -26,7 +26,7 @@ from s2sjax.models.weights import named_weights
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.config import TrainConfig
 from s2sjax.training.optimizer import learning_rate
-from s2sjax.training.preparation import training_batches
+from s2sjax.training.preparation import pair_batches
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import first_model
 
@@ -72,7 +72,7 @@ def _workload(config: RunConfig, beside: Path, bench: TrainBenchConfig, shards: 
     pairs = read_splits(config.data, Locator(beside)).train
     with tempfile.TemporaryDirectory() as empty:
         bundle, _ = first_model(config, pairs, RunFolder(empty))
-    batches, specials = training_batches(config, pairs, bundle, shards), bundle.tokenizer.specials
+    batches, specials = pair_batches(config, pairs, bundle, shards), bundle.tokenizer.specials
     settings = {
         "model": bundle.members[0].model_dump(mode="json"),
         **config.model_dump(mode="json", include={"train", "parallel"}),

@@ -2,11 +2,19 @@
 
 import abc
 import functools
+import itertools
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from s2sjax.interface import Specials
+
+SENTINEL = r"<extra_id_\d+>"
+
+
+def sentinel_names(count: int) -> list[str]:
+    """Names T5's sentinels in the order of their ids, which count down from the top of a vocabulary."""
+    return [f"<extra_id_{number}>" for number in reversed(range(count))]
 
 
 class Source(NamedTuple):
@@ -38,6 +46,14 @@ class Tokenizer(abc.ABC):
         """The warnings about its languages that have been given, since each is needed only once."""
         return set()
 
+    @functools.cached_property
+    def sentinels(self) -> list[int]:
+        """The ids of `<extra_id_0>`, `<extra_id_1>` and so on, which stand for hidden spans of a text."""
+        pieces = self.pieces(range(self.vocab_size))
+        ids = {piece.removeprefix("▁"): i for i, piece in enumerate(pieces) if "<extra_id_" in piece}
+        names = (f"<extra_id_{number}>" for number in itertools.count())
+        return [ids[name] for name in itertools.takewhile(ids.__contains__, names)]
+
     @abc.abstractmethod
     def encode_sources(self, texts: Sequence[str]) -> list[Source]: ...
 
@@ -64,3 +80,7 @@ class Tokenizer(abc.ABC):
     def encode_phrase(self, text: str) -> list[int]:
         """Encodes a part of a target, with no special token around it."""
         return self.encode_targets([text])[0][:-1]
+
+    def encode_text(self, text: str) -> list[int]:
+        """Encodes many lines as one phrase. Where it can, it lets other threads run meanwhile."""
+        return self.encode_phrase(text)

@@ -1,6 +1,7 @@
-"""BPE, unigram and character vocabularies, through SentencePiece."""
+"""BPE, unigram and character vocabularies, through SentencePiece: trained here, or from a user's file."""
 
 import io
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Self
@@ -8,15 +9,21 @@ from typing import Self
 import sentencepiece
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
-from s2sjax.data.tokenizers.base import tidy
+from s2sjax.data.corpus import TAG_FORM
+from s2sjax.data.tokenizers.base import SENTINEL, sentinel_names, tidy
 from s2sjax.data.tokenizers.trained import ADDING, NORMALIZING, SPECIALS, TrainedTokenizer
 from s2sjax.errors import UserError
+from s2sjax.interface import Specials
 
 # The trainer skips text that spells a special token, and so would not learn its characters.
 _SPECIAL = re.compile(r"(<(pad|unk|/?s))>")
 # A tag is a user-defined piece that starts a word, so SentencePiece alone reads it as one token too.
 _USER_DEFINED = ModelProto.SentencePiece.USER_DEFINED
 _WHITE_SPACE = ["\t", "\n", "\r"]
+# A sentinel starts a word too, as in T5's own code, so the space before it is no token.
+_TOUCHING_SENTINEL = re.compile(rf"(?<=[^ ])(?={SENTINEL})")
+_BYTES = re.compile("(?:<0x[0-9A-F]{2}>)+")
+_MULTIPLE = 128  # of T5's vocabulary, which a mesh then divides
 
 
 class SubwordTokenizer(TrainedTokenizer):
@@ -26,14 +33,41 @@ class SubwordTokenizer(TrainedTokenizer):
 
     def __init__(self, saved: bytes) -> None:
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=saved)
-        pieces = ModelProto.FromString(saved).pieces
+        model, processor = ModelProto.FromString(saved), self._processor
+        pieces, pad, start = model.pieces, processor.pad_id(), processor.bos_id()
+        self.specials = Specials(pad, processor.unk_id(), pad if start < 0 else start, processor.eos_id())
         tags = {
             each.piece[1:]: i
             for i, each in enumerate(pieces)
-            if each.type == _USER_DEFINED and each.piece.startswith("▁")
+            if each.type == _USER_DEFINED and each.piece.startswith("▁") and _is_tag(each.piece[1:])
         }
         super().__init__(saved, [each.piece for each in pieces], tags)
-        self._spellings = ["" if i == SPECIALS.end else piece for i, piece in enumerate(self._pieces)]
+        idle = (i for i, each in enumerate(pieces) if each.type in (each.CONTROL, each.UNUSED))
+        self.unwritten += tuple(i for i in idle if i not in self.specials)
+        self.normalizes &= model.normalizer_spec.remove_extra_whitespaces
+        self._has_bytes, self._has_sentinels = model.trainer_spec.byte_fallback, "▁<extra_id_0>" in self._ids
+        self._spellings = ["" if i == self.specials.end else piece for i, piece in enumerate(self._pieces)]
+
+    @classmethod
+    def from_file(cls, saved: bytes, sentinels: int) -> Self:
+        """Opens a user's model. Its ids stay, and whatever it lacks follows them.
+
+        That is a token for padding, an end token, and sentinels, after which unused tokens round the size up.
+        """
+        processor = sentencepiece.SentencePieceProcessor(model_proto=saved)
+        model = ModelProto.FromString(saved)
+        known = {each.piece: each for each in model.pieces}
+        for role, found in (("pad", processor.pad_id()), ("eos", processor.eos_id())):
+            if found < 0:
+                piece = getattr(model.trainer_spec, f"{role}_piece")
+                (known.get(piece) or model.pieces.add(piece=piece)).type = ModelProto.SentencePiece.CONTROL
+        own = cls(model.SerializeToString())
+        if own.sentinels or not sentinels:
+            return own
+        model = ModelProto.FromString(own.with_tokens(sentinel_names(sentinels)).files[cls.file_name])
+        for i in range(len(model.pieces), len(model.pieces) + -len(model.pieces) % _MULTIPLE):
+            model.pieces.add(piece=f"<unused_{i}>", type=ModelProto.SentencePiece.CONTROL)
+        return cls(model.SerializeToString())
 
     @classmethod
     def train(cls, texts: Iterable[str], kind: str, vocab_size: int, normalize: bool = True) -> Self:
@@ -69,7 +103,8 @@ class SubwordTokenizer(TrainedTokenizer):
 
     def _extended(self, tokens: Sequence[str], tags: Sequence[str]) -> Self:
         model = ModelProto.FromString(self.files[self.file_name])
-        for piece in [*(token.replace(" ", "▁") for token in tokens), *(f"▁{tag}" for tag in tags)]:
+        spaced = (f" {token}" if re.fullmatch(SENTINEL, token) else token for token in tokens)
+        for piece in [*(token.replace(" ", "▁") for token in spaced), *(f"▁{tag}" for tag in tags)]:
             entry = model.pieces[self._ids[piece]] if piece in self._ids else model.pieces.add(piece=piece)
             entry.type, entry.score = _USER_DEFINED, 0
         return type(self)(model.SerializeToString())
@@ -79,10 +114,21 @@ class SubwordTokenizer(TrainedTokenizer):
         model.normalizer_spec.remove_extra_whitespaces = False
         return type(self)(model.SerializeToString())
 
+    def prepared(self, text: str) -> str:
+        if self._has_sentinels and "<extra_id_" in text:
+            text = _TOUCHING_SENTINEL.sub(" ", text)
+        return super().prepared(text)
+
+    def encode_text(self, text: str) -> list[int]:
+        """Encodes line by line where that is the same, since a unigram model's sums lose digits otherwise."""
+        lines = text.split("\n") if self.normalizes else [text]
+        encoded = self._processor.encode([*map(self.prepared, lines)], num_threads=1)
+        return list(itertools.chain.from_iterable(encoded))
+
     def known_ids(self, texts: Sequence[str]) -> list[list[int] | None]:
         """Encodes straight to ids, which saves two fifths of the time."""
         encoded = self._processor.encode([*map(self.prepared, texts)], add_eos=True)
-        return [None if SPECIALS.unknown in ids else ids for ids in encoded]
+        return [None if self.specials.unknown in ids else ids for ids in encoded]
 
     def split(self, text: str) -> list[str]:
         return self._processor.encode(self.prepared(text), out_type=str)
@@ -95,9 +141,17 @@ class SubwordTokenizer(TrainedTokenizer):
 
     def join(self, pieces: Sequence[str]) -> str:
         text = "".join(pieces).replace("▁", " ")
+        if self._has_bytes:
+            text = _BYTES.sub(
+                lambda run: bytes.fromhex(re.sub("<0x|>", "", run[0])).decode(errors="replace"), text
+            )
         if not self.normalizes:
             return text.removeprefix(" ")
         return " ".join(text.split()) if "  " in text else text.strip()
 
     def lacking(self, text: str, *, target: bool) -> list[str]:
         return list("".join(super().lacking(text, target=target)))  # a run of them is one piece
+
+
+def _is_tag(token: str) -> bool:
+    return bool(TAG_FORM.fullmatch(token)) and not re.fullmatch(SENTINEL, token)

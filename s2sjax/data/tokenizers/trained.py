@@ -28,8 +28,8 @@ class TrainedTokenizer(Tokenizer):
         self.files, self.vocab_size, self._pieces = {self.file_name: saved}, len(pieces), pieces
         # Special tokens are left out, so that text which spells one is only text.
         self._ids = {piece: i for i, piece in enumerate(pieces) if i not in self.specials}
-        self.normalizes = self.tab not in self._ids
-        self.tags, self.unwritten = tuple(tags), (SPECIALS.pad, SPECIALS.start, *tags.values())
+        self.normalizes, (pad, _, start, _) = self.tab not in self._ids, self.specials
+        self.tags, self.unwritten = tuple(tags), (*dict.fromkeys([pad, start]), *tags.values())
         self._touching_tag = re.compile(rf"^(?>{longest_first(tags)})(?=\S)")
 
     def with_tokens(self, tokens: Sequence[str], tags: Sequence[str] = ()) -> Self:
@@ -99,5 +99,5 @@ class TrainedTokenizer(Tokenizer):
         if own_words is None:
             own_words = tuple(dict.fromkeys(piece for piece in pieces if piece not in self._ids))
         own_ids = {word: self.vocab_size + i for i, word in enumerate(own_words)}
-        ids = [self._ids.get(piece) or own_ids.get(piece, self.specials.unknown) for piece in pieces]
+        ids = [self._ids.get(piece, own_ids.get(piece, self.specials.unknown)) for piece in pieces]
         return Source([*ids, self.specials.end], own_words)
