@@ -14,7 +14,7 @@ from s2sjax.data.columns import Column, select_columns, split_header
 from s2sjax.data.formats.by_suffix import parallel_members, read_grid
 from s2sjax.data.formats.grid import Ambiguous, AsCell, Grid, Rows, as_cell, as_written
 from s2sjax.data.prepared import NOT_PREPARED, Prepared
-from s2sjax.data.text import read_lines
+from s2sjax.data.text import TAG_FORM, read_lines
 from s2sjax.errors import UserError
 from s2sjax.files import STANDARD_INPUT, check_file, display_name, zip_members
 from s2sjax.settings import Settings
@@ -28,8 +28,6 @@ _FAILED_FORMULAS = frozenset(
 )
 # TFDS also takes `namespace:name`, which fetches code and runs it, and arguments for a builder.
 _TFDS_NAME = re.compile(r"[A-Za-z]\w*(/\w[\w+.-]*)?(:[\d*]+\.[\d*]+\.[\d*]+)?")
-# Its marks keep a tag from being taken for a word, or for the start of one.
-TAG_FORM = re.compile(r"(?![^\W_])[^\s▁]{3,}(?<![^\W_])")
 
 
 def _check_tfds_name(name: str) -> str:

@@ -11,6 +11,8 @@ from typing import Any
 from s2sjax.errors import UserError
 from s2sjax.files import check_file, display_name, open_bytes
 
+# Its marks keep a tag from being taken for a word, or for the start of one.
+TAG_FORM = re.compile(r"(?![^\W_])[^\s▁]{3,}(?<![^\W_])")
 # `surrogateescape` leaves a surrogate for each bad byte, which tells us the line; a strict decoder fails
 # on a whole buffer. NUL is valid UTF-8, but it means UTF-16 or a binary file.
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")

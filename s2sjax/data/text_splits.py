@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from s2sjax.data.config import DataConfig
 from s2sjax.data.filters import gist
+from s2sjax.data.formats.shards import Shard
 from s2sjax.data.locator import Locator
 from s2sjax.data.prepared import key_of
 from s2sjax.data.text_config import TextConfig
@@ -46,7 +47,7 @@ def read_texts(config: DataConfig, locator: Locator, held_pairs: Iterable[tuple[
     with waiting("Opening the text's files"):
         train = [TextCorpus.find(text, locator) for text in config.texts("train")]
         held_out: dict[str, list[HeldText]] = {"valid": [], "test": []}
-        shards, warnings = [], []
+        shards, warnings = list[Shard](), []
         for split, sets in held_out.items():
             for corpus in (TextCorpus.find(text, locator) for text in config.texts(split)):
                 sets.append(_first_rows(corpus))

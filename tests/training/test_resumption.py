@@ -120,7 +120,7 @@ def test_a_false_start_binds_nothing_and_a_signal_cuts_a_validation_short_at_no_
     (run / "tokenizer.model").write_bytes(b"of another attempt")
     config, seen = small_config(tmp_path, data={"hold_out": {"valid": 5}}, train={"validate_every": 10}), []
 
-    def validate(*_):
+    def validate(*_, **__):
         if (step := len(seen)) in (0, 2):  # the first try at each step
             seen.append("cut")
             os.kill(os.getpid(), signal.SIGTERM)

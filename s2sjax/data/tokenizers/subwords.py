@@ -9,7 +9,7 @@ from typing import Self
 import sentencepiece
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
-from s2sjax.data.corpus import TAG_FORM
+from s2sjax.data.text import TAG_FORM
 from s2sjax.data.tokenizers.base import SENTINEL, sentinel_names, tidy
 from s2sjax.data.tokenizers.trained import ADDING, NORMALIZING, SPECIALS, TrainedTokenizer
 from s2sjax.errors import UserError
