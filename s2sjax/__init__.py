@@ -133,10 +133,11 @@ def load(
     """
     from s2sjax.documents.model import TextModel
     from s2sjax.inference.generator import Generator
-    from s2sjax.inference.loading import open_models
+    from s2sjax.inference.loading import for_decoding, open_models
 
     check_not_forked()
-    bundle = open_models([os.fspath(name) for name in models], str(checkpoint), model)
+    layout = for_decoding(options, members=len(models))
+    bundle = open_models([os.fspath(name) for name in models], str(checkpoint), model, layout)
     return TextModel(Generator(bundle), options)
 
 

@@ -34,11 +34,14 @@ def load_model(
     from s2sjax.data.glossary import read_glossary
     from s2sjax.documents.model import TextModel
     from s2sjax.inference.generator import Generator
-    from s2sjax.inference.loading import open_models
+    from s2sjax.inference.loading import for_decoding, open_models
 
-    generator = Generator(open_models(models, checkpoint), one_precision=True)
+    layout = for_decoding(options, across_hosts=True, members=len(models))
+    generator = Generator(
+        open_models(models, checkpoint, layout=layout), one_precision=True, across_hosts=True
+    )
     if path := options.get("glossary"):  # read once, as it may be a pipe
         source, target = generator.task(options).languages
         terms = read_glossary(path, encoding, source_language=source, target_language=target)
         options = options | {"glossary": terms}
-    return TextModel(generator, options, across_hosts=True)
+    return TextModel(generator, options)

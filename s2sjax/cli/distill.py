@@ -7,6 +7,7 @@ import typer
 
 from s2sjax import machine
 from s2sjax.cli.decode_options import Checkpoint
+from s2sjax.cli.hosts import with_hosts
 from s2sjax.cli.options import with_options
 from s2sjax.cli.train import Changes, show_results
 from s2sjax.errors import UserError
@@ -15,6 +16,7 @@ from s2sjax.inference.config import DecodeConfig
 _NAMES = "A run folder or a pretrained model, or several for an ensemble, and then the student's config."
 
 
+@with_hosts(training=True)
 @with_options(DecodeConfig, "options", omit=["alignments", "n_best"])  # a student learns one output
 def distill(
     names: Annotated[list[str], typer.Argument(metavar="TEACHER... CONFIG.yaml", help=_NAMES)],

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from s2sjax.cli.decode_options import Checkpoint, Models, TargetPrefixes, load_model, with_decode_options
+from s2sjax.cli.hosts import with_hosts
 from s2sjax.cli.options import Encoding
 from s2sjax.errors import UserError
 from s2sjax.inference.config import HARDWARE_KEYS
@@ -24,6 +25,7 @@ _SCORING_OPTIONS = {
 }
 
 
+@with_hosts()
 @with_decode_options
 def generate(
     models: Models,

@@ -6,7 +6,7 @@ import functools
 import itertools
 import re
 import reprlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, TypeVar
 
 import jax
@@ -26,22 +26,17 @@ from s2sjax.interface import Seq2Seq, Specials, Tokens
 from s2sjax.parallel import hosts
 from s2sjax.waiting import waiting
 
+_LINES_A_HOST = 4096  # that it decodes before the hosts exchange their results
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 T = TypeVar("T")
 
 
 class TextModel:
-    """A model that takes text. In every method, `options` are keys of a config's `decode` section.
+    """A model that takes text. In every method, `options` are keys of a config's `decode` section."""
 
-    With `across_hosts`, every host makes the same calls, decodes its own share, and gets all the results.
-    """
-
-    def __init__(
-        self, generator: Generator, options: Mapping[str, Any] | None = None, *, across_hosts: bool = False
-    ) -> None:
+    def __init__(self, generator: Generator, options: Mapping[str, Any] | None = None) -> None:
         self._generator, self._options = generator, options or {}
-        self._across_hosts = across_hosts and hosts.count() > 1
         self._task({})
 
     @functools.cached_property
@@ -184,7 +179,7 @@ class TextModel:
             tally.report()
             return records
 
-        return hosts.divided(scored, len(sources)) if self._across_hosts else scored(slice(0, len(sources)))
+        return list(self._generator.divided(task, scored, list(zip(sources, targets, strict=True))))
 
     def warm_up(self, source_length: int = 32, **options: Any) -> None:
         """Converts the weights and compiles the search now, so that `generate` and `stream` need not.
@@ -222,10 +217,14 @@ class TextModel:
             with contextlib.closing(documents.run(lines)) as finished:  # type: ignore[type-var]
                 yield from _shown(task, finished, shown)
 
-        if not self._across_hosts:
+        def together(part: list[Line]) -> Sequence[T]:
+            return self._generator.divided(task, lambda own: list(decode(part[own])), part)
+
+        if not self._generator.across_hosts:
             return decode(lines)
-        listed = list(lines)
-        return iter(hosts.divided(lambda own: list(decode(listed[own])), len(listed)))
+        rest, size = iter(lines), _LINES_A_HOST * hosts.count()
+        parts = iter(lambda: list(itertools.islice(rest, size)), [])
+        return itertools.chain.from_iterable(map(together, parts))
 
 
 def _shown(

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from concurrent.futures import InvalidStateError
 from typing import Any
 
-import jax
 import numpy as np
 
 from s2sjax.inference.config import CLOSED_BATCH_SIZE
@@ -19,6 +18,7 @@ from s2sjax.inference.jobs import Job, as_request
 from s2sjax.inference.shapes import Shape, closed_rows, rows_for
 from s2sjax.inference.task import Task
 from s2sjax.interface import Memory, Seq2Seq, Specials, Tokens
+from s2sjax.parallel.shards import on_host
 from s2sjax.search import refill
 from s2sjax.search.problem import Hypotheses, Problem
 from s2sjax.search.rules import Rules
@@ -230,7 +230,7 @@ class OpenBatch(ClosedBatch):
         pause = refill.Pause(np.int32(finished), np.int32(steps))  # type: ignore[arg-type]
         shared = (pause, self._task.rules(room))
         self._pool, report = self._engine.call(_advance, vacant, shared, donated=self._pool)
-        done, step, found, taken = jax.device_get(report)
+        done, step, found, taken = on_host(report)
         self._counts.all += rows * int(taken.sum())
         outgrown, rooms = [], []
         for row, (job, length) in enumerate(zip(self._rows, step.tolist(), strict=True)):

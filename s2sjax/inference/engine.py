@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import math
 import threading
 import uuid
 from collections.abc import Callable, Sequence
@@ -16,12 +15,14 @@ from flax import nnx
 
 from s2sjax import disk_cache, machine
 from s2sjax.errors import UserError
-from s2sjax.inference.placement import decoding_mesh, on_mesh, row_shardings, weight_shardings
-from s2sjax.inference.precision import for_platform, is_built_in, number_bytes
+from s2sjax.inference.placement import mesh_here, on_mesh, own_part, placed, row_shardings
+from s2sjax.inference.precision import for_platform, in_shards, is_built_in, number_bytes
 from s2sjax.inference.programs import program_for
 from s2sjax.inference.shapes import Capacity, can_refill, is_large
 from s2sjax.interface import Accelerated, Seq2Seq, Specials, Tokens
 from s2sjax.kernels import library
+from s2sjax.parallel import hosts
+from s2sjax.parallel.shards import on_host, spans_hosts
 from s2sjax.search.problem import Hypotheses, Problem, Request, Step
 from s2sjax.search.rules import Rules
 from s2sjax.search.run import Rescored, rescore, solve
@@ -44,22 +45,27 @@ class Engine:
         shards: int | None = None,
         *,
         keep: bool = False,
+        across_hosts: bool = False,
     ) -> None:
-        """Converts the weights and puts them on the devices. With `keep`, they also stay on disk."""
+        """Converts the weights and puts them on the devices.
+
+        With `keep`, they also stay on disk. With `across_hosts`, all hosts make the engine together.
+        """
         _check_finite(model)
-        self._devices = jax.local_devices()
-        self.specials, self.platform, memory = (
-            specials,
-            self._devices[0].platform,
-            self._devices[0].memory_stats(),
-        )
-        free = memory["bytes_limit"] - memory["bytes_in_use"] if memory else math.inf
-        self._mesh = decoding_mesh(model, precision, self._devices, free, shards)
+        mesh = mesh_here(model, precision, shards, across_hosts=across_hosts)
+        self._mesh = own_part(mesh)
+        self._devices, self.spans_hosts = list(self._mesh.devices.flat), self._mesh.is_multi_process
         self.copies, self.shards = self._mesh.devices.shape
-        ready = for_platform(model, precision, self.platform, keep=keep, divided=self.shards > 1)
-        self.model = jax.device_put(ready, weight_shardings(ready, self._mesh), may_alias=True)
+        self.specials, self.platform = specials, self._devices[0].platform
+        if self.shards > 1:
+            ready = in_shards(model, precision, self.platform, partial(placed, mesh=mesh))
+        else:
+            model = placed(model, mesh) if any(map(spans_hosts, jax.tree.leaves(model))) else model
+            ready = for_platform(model, precision, self.platform, keep=keep)
+        self.model = placed(ready, mesh)
         self._weights, self._structure = jax.tree.flatten(self.model)
-        self._on_disk = is_built_in(model)  # only our own code is part of a key on disk
+        # Only our own code is part of a key on disk. Hosts that share a program must all compile it.
+        self._on_disk = is_built_in(model) and not self.spans_hosts
         description = _describe(self.model) if self._on_disk else self._structure
         self._name = (description, repr(_shapes(self._weights)), self.shards)
 
@@ -71,9 +77,13 @@ class Engine:
         # A step's matmuls are small, so each core is better off with its own batch while there are enough.
         lone_cpu = len(self._devices) == 1 and self.platform == "cpu"
         self.workers = min(machine.cores(), _MOST_WORKERS) if lone_cpu else 1
-        share = min(psutil.virtual_memory().total / self.workers / len(self._devices), _MOST_WORKER_BYTES)
+        share = min(
+            psutil.virtual_memory().total / self.workers / jax.local_device_count(), _MOST_WORKER_BYTES
+        )
+        limit = (jax.local_devices()[0].memory_stats() or {"bytes_limit": share})["bytes_limit"]
+        limit = min(hosts.gather(limit)) if self.spans_hosts else limit
         cached = number_bytes(precision, has_kernels=self.has_kernels) / self.shards
-        self.capacity = Capacity.of(model, self.platform, memory["bytes_limit"] if memory else share, cached)
+        self.capacity = Capacity.of(model, self.platform, limit, cached)
 
     def with_specials(self, specials: Specials) -> "Engine":
         """Copies the engine, for a multilingual model that starts each language with its own token."""
@@ -87,11 +97,11 @@ class Engine:
 
     def search(self, request: Request, rules: Rules) -> tuple[Hypotheses, Step]:
         """Searches a closed batch. Returns the outputs, and the steps that each sentence took."""
-        return jax.device_get(self.call(_search, request, rules))
+        return on_host(self.call(_search, request, rules))
 
     def rescore(self, source: Tokens, target: Tokens) -> Rescored:
         """Teacher-forces a batch, whose rows are a multiple of the copies."""
-        return jax.device_get(self.call(_rescore, (source, target)))
+        return on_host(self.call(_rescore, (source, target)))
 
     def call(
         self, function: Callable[..., Any], rows: Any, shared: Any = None, *, donated: Any = None
@@ -115,8 +125,8 @@ class Engine:
             flat.__name__ = f"{function.__name__}_{uuid.uuid4().hex}" if self._on_disk else function.__name__
             # Only a divided copy needs the results' structure, which takes a second trace.
             structures = jax.eval_shape(flat, *arguments) if self.shards > 1 else 0
-            placed = row_shardings(structures, self._mesh)
-            return jax.jit(flat, donate_argnums=1, out_shardings=placed).lower(*arguments)
+            results = row_shardings(structures, self._mesh)
+            return jax.jit(flat, donate_argnums=1, out_shardings=results).lower(*arguments)
 
         arguments = (self._weights, given, data[len(given) :])
         name = (function.__name__, self._name, self.specials, structure, _shapes(data))

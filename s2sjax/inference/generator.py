@@ -5,8 +5,8 @@ import contextlib
 import logging
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import jax
 
@@ -20,9 +20,12 @@ from s2sjax.inference.results import Input, Output, Result
 from s2sjax.inference.scheduler import Scheduler
 from s2sjax.inference.task import Task
 from s2sjax.inference.unknowns import with_unknowns_filled
+from s2sjax.parallel import hosts
 from s2sjax.waiting import waiting
 
 _BATCHES_IN_WINDOW, _LARGEST_WINDOW = 32, 2**16
+
+T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
@@ -34,6 +37,7 @@ class Generator:
         bundle: The model and its tokenizer.
         cached: Whether converted weights are kept on disk, for a model that will be opened again.
         one_precision: Whether to let go of the original weights once they are converted, to save memory.
+        across_hosts: Whether all hosts make the same calls, and share the work.
         engine: The class that runs the searches.
     """
 
@@ -43,12 +47,14 @@ class Generator:
         *,
         cached: bool = True,
         one_precision: bool = False,
+        across_hosts: bool = False,
         engine: type[Engine] = Engine,
     ) -> None:
         # Tasks get the model's shapes alone, so that none of them keeps the weights alive.
         shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), bundle.model)
         self.bundle, self.model = bundle._replace(model=shapes) if one_precision else bundle, bundle.model
         self._cached, self._engine_class = cached, engine
+        self.across_hosts = across_hosts and hosts.count() > 1
         self._schedulers: dict[tuple[str, int | None], Scheduler] = {}
         self._converting = threading.Lock()
         self._dropped: set[str] = set()  # inherited limits, of which the user has been told
@@ -76,6 +82,7 @@ class Generator:
         """
         scheduler, under_way, caller = self.scheduler(task), weakref.WeakSet[Job](), object()
         size = min(scheduler.rows(task) * scheduler.engine.workers * _BATCHES_IN_WINDOW, _LARGEST_WINDOW)
+        live = live and not scheduler.engine.spans_hosts  # whose lines would not arrive alike
         size = 1 if live and task.config.batch_size == 1 else size
 
         def submit(window: Sequence[Input]) -> list[Job]:
@@ -106,12 +113,26 @@ class Generator:
             _cancel(jobs)
         return await asyncio.to_thread(self._results, task, jobs) if jobs else []
 
+    def divided(self, task: Task, work: Callable[[slice], Sequence[T]], inputs: Sequence[Any]) -> Sequence[T]:
+        """Gives each host a slice of the inputs to work on, and returns all their results in order.
+
+        Hosts that share a copy of the model all work on everything.
+        """
+        if not self.across_hosts:
+            return work(slice(0, len(inputs)))
+        hosts.check_same(inputs, "the inputs are not those that the first host has")
+        if self.scheduler(task).engine.spans_hosts:
+            return work(slice(0, len(inputs)))
+        return hosts.divided(work, len(inputs))
+
     def scheduler(self, task: Task) -> Scheduler:
         """The scheduler of the weights as the task wants them. The first call puts them on the devices."""
         form, specials = (task.config.precision, task.config.shards), self.bundle.tokenizer.specials
         with contextlib.nullcontext() if form in self._schedulers else self._converting:
             if form not in self._schedulers:
-                engine = self._engine_class(self.model, specials, *form, keep=self._cached)
+                engine = self._engine_class(
+                    self.model, specials, *form, keep=self._cached, across_hosts=self.across_hosts
+                )
                 self._schedulers[form], self.model = Scheduler(engine), self.bundle.model
         return self._schedulers[form]
 

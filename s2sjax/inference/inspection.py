@@ -13,6 +13,7 @@ from s2sjax.inference.results import Inspected, Result
 from s2sjax.inference.shapes import group_by_length, rows_for
 from s2sjax.interface import Seq2Seq, Specials, Tokens
 from s2sjax.models.transformer.stack import TransformerDecoder
+from s2sjax.parallel.shards import on_host
 from s2sjax.search.run import rescore
 
 _ROWS = 16
@@ -50,7 +51,7 @@ def inspect_pairs(
         )
         with engine.occupying():
             if aligning:
-                found = jax.device_get(engine.call(_rescore_with_first, (source, target)))
+                found = on_host(engine.call(_rescore_with_first, (source, target)))
             else:
                 found = (*engine.rescore(source, target), None)
         log_probs, attention, copy, first = found

@@ -1,6 +1,8 @@
-"""Lays a model and its searches out over a host's devices: in copies, each of which may lie in shards."""
+"""Lays a model and its searches out over devices: in copies, each of which may lie in shards."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,46 +14,104 @@ from s2sjax.errors import UserError
 from s2sjax.interface import Seq2Seq
 from s2sjax.layers.multihead import KeysValues, MultiHeadAttention
 from s2sjax.models.weights import nodes_of
+from s2sjax.parallel import hosts
 from s2sjax.parallel.axes import partition
+from s2sjax.parallel.shards import Onto, arranged, by_host, divided, spans_hosts
 
+_AXES = ("batch", "tensor")
 _WEIGHT_BYTES = {"float32": 4, "bfloat16": 2, "auto": 2, "int8": 1}
 _SHARE_FOR_WEIGHTS = 1 / 2  # of a device's free memory. The rest is for the searches.
 
 
-def possible_shards(model: Seq2Seq, devices: int) -> list[int]:
-    """The numbers of devices that can share a copy, the fewest first. Each takes whole heads."""
+def possible_shards(model: Seq2Seq, devices: int, per_host: int) -> list[int]:
+    """The numbers of devices that can share a copy, the fewest first. Each takes whole heads.
+
+    A copy lies within one host, or takes whole hosts.
+    """
     heads = {attention.key_value_heads for attention in nodes_of(model, MultiHeadAttention).values()}
-    return [count for count in range(1, devices + 1) if not any(size % count for size in (devices, *heads))]
+    counts = (count for count in range(1, devices + 1) if not min(count % per_host, per_host % count))
+    return [count for count in counts if not any(size % count for size in (devices, *heads))]
 
 
 def decoding_mesh(
-    model: Seq2Seq, precision: str, devices: Sequence[Any], free: float, shards: int | None
+    model: Seq2Seq, precision: str, devices: Sequence[Any], per_host: int, free: float, shards: int | None
 ) -> Mesh:
     """Groups the devices by `shards`, or by the fewest whose `free` bytes each have room for their share."""
-    possible = possible_shards(model, len(devices))
+    possible = possible_shards(model, len(devices), per_host)
     if shards is None:
         needed = _WEIGHT_BYTES[precision] * sum(weight.size for weight in jax.tree.leaves(model))
         shards = next(
             (count for count in possible if needed / count <= free * _SHARE_FOR_WEIGHTS), possible[-1]
         )
     elif shards not in possible:
-        undivided = f"this host's {len(devices)} devices" if len(devices) % shards else "the model's heads"
+        undivided = "the model's heads"
+        if len(devices) % shards or min(shards % per_host, per_host % shards):
+            owner = f"the {len(devices) // per_host} hosts'" if len(devices) > per_host else "this host's"
+            undivided = f"{owner} {len(devices)} devices"
         raise UserError(
             f"shards {shards} does not divide {undivided}; it can be {' or '.join(map(str, possible))}"
         )
-    return Mesh(np.array(devices).reshape(-1, shards), ("batch", "tensor"))
+    sizes = (len(devices) // shards, shards)
+    return Mesh(arranged(sizes, devices) if shards > per_host else by_host(devices).reshape(sizes), _AXES)
 
 
-def weight_shardings(model: Seq2Seq, mesh: Mesh) -> Any:
+def mesh_here(
+    model: Seq2Seq, precision: str, shards: int | None, *, across_hosts: bool, like: int = 1
+) -> Mesh:
+    """Chooses the mesh for a model, or for an ensemble of so many `like` it, on the devices that are here.
+
+    Those are this host's, unless all hosts call this together, as they must where `shards` needs them.
+    """
+    per_host = jax.local_device_count()
+    together = across_hosts or (shards or 1) > per_host
+    memory = jax.local_devices()[0].memory_stats()
+    free = memory["bytes_limit"] - memory["bytes_in_use"] if memory else math.inf
+    devices, free = (jax.devices(), min(hosts.gather(free))) if together else (jax.local_devices(), free)
+    # Weights that were read in shards stay as they are.
+    meshes = (getattr(getattr(leaf, "sharding", None), "mesh", None) for leaf in jax.tree.leaves(model))
+    shards = shards or next((m.shape["tensor"] for m in meshes if m and m.axis_names == _AXES), None)
+    return decoding_mesh(model, precision, devices, per_host, free / like, shards)
+
+
+def own_part(mesh: Mesh) -> Mesh:
+    """The copies that this host runs: its own, or if a copy spans hosts, all of them with the others."""
+    if mesh.shape["tensor"] > jax.local_device_count():
+        return mesh
+    own = [copy for copy in mesh.devices if copy[0].process_index == jax.process_index()]
+    return Mesh(np.array(own), _AXES)
+
+
+def onto(mesh: Mesh) -> Onto:
     """Divides each weight as training's `tensor` axis does."""
+    return partial(_weight_sharding, mesh)
 
+
+def _weight_sharding(mesh: Mesh, name: str, shape: tuple[int, ...]) -> NamedSharding:
+    shards = mesh.shape["tensor"]
+    axes = partition(name, shape, {"fsdp": 1, "tensor": shards}) if shards > 1 else ()
+    return NamedSharding(mesh, P(*(axis if axis == "tensor" else None for axis in axes)))
+
+
+def weight_shardings(model: Any, mesh: Mesh) -> Any:
     def sharding(path: tuple[Any, ...], weight: Any) -> NamedSharding:
         name = jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value")
-        axes = partition(name, weight.shape, {"fsdp": 1, "tensor": shards}) if shards > 1 else ()
-        return NamedSharding(mesh, P(*(axis if axis == "tensor" else None for axis in axes)))
+        return _weight_sharding(mesh, name, weight.shape)
 
-    shards = mesh.shape["tensor"]
     return jax.tree.map_with_path(sharding, model)
+
+
+def placed(model: Any, mesh: Mesh) -> Any:
+    """Moves weights onto this host's part of the mesh, from its memory or from the shards of any mesh."""
+    own = own_part(mesh)
+
+    def place(weight: Any, sharding: NamedSharding) -> jax.Array:
+        here = NamedSharding(own, sharding.spec)
+        if spans_hosts(weight):
+            shards = [shard.data for shard in jax.device_put(weight, sharding).addressable_shards]
+            return jax.make_array_from_single_device_arrays(weight.shape, here, shards)
+        return divided(weight, here) if own.is_multi_process else jax.device_put(weight, here, may_alias=True)
+
+    return jax.tree.map(place, model, weight_shardings(model, mesh))
 
 
 def row_shardings(tree: Any, mesh: Mesh) -> Any:

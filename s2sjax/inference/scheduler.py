@@ -59,6 +59,10 @@ class Scheduler:
         kind = ClosedBatch if may_close and fits and not any(loads.values()) else self._kind(task)
         for place, worker in enumerate(chosen):
             worker.take(waiting[place :: len(chosen)], caller, kind)
+            if (
+                self.engine.spans_hosts
+            ):  # they must all run the same programs, so nothing else may come between
+                worker.thread.join()
 
     def rows(self, task: Task, length: int = 32, kind: type[ClosedBatch] | None = None) -> int:
         """How many sentences of that length one worker searches at once."""
@@ -133,7 +137,8 @@ class _Worker:
                 key = _BatchKey(kind, job.task.method, job.has_all_room)
                 self._queues.setdefault((caller, key), deque()).append(job)
             if not self._is_running:
-                threading.Thread(target=self._work, name=_THREAD_NAME).start()
+                self.thread = threading.Thread(target=self._work, name=_THREAD_NAME)
+                self.thread.start()
                 self._is_running = True
 
     def _work(self) -> None:

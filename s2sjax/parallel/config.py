@@ -25,6 +25,10 @@ class ParallelConfig(Settings):
             raise ValueError("data, fsdp and tensor are axes of a mesh; add strategy: mesh")
         return self
 
+    @property
+    def divides_weights(self) -> bool:
+        return self.fsdp * self.tensor > 1
+
     def mesh_shape(self, devices: int, owner: str = "this run", advice: str = "") -> tuple[int, int, int]:
         """The sizes of `data`, `fsdp` and `tensor` on the `owner`'s devices, all of which they must use."""
         data = self.data or max(1, devices // (self.fsdp * self.tensor))

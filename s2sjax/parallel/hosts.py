@@ -9,6 +9,7 @@ import functools
 import itertools
 import json
 import re
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, SupportsInt, TypeVar
 
@@ -16,6 +17,8 @@ import jax
 import jax.extend.backend
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from s2sjax.errors import UserError
 
 Value = TypeVar("Value")
 
@@ -62,6 +65,13 @@ def wait_for_all() -> None:
 def on_first(work: Callable[[], Value]) -> Value:
     """Does the work on the first host, and gives its result to all."""
     return gather(work() if is_first() else None)[0]  # type: ignore[return-value]
+
+
+def check_same(value: object, fault: str) -> None:
+    """Refuses a value whose `repr` differs from that of the first host's."""
+    own = zlib.crc32(repr(value).encode())
+    if gather(own)[0] != own:
+        raise UserError(fault)
 
 
 def divided(work: Callable[[slice], Sequence[Value]], size: int) -> list[Value]:

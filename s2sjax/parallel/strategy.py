@@ -6,12 +6,12 @@ from typing import Any, Protocol
 
 import jax
 import numpy as np
-from jax.experimental import mesh_utils
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
+from jax.sharding import AxisType, Mesh, NamedSharding, Sharding
 
 from s2sjax.errors import UserError
 from s2sjax.parallel.axes import AXES, BATCH, partition
 from s2sjax.parallel.config import ParallelConfig
+from s2sjax.parallel.shards import arranged, divided
 
 _AXIS = "devices"
 _without_device_axis = jax.jit(lambda shards: jax.tree.map(lambda shard: shard[0], shards))
@@ -39,8 +39,8 @@ class Strategy(Protocol):
     def fetch(self, report: Any) -> Any:
         """Brings a step's report to every host."""
 
-    def local_copy(self, weights: Any) -> Any:
-        """The weights on this host's own devices, to decode with before the next step."""
+    def one_copy(self, weights: Any) -> Any:
+        """The weights without an axis of devices, to decode with before the next step."""
 
     def feed(self, rows: Any) -> Any:
         """Makes a batch of the rows of `own_shards`. On a lone host, a step also takes them as they are."""
@@ -83,7 +83,7 @@ class Replicated:
         """Brings one device's copy to the host."""
         return jax.tree.map(lambda leaf: np.array(leaf.addressable_data(0)).reshape(leaf.shape[1:]), report)
 
-    def local_copy(self, weights: Any) -> Any:
+    def one_copy(self, weights: Any) -> Any:
         return _without_device_axis(jax.tree.map(lambda leaf: leaf.addressable_data(0), weights))
 
     def feed(self, rows: Any) -> Any:
@@ -119,7 +119,7 @@ class Sharded:
         devices = among or jax.devices()
         advice = " (JAX_NUM_CPU_DEVICES simulates more)" if jax.default_backend() == "cpu" else ""
         data, fsdp, _ = shape = config.mesh_shape(len(devices), advice=advice)
-        self.shards, self.mesh = data * fsdp, Mesh(_arranged(shape, devices), AXES, (AxisType.Auto,) * 3)
+        self.shards, self.mesh = data * fsdp, Mesh(arranged(shape, devices), AXES, (AxisType.Auto,) * 3)
         self._rows = NamedSharding(self.mesh, BATCH)
 
     @property
@@ -129,7 +129,7 @@ class Sharded:
         return sorted({rows.start or 0 for (rows,) in slices})  # type: ignore[misc]
 
     def place(self, state: Any, init: Callable[[Any], Any] | None = None) -> Any:
-        placed = jax.tree.map(_divided, state, self.shardings(state))
+        placed = jax.tree.map(divided, state, self.shardings(state))
         if init is None:
             return placed
         return jax.jit(init, out_shardings=self.shardings(jax.eval_shape(init, placed)))(placed)
@@ -144,11 +144,8 @@ class Sharded:
     def fetch(self, report: Any) -> Any:
         return jax.tree.map(lambda leaf: np.array(leaf.addressable_data(0)), report)
 
-    def local_copy(self, weights: Any) -> Any:
-        if all(leaf.is_fully_addressable for leaf in jax.tree.leaves(weights)):
-            return weights
-        whole = jax.device_put(weights, NamedSharding(self.mesh, PartitionSpec()))
-        return jax.tree.map(lambda leaf: leaf.addressable_data(0), whole)
+    def one_copy(self, weights: Any) -> Any:
+        return weights
 
     def feed(self, rows: Any) -> Any:
         own = len(self.own_shards)
@@ -176,19 +173,3 @@ class Sharded:
             return self.sharding(jax.tree_util.keystr(path, simple=True, separator="."), leaf.shape)
 
         return jax.tree.map_with_path(of, state)
-
-
-def _arranged(sizes: tuple[int, int, int], devices: Sequence[Any]) -> np.ndarray:
-    """Lays out the mesh: on a TPU slice by its links, and elsewhere so that `tensor` crosses hosts last."""
-    if devices[0].platform == "tpu" and len({getattr(device, "slice_index", 0) for device in devices}) == 1:
-        return mesh_utils.create_device_mesh(sizes, devices, allow_split_physical_axes=True)
-    in_order = sorted(devices, key=lambda d: (getattr(d, "slice_index", 0), d.process_index, d.id))
-    return np.array(in_order).reshape(sizes)
-
-
-def _divided(leaf: Any, sharding: NamedSharding) -> jax.Array:
-    """Shards an array through the host, so that no two leaves share a buffer that is donated twice."""
-    if isinstance(leaf, jax.Array) and leaf.sharding == sharding:
-        return leaf
-    whole = np.asarray(leaf)
-    return jax.make_array_from_callback(whole.shape, sharding, lambda index: np.array(whole[index]))

@@ -12,7 +12,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from tokenizers.decoders import Metaspace
 
@@ -22,6 +21,7 @@ from s2sjax.data.tokenizers.base import Tokenizer, tidy
 from s2sjax.data.tokenizers.trained import TrainedTokenizer
 from s2sjax.data.tokenizers.words import WordTokenizer, glued_forms
 from s2sjax.models.weights import VOCABULARY_WEIGHTS, Weights
+from s2sjax.parallel.shards import on_host
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.generation import OWN_KEY
 from s2sjax.pretrained.languages import TAG, Coded
@@ -205,14 +205,14 @@ def _with_new_rows(
     """Adds rows, spread as the known ones are. Rows near their mean would be too alike to tell apart."""
     grown, random = dict(weights), np.random.default_rng(0)
     for name in sorted(weights.keys() & VOCABULARY_WEIGHTS):
-        old = np.asarray(weights[name])
+        old = on_host(weights[name])
         table = np.concatenate([old, np.zeros((rows - len(old), *old.shape[1:]), old.dtype)])
         known = old[:first]
         table[first : first + count] = random.normal(known.mean(0), known.std(0), (count, *old.shape[1:]))
         for row, ids in alike.items():
             if ids:
                 table[first + row] = (known[ids].sum(0) + _NUDGE * table[first + row]) / len(ids)
-        grown[name] = jax.device_put(table)
+        grown[name] = table
     return grown
 
 

@@ -15,6 +15,7 @@ import safetensors.numpy
 from s2sjax.errors import UserError
 from s2sjax.models.build import abstract_model
 from s2sjax.models.weights import Weights, named_weights
+from s2sjax.parallel.shards import Onto, divided
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.generation import OWN_KEY
 from s2sjax.pretrained.hub import PICKLE, SAFETENSORS, has_torch, needs_torch, read_json, weight_files
@@ -89,7 +90,8 @@ def _has_own_output(folder: Path, stored: Callable[[str], Any]) -> bool:
     return True
 
 
-def read_weights(description: Description) -> Weights:
+def read_weights(description: Description, onto: Onto | None = None) -> Weights:
+    """Reads the weights. With `onto`, each goes to its shards before the next is read."""
     folder, specials, size = description.folder, description.tokenizer.specials, description.vocab_size
     for name, token in {"eos": specials.end, "pad": specials.pad, "decoder_start": specials.start}.items():
         if token not in range(size):
@@ -111,8 +113,10 @@ def read_weights(description: Description) -> Weights:
                 tensor = tensor[_UNUSED_POSITIONS:]
             if tensor.shape != wanted.shape:
                 raise UserError(f"{theirs} in {folder} has a shape that config.json does not describe")
-            # One accelerator may have no room for them all, so they wait on the host to be divided.
-            weights[name] = jax.device_put(tensor) if jax.default_backend() == "cpu" else tensor
+            if sharding := onto and onto(name, wanted.shape):
+                weights[name] = divided(tensor, sharding)
+            else:  # an accelerator may have room for them only at a lower precision
+                weights[name] = jax.device_put(tensor) if jax.default_backend() == "cpu" else tensor
     return weights
 
 

@@ -9,26 +9,23 @@ import itertools
 import json
 import logging
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
-from jax.sharding import Sharding
 
 from s2sjax.errors import UserError
 from s2sjax.files import absolute, explain_read_faults, explain_write_faults, write_whole
 from s2sjax.models.lora import merged
 from s2sjax.parallel import hosts
+from s2sjax.parallel.shards import Onto
 from s2sjax.runs.checksums import own_share, summed, weighted_sum
 from s2sjax.runs.folder import STEP_NAME, RunFolder
 from s2sjax.waiting import waiting
 
 Arrays = dict[str, Any]
-# From an array's name and shape, where it goes; None is whole to the host.
-Onto = Callable[[str, tuple[int, ...]], Sharding | None]
 
 _log = logging.getLogger(__name__)
 
@@ -48,10 +45,10 @@ class DamagedCheckpoint(UserError):
     pass
 
 
-def read_weights(folder: RunFolder, choice: str = "best") -> Arrays:
+def read_weights(folder: RunFolder, choice: str = "best", onto: Onto | None = None) -> Arrays:
     """Returns the weights to decode with, with any adapters merged. See `Checkpoints.weights`."""
     kept = folder.read_config()["train"]["keep_checkpoints"]
-    return merged(Checkpoints(folder.path).weights(choice, kept))
+    return merged(Checkpoints(folder.path).weights(choice, kept, onto))
 
 
 class Checkpoints:
@@ -110,37 +107,42 @@ class Checkpoints:
                 _log.warning(f"{error}; going back to checkpoint {steps[place - 1]}")
         return None
 
-    def weights(self, choice: str, latest_kept: int) -> Arrays:
+    def weights(self, choice: str, latest_kept: int, onto: Onto | None = None) -> Arrays:
         """Returns the weights of `best`, `last` or a step, or for `last:N` the mean of the latest N.
 
         A checkpoint before the `latest_kept` is there for being the best, and may be much older.
         """
-        steps = self.steps()
+        steps = hosts.on_first(self.steps) if onto else self.steps()
         most = min(len(steps), latest_kept)
-        if choice in ("best", "last") and (latest := self.latest(for_training=False)):
-            best = latest.progress["best_step"]
-            if choice == "best" and best not in (None, latest.progress["step"]):
-                try:
-                    return self.read(best, for_training=False).parts["weights"]
-                except DamagedCheckpoint as error:
-                    _log.warning(f"{error}; using checkpoint {latest.progress['step']} in place of the best")
-            return latest.parts["weights"]
+        if choice in ("best", "last") and (latest := self.latest(for_training=False, onto=onto)):
+            best, step = latest.progress["best_step"], latest.progress["step"]
+            if choice == "last" or best in (None, step):
+                return latest.parts["weights"]
+            del latest  # there may be no room for both
+            try:
+                return self._weights(best, onto)
+            except DamagedCheckpoint as error:
+                _log.warning(f"{error}; using checkpoint {step} in place of the best")
+                return self._weights(step, onto)
         if not steps:
             raise UserError(f"{self.run} has no checkpoint yet")
         if choice.isdecimal() and int(choice) in steps:
-            return self.read(int(choice), for_training=False).parts["weights"]
+            return self._weights(int(choice), onto)
         if (mean := re.fullmatch(r"last:([1-9]\d*)", choice)) and int(mean[1]) <= most:
-            return self._mean(steps[-int(mean[1]) :])
+            return self._mean(steps[-int(mean[1]) :], onto)
         raise UserError(
             f"{self.run} has no checkpoint {choice!r}; name best, last, last:N up to last:{most} "
             f"(see train.keep_checkpoints), or one of the steps {', '.join(map(str, steps))}"
         )
 
-    def _mean(self, steps: list[int]) -> Arrays:
+    def _weights(self, step: int, onto: Onto | None) -> Arrays:
+        return self.read(step, for_training=False, onto=onto).parts["weights"]
+
+    def _mean(self, steps: list[int], onto: Onto | None) -> Arrays:
         """Averages weights. Adapters are merged first, as a mean of products is no product of means."""
         total: Arrays = {}
         for step in steps:
-            weights = merged(self.read(step, for_training=False).parts["weights"])
+            weights = merged(self._weights(step, onto))
             total = {name: total.get(name, 0) + weight / len(steps) for name, weight in weights.items()}
         return total
 

@@ -34,7 +34,7 @@ _SECTIONS = ("data", "model", "train", "decode", "score")  # which a config of f
 _TOKENIZER_FILES = tuple(kind.file_name for kind in TOKENIZERS)
 _PRETRAINED_FILES = ("config.json", "tokenizer.json", "vocab.json", "source.spm", "target.spm", "origin.json")
 # Keys of the `model` section that do not bear on what trained weights compute.
-_HARMLESS_KEY = re.compile(r".*dropout|model\.(init_range|pretrained)")
+_HARMLESS_KEY = re.compile(r".*dropout|model\.(init|init_range|pretrained)")
 _parsed = functools.lru_cache(maxsize=8)(load_yaml)  # the parser is slow, and a config is read often
 
 

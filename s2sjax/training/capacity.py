@@ -17,7 +17,9 @@ _MOST_TRACED_LAYERS = 8
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-def check_capacity(model: ModelConfig, train: TrainConfig, vocab_size: int) -> None:
+def check_capacity(
+    model: ModelConfig, train: TrainConfig, vocab_size: int, *, in_shards: bool = False
+) -> None:
     """Refuses a model that is too large by a lower bound, so nothing that could train is refused."""
     count = _count_weights(model, vocab_size)
     copies = 2 + _OPTIMIZER_COPIES.get(train.optimizer, 0) + bool(train.average_decay)
@@ -28,7 +30,8 @@ def check_capacity(model: ModelConfig, train: TrainConfig, vocab_size: int) -> N
         devices = (jax.local_devices()[0].memory_stats() or {}).get(
             "bytes_limit", math.inf
         ) * jax.device_count()
-    for needed, memory, task in ((4 * count * copies, devices, "training"), (4 * count, host, "building")):
+    whole = 0 if in_shards else 4 * count
+    for needed, memory, task in ((4 * count * copies, devices, "training"), (whole, host, "building")):
         if needed > memory:
             raise UserError(
                 f"the model has about {count:,} weights, so {task} it takes at least {needed / 1e9:,.0f} GB, "

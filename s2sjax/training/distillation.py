@@ -3,6 +3,7 @@
 They stand in for the targets of `data.train`, and are kept in the run folder. Held-out pairs stay real.
 """
 
+import contextlib
 import hashlib
 import itertools
 import json
@@ -12,8 +13,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from s2sjax import machine
 from s2sjax.data.config import DataConfig
@@ -31,9 +30,11 @@ from s2sjax.files import read_bytes
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import HARDWARE_KEYS, DecodeConfig
 from s2sjax.inference.generator import Generator
-from s2sjax.inference.loading import open_models
+from s2sjax.inference.loading import for_decoding, open_models
 from s2sjax.metrics.scoring import ScoreOptions, score
 from s2sjax.models.weights import named_weights
+from s2sjax.parallel import hosts
+from s2sjax.parallel.shards import on_host
 from s2sjax.pretrained.languages import TAG, Coded, code_of, matching
 from s2sjax.runs.folder import DATA_HASHES, TEACHER, RunFolder
 from s2sjax.training import job
@@ -87,7 +88,8 @@ def distill(
         if folder.holds_run() and _has_shards(folder):
             config = as_stored(config, RunConfig.parse(folder.read_config()), is_settled=False)
     splits = splits_of(folder, config, Locator(beside))
-    _translate(open_models(teachers, checkpoint), teachers, options, config, splits, folder)
+    layout = for_decoding(options, across_hosts=True, members=len(teachers))
+    _translate(open_models(teachers, checkpoint, layout=layout), teachers, options, config, splits, folder)
     machine.release_freed_memory()
     # The real targets tell the task better than a weak teacher's do.
     config = config if stored else with_translation(config, splits.train)
@@ -108,7 +110,7 @@ def _translate(
         options = {**options, "glossary": config.read_terms(asked.glossary, asked.model_dump())}
     if _began_line_by_line(folder):
         options = {"translation": False, **options}
-    generator = Generator(teacher, one_precision=True)
+    generator = Generator(teacher, one_precision=True, across_hosts=True)
     model, decode = TextModel(generator, options), generator.task(options).config
     pairs, readings = splits.train, readings_of(config.data, teacher.tokenizer)
     record = {
@@ -126,17 +128,26 @@ def _translate(
             Documents(generator, generator.task(options, languages)).check(lines)
         except UserError as error:
             raise UserError(f"data.train: {titles[part]}: {error}") from None
-    with folder.locked():
+
+    def begin() -> list[list[str]]:
+        """Returns the missing shards of each corpus."""
         _check_record(folder, record)  # again: another process may have come and gone meanwhile
         folder.claim()
         folder.write_json(TEACHER, record)
         if not folder.holds_run():
             folder.write_config(config.stored())
-        for part, reading in enumerate(readings):
-            if missing := {name for name, _ in _shards(pairs, part) if not (folder.path / name).exists()}:
+        shards = (_shards(pairs, part) for part in range(len(readings)))
+        return [[name for name, _ in own if not (folder.path / name).exists()] for own in shards]
+
+    hosts.wait_for_all()  # or one might read the folder as the first writes to it
+    with folder.locked() if hosts.is_first() else contextlib.nullcontext():
+        for part, missing in enumerate(hosts.on_first(begin)):
+            if missing:
                 _log.info(f"The teacher is translating the sources of {titles[part]}")
-                for name, content in _translated(model, reading, pairs, part, missing):
-                    folder.write(name, content)
+                for name, content in _translated(model, readings[part], pairs, part, set(missing)):
+                    if hosts.is_first():
+                        folder.write(name, content)
+    hosts.wait_for_all()
 
 
 def readings_of(data: DataConfig, tokenizer: Tokenizer) -> list[Reading]:
@@ -167,7 +178,7 @@ def _weights_hash(teacher: Bundle) -> str:
     """Hashes the weights themselves, so that a teacher may be moved."""
     digest = hashlib.sha256()
     for _, weight in sorted(named_weights(teacher.model).items()):
-        digest.update(np.asarray(weight).tobytes())
+        digest.update(on_host(weight).tobytes())
     return digest.hexdigest()
 
 

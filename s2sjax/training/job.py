@@ -16,7 +16,9 @@ from s2sjax.data.splits import Splits
 from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
 from s2sjax.inference.generator import Generator
+from s2sjax.inference.loading import for_decoding
 from s2sjax.interface import Seq2Seq
+from s2sjax.layers.multihead import MultiHeadAttention
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.models.contract import Builder
 from s2sjax.models.modes import has_layer_stacks
@@ -25,6 +27,7 @@ from s2sjax.models.weights import (
     frozen_weights,
     hidden_matrices,
     named_weights,
+    nodes_of,
     with_weights,
     without_weights,
 )
@@ -90,6 +93,7 @@ def train(
 
     # The data, and the keys that the config leaves unset: as the run stored them, or to suit the data.
     if stored := stored_config(folder):
+        _check_shared(folder)
         config = as_stored(config, stored)
     locator = locator or Locator()
     splits = splits or splits_of(folder, config, locator)
@@ -107,13 +111,12 @@ def train(
     held_out = {split: HeldOut(split, pairs, config, splits.parts[split]) for split, pairs in sets.items()}
     valid = held_out.get("valid")
 
-    # The model and its batches. The first host trains the tokenizer, and the others read it from the folder.
-    if not hosts.is_first():
-        hosts.wait_for_all()
-        if not folder.holds_run():
-            raise UserError(f"{folder} is not shared with the first host; use gs:// or a shared file system")
+    # The model and its batches.
     with _in_host_memory():
-        bundle, files = first_model(config, splits.train, folder, custom.model, splits.texts.train, locator)
+        onto = devices.sharding if config.parallel.divides_weights else None
+        bundle, files = first_model(
+            config, splits.train, folder, custom.model, splits.texts.train, locator, onto
+        )
         model = to_train(config, bundle.model)
         weights, model = named_weights(model), without_weights(model)
     bundle = bundle._replace(model=without_weights(bundle.model))
@@ -137,7 +140,8 @@ def train(
             _begin(folder, config, stored, hashes, splits.seen, files)
             if valid:  # now, so that a report of an unfinished run has sentences to show
                 valid.save(folder)
-            hosts.wait_for_all()
+        hosts.wait_for_all()
+        _check_shared(folder)
         _announce(splits, model, batches, config.train.steps)
         _warn_of_unused_keys(config, bundle.model, devices)
 
@@ -151,8 +155,10 @@ def train(
         del loop  # decoding needs the devices' memory
 
         # The scores of the best checkpoint.
-        bundle = bundle._replace(model=with_weights(bundle.model, read_weights(folder)))
-        trained = TextModel(generator := Generator(bundle), {"raw": True}, across_hosts=True)
+        layout = for_decoding({}, across_hosts=True)
+        best = read_weights(folder, onto=layout(bundle.model, bundle.defaults) if layout else None)
+        bundle = bundle._replace(model=with_weights(bundle.model, best))
+        trained = TextModel(generator := Generator(bundle, across_hosts=True), {"raw": True})
         for each in held_out.values():
             results |= evaluate(trained, each, folder)
         for text in texts.values():
@@ -161,6 +167,11 @@ def train(
         if hosts.is_first():
             folder.write_json(RESULTS, results)
     return results
+
+
+def _check_shared(folder: RunFolder) -> None:
+    if not folder.holds_run():
+        raise UserError(f"{folder} is not shared with the first host; use gs:// or a shared file system")
 
 
 def _trace_step(learner: Learner, weights: Weights, batches: BatchSource) -> None:
@@ -175,7 +186,7 @@ def _trace_step(learner: Learner, weights: Weights, batches: BatchSource) -> Non
 
 
 def _in_host_memory() -> contextlib.AbstractContextManager[None]:
-    """Makes the CPU the default device, since the first weights may be too many for one accelerator."""
+    """Makes the CPU the default device, for whatever is made whole before it goes to the devices."""
     try:
         return jax.default_device(jax.local_devices(backend="cpu")[0])
     except RuntimeError:  # JAX_PLATFORMS leaves the CPU out
@@ -238,7 +249,13 @@ def _warn_of_unused_keys(config: RunConfig, model: Seq2Seq, devices: Strategy) -
     if train.optimizer == "muon" and "model" in config.custom and "optimizer" not in config.custom:
         others = ", ".join(sorted(matrices.keys() - hidden_matrices(model)))
         _log.warning(f"Left to Adam, since Muon takes only matrices between layers: the vectors, {others}")
-    if config.parallel.fsdp * config.parallel.tensor > 1:
+    heads = {attention.key_value_heads for attention in nodes_of(model, MultiHeadAttention).values()}
+    for count in sorted(count for count in heads if count % config.parallel.tensor):
+        _log.warning(
+            f"parallel.tensor {config.parallel.tensor} does not divide the model's {count} heads, so devices "
+            "must exchange activations in every attention; choose one that does"
+        )
+    if config.parallel.divides_weights:
         shardings = {name: devices.sharding(name, shape) for name, shape in matrices.items()}
         if whole := [
             name for name, sharding in shardings.items() if sharding and sharding.is_fully_replicated

@@ -201,7 +201,7 @@ class Loop:
         progress = self.progress
         interruptible = self._signals.interrupting() if hosts.count() == 1 else contextlib.nullcontext()
         with waiting(f"Validating step {progress.step}"), interruptible:
-            measured = self._validate(self._devices.local_copy(self._state.average or self._state.weights))
+            measured = self._validate(self._devices.one_copy(self._state.average or self._state.weights))
         progress.validation_due = False
         progress.add_validation(self._config, measured)
         self._display.validated(progress.step, measured, best=progress.best_step == progress.step)

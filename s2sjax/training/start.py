@@ -1,10 +1,13 @@
 """Builds or opens the model that a run starts from. Nothing here writes to the run folder."""
 
+import base64
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
+
+import jax
 
 from s2sjax.data.config import DataConfig
 from s2sjax.data.corpus import Pair
@@ -12,6 +15,7 @@ from s2sjax.data.locator import Locator
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.text_corpus import TextCorpus
 from s2sjax.data.tokenizers.base import Tokenizer
+from s2sjax.data.tokenizers.config import TOKENIZERS
 from s2sjax.errors import UserError
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import DecodeConfig
@@ -23,6 +27,7 @@ from s2sjax.models.contract import Builder, check_packing, custom_model
 from s2sjax.models.lora import with_lora
 from s2sjax.models.weights import Weights, named_weights, with_weights
 from s2sjax.parallel import hosts
+from s2sjax.parallel.shards import Onto
 from s2sjax.pretrained.adaptation import adapted, extended
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.hub import find_folder
@@ -51,14 +56,18 @@ def first_model(
     build: Builder | None = None,
     texts: Sequence[TextCorpus] = (),
     locator: Locator | None = None,
+    onto: Onto | None = None,
 ) -> Start:
-    """Returns the model of step 0, with the limits on its outputs fitted to the pairs."""
+    """Returns the model of step 0, with the limits on its outputs fitted to the pairs.
+
+    With `onto`, its weights are made or read in shards, by all hosts together.
+    """
     pairs, model = Pairs.of(pairs), config.model
     if isinstance(model, PretrainedConfig):
-        (bundle, files), origin = _pretrained_start(config, model, pairs, folder)
+        (bundle, files), origin = _pretrained_start(config, model, pairs, folder, onto)
     else:
         new = partial(new_tokenizer, config, pairs, texts, locator)
-        (bundle, files), origin = _new_start(config, model, new, folder, build), Origin()
+        (bundle, files), origin = _new_start(config, model, new, folder, build, onto), Origin()
     if not folder.holds_work():
         with waiting("Comparing the targets with the limits on outputs"):
             limits = fitted_limits(bundle, config.decode, pairs, config.data.max_length)
@@ -90,36 +99,60 @@ def _new_start(
     new: Callable[[], Tokenizer],
     folder: RunFolder,
     build: Builder | None,
+    onto: Onto | None,
 ) -> Start:
     """Builds a model from scratch, by the config or by the caller's `build`."""
     fitted = folder.read_origin().decode if folder.holds_work() else ()
     # Until it has a checkpoint, a folder's tokenizer may be that of an attempt with another config.
-    if not (tokenizer := folder.read_tokenizer() if folder.holds_work() or not hosts.is_first() else None):
-        tokenizer = new()
+    if not (tokenizer := folder.read_tokenizer() if folder.holds_work() else None):
+        tokenizer = _shared_tokenizer(new)
     if build is not None:
         custom, member = custom_model(build, tokenizer.vocab_size, config.train.seed)
         if config.train.pack:
             check_packing(custom)
         return Start(Bundle(custom, tokenizer, [member], fitted), tokenizer.files)
-    check_capacity(shape, config.train, tokenizer.vocab_size)
+    check_capacity(shape, config.train, tokenizer.vocab_size, in_shards=onto is not None)
     with waiting("Drawing the first weights"):
-        model = build_model(shape, tokenizer.vocab_size, tokenizer.specials.unknown, config.train.seed)
+        model = _drawn(shape, tokenizer, config.train.seed, onto)
     return Start(Bundle(model, tokenizer, [shape], fitted), tokenizer.files)
 
 
+def _shared_tokenizer(new: Callable[[], Tokenizer]) -> Tokenizer:
+    """Trains the tokenizer on the first host, and sends it to the others."""
+
+    def train() -> dict[str, str]:
+        return {name: base64.b64encode(content).decode() for name, content in new().files.items()}
+
+    files = hosts.on_first(train)
+    return next(
+        kind(base64.b64decode(files[kind.file_name])) for kind in TOKENIZERS if kind.file_name in files
+    )
+
+
+def _drawn(shape: ModelConfig, tokenizer: Tokenizer, seed: int, onto: Onto | None) -> Seq2Seq:
+    """Draws the first weights. With `onto`, each device draws only its own shards of them."""
+    sizes = (shape, tokenizer.vocab_size, tokenizer.specials.unknown)
+    if onto is None:
+        return build_model(*sizes, seed)
+    abstract = abstract_model(*sizes)
+    shardings = {name: onto(name, weight.shape) for name, weight in named_weights(abstract).items()}
+    draw = jax.jit(lambda: named_weights(build_model(*sizes, seed)), out_shardings=shardings)
+    return with_weights(abstract, draw())
+
+
 def _pretrained_start(
-    config: RunConfig, model: PretrainedConfig, pairs: Pairs, folder: RunFolder
+    config: RunConfig, model: PretrainedConfig, pairs: Pairs, folder: RunFolder, onto: Onto | None
 ) -> tuple[Start, Origin]:
     """Opens the model to fine-tune. A run that has begun opens its own, as the named one may be gone."""
     if folder.holds_work():
-        own = open_run(folder, "last")
+        own = open_run(folder, "last", layout=lambda *_: onto)
         # Without the layer of the run's own options, which may change.
         start, origin = Start(own._replace(defaults=own.defaults[:-1]), {}), Origin()
     elif is_run(model.pretrained):
-        start, origin = _continued(config, model, pairs, RunFolder(model.pretrained))
+        start, origin = _continued(config, model, pairs, RunFolder(model.pretrained), onto)
     else:
         description = Description(find_folder(model.pretrained))
-        start, origin = _fitted(config, model, pairs, description, read_weights(description)), Origin()
+        start, origin = _fitted(config, model, pairs, description, read_weights(description, onto)), Origin()
     bundle = start.bundle
     (shape,) = bundle.members
     assert isinstance(shape, ModelConfig)
@@ -177,7 +210,7 @@ def _check_tags(data: DataConfig, tokenizer: Tokenizer, decode: DecodeConfig, pa
 
 
 def _continued(
-    config: RunConfig, model: PretrainedConfig, pairs: Pairs, run: RunFolder
+    config: RunConfig, model: PretrainedConfig, pairs: Pairs, run: RunFolder, onto: Onto | None
 ) -> tuple[Start, Origin]:
     """Starts from the best checkpoint of an earlier run, whose decoding options carry over."""
     stored, origin = run.read_config(), run.read_origin()
@@ -187,10 +220,11 @@ def _continued(
         _log.warning(f"{run} has not finished training, so this run begins with its best checkpoint so far")
     origin = origin._replace(decode=[*origin.decode, stored["decode"]])
     if run.is_described():
-        description, weights = Description(run.pretrained), checkpoints.read_weights(run)
+        description, weights = Description(run.pretrained), checkpoints.read_weights(run, onto=onto)
         bundle, files = _fitted(config, model, pairs, description, weights, origin.decode)
     else:
-        earlier, origin = open_run(run), origin._replace(model=origin.model or stored["model"])
+        earlier = open_run(run, layout=lambda *_: onto)
+        origin = origin._replace(model=origin.model or stored["model"])
         tokenizer, weights = extended(
             earlier.tokenizer,
             named_weights(earlier.model),

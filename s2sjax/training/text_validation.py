@@ -13,7 +13,6 @@ from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.generator import Generator
 from s2sjax.inference.inspection import inspect_pairs
 from s2sjax.inference.task import Task
-from s2sjax.parallel import hosts
 from s2sjax.training.preparation import denoising_for
 
 _ROWS_AT_ONCE = 256  # whose attention comes back to the host
@@ -49,15 +48,15 @@ class HeldOutText:
 
     def _losses(self, generator: Generator) -> tuple[float, dict[str, float]]:
         """Measures the loss for each target token: of all sets, and of each."""
-        engine = generator.engine(Task.of(generator.bundle, {"raw": True, "precision": "float32"}))
-        rows = [row for own in self.rows.values() for row in own]
+        task = Task.of(generator.bundle, {"raw": True, "precision": "float32"})
+        engine, rows = generator.engine(task), [row for own in self.rows.values() for row in own]
 
         def measure(own: slice) -> list[float]:
             parts = (rows[own][at : at + _ROWS_AT_ONCE] for at in range(0, len(rows[own]), _ROWS_AT_ONCE))
             views = (view for part in parts for view in inspect_pairs(engine, *zip(*part, strict=True)))
             return [-float(view.log_probs.sum()) for view in views]
 
-        losses = iter(hosts.divided(measure, len(rows)))
+        losses = iter(generator.divided(task, measure, rows))
         sums = {name: np.sum([(next(losses), len(t)) for _, t in own], 0) for name, own in self.rows.items()}
         loss, tokens = np.sum([*sums.values()], 0)
         return float(loss / tokens), {name: float(loss / tokens) for name, (loss, tokens) in sums.items()}

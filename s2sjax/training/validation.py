@@ -128,7 +128,8 @@ def validate(
 
     That is several times quicker than a beam, and ranks checkpoints much as it does.
     """
-    generator = Generator(bundle._replace(model=with_weights(bundle.model, merged(weights))), cached=False)
+    model = with_weights(bundle.model, merged(weights))
+    generator = Generator(bundle._replace(model=model), cached=False, across_hosts=True)
     of_text = text.figures(generator, alone=not valid) if text else {}
     if not valid:
         return of_text
@@ -140,7 +141,7 @@ def validate(
         pairs = score_pairs(generator.engine(task), task, sources[own], targets[own])
         return [(r.text, -float(p.log_probs.sum()), len(p.ids)) for r, p in zip(results, pairs, strict=True)]
 
-    outputs, losses, tokens = zip(*hosts.divided(measure, len(sources)), strict=True)
+    outputs, losses, tokens = zip(*generator.divided(task, measure, sources), strict=True)
     scores = valid.score(outputs, metrics := [_METRIC_OF[config.select_by]])
     for name, own in valid.score_sets(outputs, metrics).items():
         scores |= {f"{metric} {name}": entry for metric, entry in own.items()}

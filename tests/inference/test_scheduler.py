@@ -194,7 +194,7 @@ next(half_read)
 def test_shards_that_do_not_divide_the_devices_or_the_heads_are_refused(model):
     for devices, cause in ((2, "this host's 2 devices"), (8, "the model's heads")):
         with pytest.raises(UserError, match=f"shards 4 does not divide {cause}; it can be 1 or 2$"):
-            decoding_mesh(model.model, "float32", [None] * devices, 1e9, shards=4)
+            decoding_mesh(model.model, "float32", [None] * devices, devices, 1e9, shards=4)
 
 
 def test_a_batch_that_grows_gives_no_row_the_prefix_of_its_first_caller(model):

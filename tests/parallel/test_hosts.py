@@ -32,11 +32,11 @@ def pair():
     """Starts both hosts. `second` are further arguments for one of them."""
     started = []
 
-    def start_pair(config, out, *arguments, second=(), devices=1):
+    def start_pair(*arguments, second=()):
         with socket.create_server(("127.0.0.1", 0)) as free:
             cluster = ["--distributed", f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--processes=2"]
         for own in (["--process-id=0"], ["--process-id=1", *second]):
-            started.append(start("train", config, "--out", out, *cluster, *arguments, *own, devices=devices))
+            started.append(start(*arguments, *cluster, *own))
         return started[-2:]
 
     yield start_pair
@@ -82,7 +82,7 @@ def config(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def calm(config, pair):
-    first, second = ended(pair(config, config.parent / "calm"))
+    first, second = ended(pair("train", config, "--out", config.parent / "calm"))
     assert "on 2 x cpu of 2 hosts" in first and "test bleu" in first.lower()
     assert "Step" not in second and "bleu" not in second.lower()
     return config.parent / "calm"
@@ -102,12 +102,12 @@ def test_two_hosts_train_evaluate_and_checkpoint_as_one_process_does(config, cal
 
 
 def test_after_one_host_is_killed_the_run_goes_on_with_the_same_bits(config, calm, pair, tmp_path):
-    hosts = pair(config, tmp_path)
+    hosts = pair("train", config, "--out", tmp_path)
     wait_until(tmp_path / "checkpoints/10", hosts)
     hosts[1].kill()
     assert "was lost" in ended(hosts[:1], status=1)[0]
 
-    hosts, step = pair(config, tmp_path), Checkpoints(tmp_path).steps()[-1] + 10
+    hosts, step = pair("train", config, "--out", tmp_path), Checkpoints(tmp_path).steps()[-1] + 10
     wait_until(tmp_path / f"checkpoints/{step}", hosts)
     hosts[0].terminate()
     assert "Resuming" in ended(hosts, status=128 + signal.SIGTERM)[0]
@@ -117,29 +117,31 @@ def test_after_one_host_is_killed_the_run_goes_on_with_the_same_bits(config, cal
     assert column(tmp_path, "loss")[: step // 2] == column(calm, "loss")[: step // 2]
 
 
-def test_what_two_hosts_saved_decodes_on_one_device(calm):
-    sources, outputs = (
-        (calm / "valid" / name).read_text().splitlines() for name in ("source.txt", "output.txt")
-    )
-    assert s2sjax.load(calm).generate(sources, raw=True) == outputs
-
-
-@pytest.mark.parametrize(
-    ("parallel", "stop"),
-    [("{strategy: pmap}", signal.SIGTERM), ("{strategy: mesh, tensor: 2}", signal.SIGINT)],
-    ids=["pmap", "tensor"],
-)
-def test_the_run_goes_on_under_another_strategy_until_one_host_is_told_to_stop(
-    config, calm, pair, tmp_path, parallel, stop
-):
+def test_the_run_goes_on_under_pmap_until_one_host_is_told_to_stop(config, calm, pair, tmp_path):
     moved = rewound(calm, tmp_path)
-    hosts = pair(config, moved, f"--set=parallel={parallel}")
+    hosts = pair("train", config, "--out", moved, "--set=parallel={strategy: pmap}")
     wait_until(moved / "checkpoints/20", hosts)
-    hosts[1].send_signal(stop)
-    first, _ = ended(hosts, status=128 + stop)
+    hosts[1].send_signal(signal.SIGINT)
+    first, _ = ended(hosts, status=128 + signal.SIGINT)
     assert f"Stopped, with step {last_checkpoint(moved).progress['step']} saved" in first
     losses = column(moved, "loss")
     np.testing.assert_allclose(losses, column(calm, "loss")[: len(losses)], rtol=1e-4)
+
+
+def test_a_copy_that_spans_two_hosts_gives_the_outputs_of_one_device(config, calm, pair, tmp_path):
+    moved, keys = rewound(calm, tmp_path), ["parallel={strategy: mesh, tensor: 2}", "decode.shards=2"]
+    ended(pair("train", config, "--out", moved, *(f"--set={key}" for key in keys)))
+    for name in ("loss", "valid_loss", "valid_bleu"):
+        np.testing.assert_allclose(column(moved, name), column(calm, name), rtol=1e-4)
+    sources, outputs = ((calm / "valid" / name).read_text() for name in ("source.txt", "output.txt"))
+    assert (moved / "valid/output.txt").read_text() == outputs
+
+    alone = s2sjax.load(moved, raw=True)  # on fewer devices than its config names
+    assert alone.generate(sources.splitlines()) == outputs.splitlines()
+    options = ["--raw", "--strategy=beam", "--batch-size=4"]  # so that rows are refilled
+    hosts = pair("generate", moved, "--input", calm / "valid/source.txt", *options)
+    first, second = (host.communicate(timeout=600)[0] for host in hosts)
+    assert (first.splitlines(), second) == (alone.generate(sources.splitlines(), strategy="beam"), "")
 
 
 def test_what_two_hosts_saved_trains_on_one_device(calm, tmp_path, monkeypatch):
@@ -151,7 +153,7 @@ def test_what_two_hosts_saved_trains_on_one_device(calm, tmp_path, monkeypatch):
 
 
 def test_a_fault_on_one_host_ends_both_with_its_cause(config, pair, tmp_path):
-    hosts = pair(config, tmp_path / "run", second=["--set=train.seed=1"])
+    hosts = pair("train", config, "--out", tmp_path / "run", second=["--set=train.seed=1"])
     for printed in ended(hosts, status=2):
         assert "s2sjax: host 1: train.seed is 1 here and 0 on the first host" in printed
     assert not (tmp_path / "run").exists()

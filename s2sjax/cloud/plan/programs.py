@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from s2sjax.data.batches import Batch
 from s2sjax.data.pairs import Pairs
@@ -118,12 +118,14 @@ def train_step(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Pro
 
 
 def decoding(
-    config: RunConfig, bundle: Bundle, devices: Sequence[Any], memory: float, beside: int = 0
+    config: RunConfig, bundle: Bundle, devices: Sequence[Any], memory: float, beside: int = 0, hosts: int = 1
 ) -> Program:
-    """Lowers a search of the longest sources on a host's devices, which hold so many bytes `beside` it."""
-    task = Task.of(bundle)
+    """Lowers a search of the longest sources on the hosts' devices, which hold so many bytes `beside` it."""
+    task, per_host = Task.of(bundle), len(devices) // hosts
     options, longest = task.config, min(config.data.max_length, bundle.source_limit)
-    mesh = decoding_mesh(bundle.model, options.precision, devices, memory - beside, options.shards)
+    mesh = decoding_mesh(bundle.model, options.precision, devices, per_host, memory - beside, options.shards)
+    if mesh.shape["tensor"] <= per_host:  # each host then searches by itself
+        mesh = Mesh(mesh.devices[: per_host // mesh.shape["tensor"]], mesh.axis_names)
     (copies, shards), length = mesh.devices.shape, round_up(longest, fine=is_large(bundle.model))
     capacity = Capacity.of(bundle.model, "accelerator", memory, number_bytes(options.precision) / shards)
     rules = task.rules(task.room(length))
@@ -136,7 +138,8 @@ def decoding(
     rules = jax.tree.map(partial(_placed, sharding=NamedSharding(mesh, PartitionSpec())), rules)
     program = jax.jit(on_mesh(partial(search, specials=task.bundle.tokenizer.specials), mesh))
     sizes = {"strategy": task.search.strategy, "beams": options.beams, "rows": rows, "shards": shards}
-    sizes |= {"precision": options.precision, "most_shards": possible_shards(bundle.model, len(devices))[-1]}
+    most_shards = possible_shards(bundle.model, len(devices), per_host)[-1]
+    sizes |= {"precision": options.precision, "most_shards": most_shards, "hosts": -(-shards // per_host)}
     sizes |= {"source_length": length, "target_length": rules.max_length}
     return Program(program.lower(model, request, rules), model, sizes)
 
