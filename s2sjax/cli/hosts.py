@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import io
 import os
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -45,10 +44,12 @@ def with_hosts(*, training: bool = False) -> Callable[[Command], Command]:
             with as_one_of_hosts(distributed, place, training=training):
                 from s2sjax.parallel import hosts
 
-                if hosts.is_first():
+                if "output" in values and not hosts.is_first():
+                    values["output"] = os.devnull
+                printed = os.dup(1) if hosts.is_first() else os.devnull
+                os.dup2(2, 1)  # gloo and NCCL print notes of their own, which are no outputs
+                with open(printed, "w", encoding="utf-8") as stdout, contextlib.redirect_stdout(stdout):
                     return command(**values)
-                with contextlib.redirect_stdout(io.StringIO()):
-                    return command(**values | ({"output": os.devnull} if "output" in values else {}))
 
         wrapped.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         wrapped.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
