@@ -69,10 +69,13 @@ def _open_all(folder: Path) -> Readers:
         if not path.is_file():
             raise UserError(f"{path} is missing")
         readers |= _open_safetensors(path) if safe else _open_pickle(path)
+    return readers
+
+
+def _check_one_table(readers: Readers) -> None:
     tables = [read for name, read in readers.items() if name.endswith("coder.embed_tokens.weight")]
     if len(tables) == 2 and not np.array_equal(tables[0](), tables[1]()):
         raise UserError("models with separate source and target embeddings are not supported")
-    return readers
 
 
 def _has_own_output(folder: Path, stored: Callable[[str], Any]) -> bool:
@@ -84,7 +87,7 @@ def _has_own_output(folder: Path, stored: Callable[[str], Any]) -> bool:
     if (output := stored("output.weight")) is None or np.array_equal(output, stored("embedding.table")):
         return False
     config = read_json(folder / "config.json")
-    if config["model_type"] == "marian" and config.get("tie_word_embeddings", True) and OWN_KEY not in config:
+    if config.get("model_type") == "marian" and config.get("tie_word_embeddings", True) and OWN_KEY not in config:
         _log.info("Ignoring a stale lm_head.weight, since the model's config ties it to the shared table")
         return False
     return True
@@ -103,6 +106,8 @@ def read_weights(description: Description, onto: Onto | None = None) -> Weights:
     with waiting(f"Reading the weights in {folder}"):
         readers, weights = _open_all(folder), dict[str, Any]()
         config = description.model_config(own_output=_has_own_output(folder, stored))
+        if config.tie in ("all", "inputs"):
+            _check_one_table(readers)
         for name, wanted in named_weights(abstract_model(config, size, specials.unknown)).items():
             tensor, theirs = stored(name), description.stored_names(name)[0]
             if name == "output_bias":

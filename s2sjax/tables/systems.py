@@ -15,7 +15,7 @@ from s2sjax.data.tokenizers.base import Tokenizer
 from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
 from s2sjax.inference.generator import Generator
-from s2sjax.inference.loading import open_models
+from s2sjax.inference.loading import for_decoding, open_models
 from s2sjax.inference.task import Task
 from s2sjax.metrics.rouge import sentences
 from s2sjax.metrics.survey import present
@@ -65,14 +65,15 @@ class Systems(NamedTuple):
     def _of_our_model(
         self, trial: Trial, models: list[Path], pairs: list[Line], progress: Path | None, scored: bool
     ) -> Answers:
-        recipe, bundle = trial.recipe, open_models([str(model) for model in models], trial.recipe.checkpoint)
+        recipe, layout = trial.recipe, for_decoding(trial.options, across_hosts=True, members=len(models))
+        bundle = open_models([str(model) for model in models], recipe.checkpoint, layout=layout)
         if recipe.known_words_only:
             pairs = _with_known_words(pairs, bundle.tokenizer)
         sources = _sources(pairs)
         facts: dict[str, Any] = {
             "parameters": sum(each.size for each in named_weights(bundle.model).values())
         }
-        model = TextModel(Generator(bundle), trial.options, across_hosts=True)
+        model = TextModel(Generator(bundle, across_hosts=True), trial.options)
         if trial.forced:
             records = model.score(sources, [present(references)[0] for _, *references in pairs])
             return Answers(pairs, [f"{-each['log_prob']} {len(each['tokens'])}" for each in records], facts)
