@@ -4,8 +4,9 @@ import json
 import logging
 import os
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,6 +17,7 @@ from s2sjax.cli.train import Changes
 
 _HARDWARE = "GPUs, such as h100 or a100-8, or a TPU slice, such as v4-8 or v5e-32."
 _ESTIMATE = "Use the CPU's compiler, which needs no extra and gives only a rough figure."
+_SMALLEST = "Name the fewest chips of this kind that fit, as is done anyway where these are too few."
 
 
 def prepare(
@@ -49,6 +51,7 @@ def plan(
     hardware: Annotated[str, typer.Option(metavar="TYPE", help=_HARDWARE)],
     changes: Changes = None,
     estimate: Annotated[bool, typer.Option("--cpu-estimate", help=_ESTIMATE)] = False,
+    smallest: Annotated[bool, typer.Option("--smallest", help=_SMALLEST)] = False,
     as_json: Json = False,
 ) -> None:
     """Compile training and search for GPUs or TPUs, with none attached, and say whether they fit."""
@@ -60,17 +63,26 @@ def plan(
     target = find_hardware(hardware)
     jax.config.update("jax_platforms", "cpu")  # even on a machine that has accelerators
     if estimate:
-        jax.config.update("jax_num_cpu_devices", target.chips)
+        jax.config.update("jax_num_cpu_devices", max(each.chips for each in (target, *target.sizes())))
         jax.config.update("jax_disable_most_optimizations", True)  # of machine code, which will never run
     from s2sjax.cloud.plan import report
     from s2sjax.cloud.plan.devices import compile_devices
+    from s2sjax.cloud.plan.smallest import smallest as smallest_fit
+    from s2sjax.cloud.plan.wording import format_plan
     from s2sjax.training.config_file import read_config_file, with_changes
     from s2sjax.training.run_config import RunConfig
 
     settings = RunConfig.parse(with_changes(read_config_file(config), changes or ()))
     target.check_mesh(settings.parallel)
-    found = report.plan(settings, target, jax.devices() if estimate else compile_devices(target))
-    print(json.dumps(found, indent=2) if as_json else report.format_plan(found))
+
+    def devices_of(each: Any) -> Sequence[Any]:
+        return jax.devices()[: each.chips] if estimate else compile_devices(each)
+
+    found = report.plan(settings, target, devices_of(target))
+    if smallest or not found["fits"]:
+        sizes = [each for each in target.sizes() if smallest or each.chips >= target.chips]
+        found["smallest"] = smallest_fit(settings, found, sizes, devices_of)
+    print(json.dumps(found, indent=2) if as_json else format_plan(found))
 
 
 def status(

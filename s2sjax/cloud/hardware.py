@@ -77,6 +77,10 @@ class Slice(NamedTuple):
     def check_mesh(self, mesh: ParallelConfig) -> None:
         mesh.mesh_shape(self.chips * self.family.devices, f"a {self.name}")
 
+    def sizes(self) -> "list[Slice]":
+        """The slices of this family, the smallest first."""
+        return [each for each in SLICES.values() if each.family is self.family]
+
 
 SLICES = {
     name: Slice(name, family, shape)
@@ -122,6 +126,7 @@ _GPUS = {
     ),
 }
 _GPUS_A_HOST = 8
+_USUAL_COUNTS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _JAX_MEMORY_SHARE = 0.75  # of a GPU, unless XLA_PYTHON_CLIENT_MEM_FRACTION asks for more
 
 
@@ -146,6 +151,11 @@ class Gpus(NamedTuple):
 
     def check_mesh(self, mesh: ParallelConfig) -> None:
         mesh.mesh_shape(self.chips, self.name)
+
+    def sizes(self) -> "list[Gpus]":
+        """The usual numbers of these GPUs, the fewest first."""
+        family = self.name.split("-")[0]
+        return [Gpus(family + f"-{count}" * (count > 1), self.model, count) for count in _USUAL_COUNTS]
 
 
 def find_hardware(name: str) -> Slice | Gpus:

@@ -87,7 +87,11 @@ def _has_own_output(folder: Path, stored: Callable[[str], Any]) -> bool:
     if (output := stored("output.weight")) is None or np.array_equal(output, stored("embedding.table")):
         return False
     config = read_json(folder / "config.json")
-    if config.get("model_type") == "marian" and config.get("tie_word_embeddings", True) and OWN_KEY not in config:
+    if (
+        config.get("model_type") == "marian"
+        and config.get("tie_word_embeddings", True)
+        and OWN_KEY not in config
+    ):
         _log.info("Ignoring a stale lm_head.weight, since the model's config ties it to the shared table")
         return False
     return True

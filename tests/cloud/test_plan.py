@@ -9,10 +9,10 @@ import pytest
 import tokenizers
 
 from s2sjax.cloud.hardware import GIB, SLICES, find_hardware, find_slice
-from s2sjax.cloud.plan import costs, programs, report
+from s2sjax.cloud.plan import costs, programs, report, smallest
 from s2sjax.cloud.plan.costs import collectives, kernels_per_step, loops
 from s2sjax.cloud.plan.devices import compile_devices, topology_options
-from s2sjax.cloud.plan.report import _advice, format_plan
+from s2sjax.cloud.plan.wording import _search_advice, format_plan
 from s2sjax.data.corpus import Pair
 from s2sjax.errors import UserError
 from s2sjax.inference.task import Task
@@ -72,11 +72,14 @@ def test_a_model_too_large_for_a_chip_is_searched_in_the_fewest_shards_that_fit_
     assert (search.sizes["shards"], search.sizes["most_shards"]) == (2, 4)
     assert whole / 2 < costs.held_bytes(search.held) < 0.55 * whole
     compiled = search.lowered.compile().as_text()
-    assert costs.loops(compiled) == 1 and "all-reduce" in costs.collectives(compiled)
+    assert costs.loops(compiled) == 1 and costs.collectives_per_step(compiled)["all-reduce"] >= 3  # a layer's
+    spread = programs.decoding(config, bundle, h100s, memory=whole, beside=whole // 4, hosts=4).sizes
+    assert (spread["shards"], spread["hosts"]) == (4, 2)
 
     def advice(state, weights, rest):
         sizes = {"weight_bytes_per_chip": weights, "bytes_per_chip": state + weights + rest}
-        return _advice({"train": {"state_bytes_per_chip": state}, "decode": search.sizes | sizes})
+        train = {"state_bytes_per_chip": state, "mesh": {"data": 8}, "optimizer": "sgd"}
+        return _search_advice({"train": train, "decode": search.sizes | sizes})
 
     assert "parallel.fsdp" in advice(3, 2, 1) and "decode.batch_size" in advice(1, 2, 3)
     assert advice(1, 3, 2).endswith("set decode.precision: bfloat16, or set decode.shards: 4.")
@@ -99,8 +102,16 @@ def test_the_planned_search_has_room_for_terms_if_there_is_a_glossary():
 def planned_with(monkeypatch, compiler):
     """Both programs hold 1 GiB."""
     held = jax.ShapeDtypeStruct((GIB,), "int8", sharding=jax.sharding.SingleDeviceSharding(jax.devices()[0]))
-    sizes = {"mesh": {}, "strategy": "beam", "rows": 1, "source_length": 1, "target_length": 1, "flops": 0}
-    sizes |= {"shards": 1, "most_shards": 1, "precision": "float32"}
+    sizes = {
+        "mesh": {"data": 1, "fsdp": 1},
+        "strategy": "beam",
+        "rows": 1,
+        "source_length": 1,
+        "target_length": 1,
+        "flops": 0,
+    }
+    sizes |= {"shards": 1, "most_shards": 1, "hosts": 1, "precision": "float32", "weight_bytes_per_chip": GIB}
+    sizes |= {"optimizer": "adam", "remat": False, "scan_layers": False, "accumulate": 1}
     for name in ("train_step", "decoding"):
         monkeypatch.setattr(
             report, name, lambda *_: programs.Program(mock.Mock(compile=compiler), held, sizes)
@@ -132,6 +143,32 @@ def test_a_program_that_libtpu_refuses_does_not_fit(monkeypatch, words, gibs):
     assert (plan["fits"], plan["train"]["bytes_per_chip"]) == (False, gibs and gibs * GIB)
     text = format_plan(plan)
     assert "Does not fit" in text and words in text and "Largest" not in text and "ESTIMATE" not in text
+
+
+@pytest.mark.parametrize(
+    ("state", "fixed", "tried", "found"),
+    [
+        (100, 10, [8, 16, 32], ("v5e-32", {"strategy": "mesh", "fsdp": 32})),
+        (240, 10, [16, 32, 64], ("v5e-64", {"strategy": "mesh", "fsdp": 32, "tensor": 2})),  # for 32 rows
+        (10, 0, [1], ("v5e-1", {})),
+        (10, 200, [1, 16], None),
+    ],
+)
+def test_the_smallest_slice_is_the_first_that_fits_of_those_that_could(
+    monkeypatch, state, fixed, tried, found
+):
+    asked = []
+
+    def plan(config, hardware, devices):
+        hardware.check_mesh(config.parallel)
+        asked.append(hardware.chips)
+        needed = {"bytes_per_chip": (state / hardware.chips + fixed) * GIB}
+        return needed | {"train": needed, "fits": needed["bytes_per_chip"] <= hardware.chip.memory}
+
+    monkeypatch.setattr(smallest, "plan", plan)
+    planned = {"hardware": "v5e-4", "train": {"state_bytes": state * GIB}}
+    answer = smallest.smallest(RunConfig.parse(SMALL), planned, SLICES["v5e-4"].sizes(), lambda _: None)
+    assert (asked, answer and (answer["hardware"], answer["parallel"])) == (tried, found)
 
 
 def test_another_fault_of_the_compiler_is_not_taken_for_a_lack_of_memory(monkeypatch):
@@ -178,6 +215,7 @@ ENTRY %main (p: f32[2]) -> f32[2] {
   ROOT %w = (s32[], f32[2]{0}) while(%c), condition=%one, body=%body
 }"""
     assert (loops(hlo), kernels_per_step(hlo)) == (2, 1 + 2 + (1 + 2))
+    assert costs.collectives_per_step(hlo) == {"all-gather": 2}
 
 
 def test_a_tiny_model_compiles_for_eight_h100s_and_gathers_one_layer_at_a_time(h100s):

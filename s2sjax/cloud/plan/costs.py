@@ -1,7 +1,9 @@
 """What a program costs: memory, communication and kernels."""
 
+import itertools
 import math
 import re
+from collections import Counter
 from typing import Any
 
 import jax
@@ -62,17 +64,29 @@ def loops(hlo: str) -> int:
 
 
 def kernels_per_step(hlo: str) -> int:
-    """Counts the kernels and copies that one turn of a compiled program's largest loop launches.
+    """Counts the kernels and copies that one turn of a compiled program's largest loop launches."""
+    return len(_step(hlo))
+
+
+def collectives_per_step(hlo: str) -> dict[str, int]:
+    """Counts the collectives of each kind among those."""
+    kinds = (operation.removesuffix("-start") for operation in _step(hlo))
+    return dict(sorted(Counter(kind for kind in kinds if re.fullmatch(_KINDS, kind)).items()))
+
+
+def _step(hlo: str) -> list[str]:
+    """Lists the operations that one turn of the largest loop launches.
 
     A conditional counts as its largest branch, and an inner loop as one turn of it.
     """
     computations = {name: _INSTRUCTION.findall(lines) for name, lines in _COMPUTATION.findall(hlo)}
 
-    def kernels(operation: str, details: str) -> int:
+    def launched(operation: str, details: str) -> list[str]:
         if operation not in ("while", "call", "conditional"):
-            return int(operation not in _NO_KERNEL and not operation.endswith("-done"))
+            return [operation] * (operation not in _NO_KERNEL and not operation.endswith("-done"))
         called = re.findall(r"[\w.-]+", " ".join(map("".join, _CALLED.findall(details))))
-        counts = [sum(kernels(*instruction) for instruction in computations[name]) for name in called]
-        return max(counts) if operation == "conditional" else sum(counts)
+        parts = [[each for found in computations[name] for each in launched(*found)] for name in called]
+        return max(parts, key=len) if operation == "conditional" else list(itertools.chain(*parts))
 
-    return max((kernels(*found) for found in _INSTRUCTION.findall(hlo) if found[0] == "while"), default=0)
+    found = (launched(*found) for found in _INSTRUCTION.findall(hlo) if found[0] == "while")
+    return max(found, key=len, default=[])

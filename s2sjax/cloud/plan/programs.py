@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from s2sjax.cloud.plan.costs import held_bytes
 from s2sjax.data.batches import Batch
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.tokenizers.base import Tokenizer
@@ -91,14 +92,19 @@ def abstract_pretrained(
     return Bundle(abstract_model(shape, size, tokenizer.specials.unknown), tokenizer, [shape], defaults)
 
 
+def batch_rows(config: RunConfig, bundle: Bundle) -> tuple[int, int, int]:
+    """The rows of a batch, and the lengths of their sources and targets, at the longest that are allowed."""
+    source, target = (
+        min(config.data.max_length, limit) for limit in (bundle.source_limit, bundle.target_limit)
+    )
+    return max(1, config.train.batch_tokens // max(source, target)), source, target
+
+
 def train_step(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Program:
     """Lowers the train step, for rows as long as the config allows."""
     sharded = Sharded(config.parallel, devices)  # which also tells how `pmap` divides things: by rows alone
     strategy = sharded if config.parallel.strategy == "mesh" else Replicated(devices)
-    source, target = (
-        min(config.data.max_length, limit) for limit in (bundle.source_limit, bundle.target_limit)
-    )
-    rows = max(1, config.train.batch_tokens // max(source, target))
+    rows, source, target = batch_rows(config, bundle)
     rows += -rows % (strategy.shards * config.train.accumulate)
     source, target = row_lengths(bundle, devices[0].platform, source, target)
     batch = Batch(_tokens(rows, source), _tokens(rows, target), jax.ShapeDtypeStruct((rows,), np.uint32))  # type: ignore[arg-type]
@@ -114,6 +120,9 @@ def train_step(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Pro
         "flops": matmul_flops(jax.make_jaxpr(learner.step)(state, batch).jaxpr),
     }
     state = jax.tree.map(_placed, state, sharded.shardings(state))
+    sizes["state_bytes"] = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
+    sizes["weight_bytes_per_chip"] = held_bytes(state.weights)
+    sizes |= config.train.model_dump(include={"optimizer", "precision", "remat", "scan_layers", "accumulate"})
     return Program(strategy.lower(learner.step, state, batch), state, sizes)
 
 
