@@ -137,7 +137,8 @@ void expect_mix(const float* mixed, Size size, Size length, Weight weight, Value
 constexpr Size kBatch = 2, kHeads = 4, kKeyHeads = 2;
 
 template <class Format>
-void check_attention(Size length, Size key_size, Size value_size, double tolerance) {
+void check_attention(Size length, Size key_size, Size value_size, double tolerance, Size window = 1000,
+                     float cap = 0) {
   const Size rows = kBatch * length, padded = round_up(length, kPadding),
              tables = kBatch * kKeyHeads * padded;
   auto q = numbers(rows * kHeads * key_size, 0.01f), bias = numbers(kHeads * (2 * length - 1), 0.01f);
@@ -151,7 +152,7 @@ void check_attention(Size length, Size key_size, Size value_size, double toleran
                               kKeyHeads,   padded,        key_size,     value_size};
   pack_memory(k.data(), v.data(), live.get(), length, memory);
   attend({q.data(), segments.data(), segments.data(), bias.data(), live.get(), mixed.data(), length, kHeads,
-          length, false},
+          length, false, window, cap},
          memory);
   for (Size own = 0; own < rows * kHeads; ++own) {
     const Size row = own / kHeads, head = own % kHeads, first = row / length * length;
@@ -159,8 +160,9 @@ void check_attention(Size length, Size key_size, Size value_size, double toleran
     auto weight = [&](Size t) {
       const double score =
           std::inner_product(&q[own * key_size], &q[own * key_size] + key_size, &k[place(t) * key_size], 0.0);
-      return live[row] * live[first + t] *
-             std::exp(score + bias[head * (2 * length - 1) + length - 1 + t - row % length]);
+      const double capped = cap ? cap * std::tanh(score / cap) : score;
+      return live[row] * live[first + t] * (std::abs(t - row % length) <= window) *
+             std::exp(capped + bias[head * (2 * length - 1) + length - 1 + t - row % length]);
     };
     expect_mix(
         &mixed[own * value_size], value_size, length, weight,
@@ -214,6 +216,7 @@ int main() {
   for (Size vocab : {3, 1031}) check_softmax(vocab);
   check_attention<Float32>(1, 3, 5, 1e-5);
   check_attention<Float32>(77, 64, 85, 1e-5);
+  check_attention<Float32>(40, 8, 5, 1e-5, 17, 1.5f);
   check_attention<Int16>(77, 21, 85, 2e-3);
   check_cache<float>(1e-5);
   check_cache<Half>(1e-2);
