@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import langcodes
+
 from s2sjax.errors import UserError
 from s2sjax.models.config import ModelConfig
 from s2sjax.pretrained.families import family_of, model_type
@@ -61,6 +63,8 @@ class Description:
         if isinstance(self.tokenizer, Coded) and self.tokenizer.first_token is not None:
             self.decode_options["forced_first_token"] = self.tokenizer.first_token
         self.model_type: str = config["model_type"]
+        if self.model_type == "marian":
+            self.decode_options = self._marian_languages() | self.decode_options
         if OWN_KEY in config:  # an export translates only if its run did
             self.decode_options.setdefault("translation", False)
         elif self._is_translator():
@@ -69,6 +73,18 @@ class Description:
         self._ignored += [
             f"its tokenizer's {key}" for key in _IGNORED_BY_TOKENIZER if self._tokenizer_config.get(key)
         ]
+
+    def _marian_languages(self) -> dict[str, str]:
+        """The languages that its tokenizer names, but not a group such as ROMANCE, or what tags choose."""
+        tags = self.tokenizer.tags
+        # Any tag but Marian's own is from a fine-tune, which may have trained both directions.
+        is_fixed = {"source": all(tag.startswith(">>") for tag in tags), "target": not tags}
+        named = {side: str(self._tokenizer_config.get(f"{side}_lang")) for side in is_fixed if is_fixed[side]}
+        return {
+            f"{side}_language": code
+            for side, code in named.items()
+            if len(code) == 2 and langcodes.tag_is_valid(code)
+        }
 
     def _is_translator(self) -> bool:
         """Whether it is Marian or is told a target language. A minimum length marks a summariser."""

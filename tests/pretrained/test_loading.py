@@ -222,6 +222,22 @@ def test_a_source_past_the_models_positions_is_cut_only_on_request(checkpoint, f
     assert len(ids) == 64 and tokenizer.convert_ids_to_tokens(ids[-len(closing) :]) == closing
 
 
+@pytest.mark.parametrize(
+    ("stated", "tagged", "expected"),
+    [
+        (("en", "de"), False, ("en", "de")),
+        (("en", "fr"), True, ("en", None)),
+        (("ROMANCE", "en"), False, (None, "en")),
+    ],
+)
+def test_marian_knows_the_single_languages_that_its_tokenizer_names(copy, stated, tagged, expected):
+    folder = copy("marian", tokenizer_config=dict(zip(("source_lang", "target_lang"), stated, strict=True)))
+    if not tagged:
+        (folder / "vocab.json").write_text((folder / "vocab.json").read_text().replace(">>fr<<", "fr!"))
+    options = Description(folder).decode_options
+    assert (options.get("source_language"), options.get("target_language")) == expected
+
+
 def test_t5s_own_keys_for_its_activation_prevail_as_in_transformers(copy):
     folder = copy("t5-1.1", config={"feed_forward_proj": "relu", "dense_act_fn": "gelu"})
     theirs = transformers.AutoConfig.from_pretrained(folder)
