@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from s2sjax.noise import NO_NOISE, Noise
 
@@ -163,6 +163,11 @@ class Refillable(Protocol):
         """Moves these rows into the shapes of `empty`, a result of `init_state` that has room for them."""
 
 
+def can_refill(model: Any) -> bool:
+    """Whether a model is `Refillable`, as an ensemble is only if all its members are."""
+    return all(isinstance(member, Refillable) for member in (model, *getattr(model, "members", ())))
+
+
 class TopK(NamedTuple):
     """The likeliest next tokens of each beam, best first."""
 
@@ -191,11 +196,13 @@ class Accelerated(Protocol):
         forced: Int[Array, " batch"],
         barred: Int[Array, " batch"],
         asked: Int[Array, "batch beam asked"] | None = None,
+        allowed: UInt32[Array, "batch beam words"] | None = None,
     ) -> tuple[TopK, Float[Array, "batch beam source"] | None, State]:
         """`step`, the log-softmax and its top-k, with the attention.
 
         A sentence must write its `forced` token and may not write its `barred` one; -1 is neither. The
-        tokens that are `asked` for follow the top-k, whatever their rank.
+        tokens that are `asked` for follow the top-k, whatever their rank. A beam may write only the tokens
+        whose bits are set in `allowed`, even if another is forced.
         """
 
     def top_k(self, log_probs: Float[Array, "batch beam vocab"], count: int) -> TopK: ...

@@ -14,6 +14,7 @@ from s2sjax.search.config import SearchConfig
 from s2sjax.search.problem import Request, Terms
 from s2sjax.search.rules import Options, Rules
 from s2sjax.search.run import search
+from s2sjax.search.trie import Trie
 
 SPECIALS = Specials(pad=0, unknown=0, start=1, end=2)
 END = SPECIALS.end
@@ -110,13 +111,30 @@ def rules(model, max_length, **options):
     return Rules.of(SearchConfig.parse(options), model.vocab_size, max_length)
 
 
-def job(model, sources, limits, *, rows=None, length=8, terms=None, joining=(), prefixes=None, **options):
-    """A request and its rules. `terms` and `prefixes` have an entry for each source."""
+def job(
+    model,
+    sources,
+    limits,
+    *,
+    rows=None,
+    length=8,
+    terms=None,
+    joining=(),
+    prefixes=None,
+    allowed=None,
+    width=None,
+    **options,
+):
+    """A request and its rules. `terms` and `prefixes` have an entry for each source, and `width` is exact search's."""
     asked, room = request(sources, limits, rows, length), int(np.max(limits))
     given = rules(model, room, **options)
     if terms is not None:
         asked = asked._replace(terms=Terms.of(terms, len(asked.limits), 12))
         given = dataclasses.replace(given, joining=np.isin(np.arange(model.vocab_size), joining))
+    if allowed is not None:
+        given = dataclasses.replace(given, allowed=Trie.of(allowed, model.vocab_size))
+    if width is not None:
+        given = dataclasses.replace(given, beams=width)
     if prefixes is not None:
         each = [Options.of(SearchConfig.parse(options), room, prefix) for prefix in prefixes]
         asked = asked._replace(options=jax.tree.map(lambda *rows: np.stack(rows), *each))
@@ -127,7 +145,7 @@ def find(model, sources, limits, *, specials=SPECIALS, **options):
     """For each source, its (output, score) pairs."""
     found = jax.device_get(compiled_search(model, *job(model, sources, limits, **options), specials))
     return [
-        [(tuple(tokens[:n].tolist()), float(s)) for tokens, n, _, s in zip(*row, strict=True) if n]
+        [(tuple(tokens[:n].tolist()), float(s)) for tokens, n, _, s in zip(*row[:4], strict=True) if n]
         for row in itertools.islice(zip(*found, strict=True), len(sources))
     ]
 

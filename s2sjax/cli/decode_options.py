@@ -32,6 +32,7 @@ def load_model(
 ) -> "TextModel":
     machine.prepare_process()
     from s2sjax.data.glossary import read_glossary
+    from s2sjax.data.text import read_lines
     from s2sjax.documents.model import TextModel
     from s2sjax.inference.generator import Generator
     from s2sjax.inference.loading import for_decoding, open_models
@@ -40,7 +41,9 @@ def load_model(
     generator = Generator(
         open_models(models, checkpoint, layout=layout), one_precision=True, across_hosts=True
     )
-    if path := options.get("glossary"):  # read once, as it may be a pipe
+    if path := options.get("allowed"):  # read once, as it may be a pipe
+        options = options | {"allowed": tuple(read_lines(path, encoding))}
+    if path := options.get("glossary"):
         source, target = generator.task(options).languages
         terms = read_glossary(path, encoding, source_language=source, target_language=target)
         options = options | {"glossary": terms}

@@ -69,7 +69,7 @@ def generate(
         )
     if source == "-" and sys.stdin.isatty():
         options["batch_size"] = 1  # so that each line is answered as it is typed
-    inputs = [source, target, target_prefixes, options.get("glossary")]
+    inputs = [source, target, target_prefixes, options.get("glossary"), options.get("allowed")]
     if inputs.count("-") > 1:
         raise UserError("only one input can be standard input; name the sources' file with --input")
     check_apart(output, inputs)

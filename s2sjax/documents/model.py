@@ -20,7 +20,7 @@ from s2sjax.documents.tally import Loss, Tally
 from s2sjax.documents.translation import Documents, FinishedLine
 from s2sjax.errors import UserError
 from s2sjax.inference.generator import Generator
-from s2sjax.inference.likelihood import score_pairs
+from s2sjax.inference.likelihood import TextOrIds, score_pairs
 from s2sjax.inference.task import Task
 from s2sjax.interface import Seq2Seq, Specials, Tokens
 from s2sjax.parallel import hosts
@@ -83,7 +83,8 @@ class TextModel:
         Args:
             texts: The sources.
             target_prefixes: For each source, the text that its output starts with. A blank one asks nothing.
-            options: Keys of a config's `decode` section.
+            options: Keys of a config's `decode` section. `process` may be a constraint of your own, and `mbr`
+                a utility, as [searches.md](searches.md#your-own-constraint) shows.
         """
         found = self._decoded(self._plain_task(options), list(_lines(texts, target_prefixes)), _best)
         return list(found)
@@ -155,31 +156,33 @@ class TextModel:
         finished = await Documents(self._generator, task, detailed=True).run_async(lines)
         return await asyncio.to_thread(lambda: list(_shown(task, finished, record)))
 
-    def score(self, sources: Iterable[str], targets: Iterable[str], **options: Any) -> list[Record]:
-        """For each pair: `log_prob`, `perplexity`, `tokens`, `token_log_probs` and what it `lost`.
+    def score(
+        self, sources: Iterable[str | Sequence[int]], targets: Iterable[str | Sequence[int]], **options: Any
+    ) -> list[Record]:
+        """For each pair: `log_prob`, `perplexity`, `tokens`, `token_ids`, `token_log_probs`, `lost`.
 
         Args:
-            sources: The texts that the model reads.
-            targets: For each, the output to score.
+            sources: The texts that the model reads. Token ids in place of a text are read just as they are.
+            targets: For each, the output to score. Ids count the end token only if they hold it.
             options: Keys of a config's `decode` section.
         """
         task = self._task(options)
-        sources, targets = list(_checked(sources, "sources")), list(_checked(targets, "targets"))
-        if len(sources) != len(targets):
-            raise UserError(f"there are {len(sources)} sources but {len(targets)} targets")
+        read, written = _texts_or_ids(sources, "sources"), _texts_or_ids(targets, "targets")
+        if len(read) != len(written):
+            raise UserError(f"there are {len(read)} sources but {len(written)} targets")
 
         def scored(own: slice) -> list[Record]:
             tally, records = Tally(task), []
-            with waiting(f"Scoring {len(sources[own]):,} pairs"):
+            with waiting(f"Scoring {len(read[own]):,} pairs"):
                 for pair in score_pairs(
-                    self._generator.engine(task), task, sources[own], targets[own], own.start + 1
+                    self._generator.engine(task), task, read[own], written[own], own.start + 1
                 ):
                     lost = tally.add_pair(pair)
                     records.append(pair_record(task, pair) | {"lost": [each._asdict() for each in lost]})
             tally.report()
             return records
 
-        return list(self._generator.divided(task, scored, list(zip(sources, targets, strict=True))))
+        return list(self._generator.divided(task, scored, list(zip(read, written, strict=True))))
 
     def warm_up(self, source_length: int = 32, **options: Any) -> None:
         """Converts the weights and compiles the search now, so that `generate` and `stream` need not.
@@ -281,6 +284,29 @@ def _with_prefixes(texts: Iterable[str], prefixes: Iterable[str]) -> Iterator[Li
         if prefix.strip() and not text.strip():
             raise UserError(f"line {number:,} is blank, but has the target prefix {prefix!r}")
         yield Line(number, text, prefix)
+
+
+def _texts_or_ids(given: Any, name: str) -> list[TextOrIds]:
+    """Refuses what is neither a text nor a row of token ids."""
+    is_table = isinstance(given, np.ndarray | jax.Array) and given.ndim == 2
+    if not is_table and (
+        isinstance(given, str | bytes | Mapping)
+        or getattr(given, "ndim", 1) != 1
+        or not isinstance(given, Iterable)
+    ):
+        return list(_checked(given, name))
+    items, rows = list(given), {}
+    for index, item in enumerate(items):
+        if isinstance(item, list | tuple | np.ndarray | jax.Array):
+            rows[index] = np.asarray(item, object).tolist()
+            if not (np.ndim(item) and rows[index]) or not all(
+                isinstance(i, int | np.integer) for i in rows[index]
+            ):
+                raise UserError(
+                    f"{name}[{index}] should be a text, or one token id or more, not {reprlib.repr(item)}"
+                )
+    texts = _checked(["" if index in rows else item for index, item in enumerate(items)], name)
+    return [list(map(int, rows[index])) if index in rows else text for index, text in enumerate(texts)]
 
 
 def _checked(texts: Iterable[str], name: str = "texts") -> Iterable[str]:

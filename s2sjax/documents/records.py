@@ -10,6 +10,7 @@ from s2sjax.inference.bundle import MAX_SOURCE_LENGTH
 from s2sjax.inference.likelihood import Likelihood, perplexity
 from s2sjax.inference.results import Output
 from s2sjax.inference.task import UNKNOWN, Task
+from s2sjax.search.config import For
 
 Record = dict[str, Any]
 
@@ -29,6 +30,8 @@ def line_record(task: Task, line: FinishedLine, *, attention: bool) -> Record:
     for rank, text in enumerate(line.texts):
         chosen: list[Record] = [[{}, *part["hypotheses"][: rank + 1]][-1] for part in parts]
         record["hypotheses"].append({"text": text} | _joined(task, parts, chosen, attention))
+    if task.config.purpose is For.EXACT:
+        record["proved"] = all(part["proved"] for part in parts)
     return _with_best(task, record) | {"sentences": parts}
 
 
@@ -38,6 +41,7 @@ def pair_record(task: Task, pair: Likelihood) -> Record:
         "log_prob": float(pair.log_probs.sum()),
         "perplexity": perplexity(-float(pair.log_probs.mean())),
         "tokens": task.bundle.tokenizer.pieces(pair.ids, pair.source.own_words),
+        "token_ids": pair.ids,
         "token_log_probs": rounded(pair.log_probs),
     }
 
@@ -64,6 +68,8 @@ def _part_record(task: Task, part: FinishedPart, attention: bool) -> Record:
     result, outputs = part.result, zip(part.result.outputs, part.outputs, strict=False)
     hypotheses = [_hypothesis(task, part, output, finished, attention) for output, finished in outputs]
     record: Record = {"source": part.part.text, "text": part.outputs[0].text, "hypotheses": hypotheses}
+    if task.config.purpose is For.EXACT:
+        record["proved"] = result.proved is not False  # a blank line has nothing to prove
     if attention:
         record["source_tokens"] = task.bundle.tokenizer.pieces(*result.source)
     if task.config.alignments:
@@ -85,9 +91,12 @@ def _hypothesis(
         "log_prob": round(float(seen.log_probs.sum()), 5),  # the model's, forced tokens and all
         "complete": output.complete,
         "tokens": [(piece == UNKNOWN and next(fills, "")) or piece for piece in pieces],
+        "token_ids": output.ids,
         "token_log_probs": rounded(seen.log_probs),
         **{name: rounded(view) for name, view in views.items() if view is not None},
     }
+    if output.utility is not None:
+        hypothesis["utility"] = round(output.utility, 5)
     if task.config.alignments:
         hypothesis["words"] = [word.text for word in finished.words]
         hypothesis["word_confidences"] = rounded([word.confidence for word in finished.words])
@@ -105,7 +114,12 @@ def _joined(task: Task, parts: Sequence[Record], chosen: Sequence[Record], atten
     whole["complete"] = all(
         each.get("complete", bool(part["text"])) for part, each in zip(parts, chosen, strict=True)
     )
-    listed = ["tokens", "token_log_probs"] + ["words", "word_confidences"] * task.config.alignments
+    if utilities := [each["utility"] for each in chosen if "utility" in each]:
+        whole["utility"] = round(sum(utilities) / len(utilities), 5)
+    listed = ["tokens", "token_ids", "token_log_probs"] + [
+        "words",
+        "word_confidences",
+    ] * task.config.alignments
     for key in listed + ["copy"] * (attention and task.bundle.copies):
         whole[key] = [item for each in chosen for item in each.get(key, ())]
     if attention:

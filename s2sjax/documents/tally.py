@@ -17,6 +17,7 @@ _KEEPING = dict.fromkeys(
 _WORDING = {
     "truncated": "Lines cut to the model's limit: {}; without --truncate they are refused",
     "blank": "Lines left blank, as no output meets the constraints: {}; loosen those",
+    "unproved": "Lines whose search ran out of budget, so a better output may exist: {}; --budget raises it",
     "cut": "Outputs that reached the length limit before their end: {}; --max-length raises it",
     "copied": "Lines with a sentence of which the model can read no word, and which was copied: {}",
     "placed": "Outputs with something that the model did not write, which went where its neighbours did: {}",
@@ -57,9 +58,10 @@ class Tally:
         changes, truncated = self._check_source(pair.input.text, pair.source)
         self._count(truncated, pair.input.line)
         encoded, own = Source(pair.ids, pair.source.own_words), TextChanges()
-        own.check(
-            self._tokenizer, pair.target.strip(), encoded, target=True, copying=self._task.bundle.copies
-        )
+        if pair.target is not None:
+            own.check(
+                self._tokenizer, pair.target.strip(), encoded, target=True, copying=self._task.bundle.copies
+            )
         return changes + self._noted("target", own) + truncated
 
     def report(self) -> None:
@@ -74,7 +76,7 @@ class Tally:
     def _check_source(self, text: str, source: Source) -> tuple[list[Loss], list[Loss]]:
         """What the tokenizer changed, and apart from that, whether the source was cut."""
         bundle, read, own, truncated = self._task.bundle, self._task.prefixed(text), TextChanges(), []
-        if len(source.ids) == bundle.source_limit:
+        if text and len(source.ids) == bundle.source_limit:
             [source] = self._tokenizer.encode_sources([read])
             if len(source.ids) > bundle.source_limit:
                 truncated = [Loss("source", "truncated", f"{len(source.ids) - bundle.source_limit:,} tokens")]
@@ -84,7 +86,7 @@ class Tally:
 
     def _check_outputs(self, part: FinishedPart) -> list[Loss]:
         source, own = part.result.source, TextChanges()
-        for output in part.result.outputs:
+        for output in () if self._task.allowed else part.result.outputs:
             whole = filled(
                 self._tokenizer.spell(output.ids, source.own_words), [f or UNKNOWN for f in output.fills]
             )
@@ -107,6 +109,8 @@ def _faults(part: FinishedPart) -> list[Loss]:
     faults = [Loss("output", *fault) for output in part.outputs for fault in (output.faults or {}).items()]
     if result.input.text.strip() and not result.outputs:
         faults.append(Loss("output", "blank", part.part.text))
+    if result.proved is False:
+        faults.append(Loss("output", "unproved", part.part.text))
     return faults + [
         Loss("output", "cut", output.text[-30:]) for output in result.outputs if not output.complete
     ]

@@ -253,7 +253,7 @@ def _filled(items: Sequence[Any], size: int, filler: Any) -> list[Any]:
 
 def _answer(job: Job, found: Hypotheses, row: int) -> None:
     with contextlib.suppress(InvalidStateError):  # it has just been cancelled
-        job.found.set_result(Hypotheses(*(field[row].copy() for field in found)))
+        job.found.set_result(found._make(field[row].copy() for field in found))
 
 
 # The programs, in the form that `Engine.call` takes.
@@ -265,7 +265,7 @@ def _encode(model: Seq2Seq, source: Tokens, shared: None, specials: Specials) ->
 
 def _admit(model: Seq2Seq, given: Any, rules: Rules, specials: Specials) -> refill.Pool:
     pool, (rows, request, memory) = given
-    return refill.admit(model, pool, rows, Problem(model, memory, request, rules, specials))
+    return refill.admit(pool, rows, Problem(model, memory, request, rules, specials))
 
 
 def _resize(model: Seq2Seq, given: Any, rules: Rules, specials: Specials) -> refill.Pool:

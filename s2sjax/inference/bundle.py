@@ -51,8 +51,9 @@ class Bundle(NamedTuple):
         return bundle._replace(defaults=[*self.defaults, {"prefix": prefix}])
 
     def cut(self, ids: list[int]) -> list[int]:
-        """Shortens a source to the limit. It keeps its end token and whatever follows that."""
-        closing = ids[-1 - ids[::-1].index(self.tokenizer.specials.end) :]
+        """Shortens a source to the limit. It keeps any end token, and whatever follows that."""
+        end, [frame] = self.tokenizer.specials.end, self.tokenizer.encode_sources([""])
+        closing = ids[-1 - ids[::-1].index(end) :] if end in frame.ids else []
         return ids[: self.source_limit - len(closing)] + closing
 
     @property

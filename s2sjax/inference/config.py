@@ -9,11 +9,11 @@ import pydantic
 from pydantic import Field
 
 from s2sjax.errors import UserError
-from s2sjax.search.config import BEAM_SHAPE, MAX_LENGTH, For, SearchConfig
+from s2sjax.search.config import BEAM_SHAPE, MAX_LENGTH, PURPOSES, For, SearchConfig
 from s2sjax.settings import Language
 
 LENGTH_KEYS = frozenset({"min_length", "max_length"})
-_MBR_SAMPLES = 16
+_MBR_SAMPLES, _EXHAUSTIVE_BUDGET = 16, 1_000_000
 CLOSED_BATCH_SIZE = 32  # by default, where rows cannot be refilled
 FAST_THRESHOLD = 1.5
 
@@ -21,8 +21,10 @@ FAST_THRESHOLD = 1.5
 class DecodeConfig(SearchConfig):
     max_length: int | None = Field(None, ge=1, le=MAX_LENGTH)
     """The most tokens, counting the end token. By default, twice the source's length and 32 more."""
-    mbr: Annotated[bool, For.SAMPLING] = False
-    """Pick the sample that is most like the others, by chrF (minimum Bayes risk)."""
+    mbr: Annotated[bool, For.MBR] = False
+    """Pick the candidate that is most like the others ([minimum Bayes risk](searches.md#minimum-bayes-risk))."""
+    utility: Annotated[Literal["chrf", "bleu"] | None, For.MBR] = None
+    """How `mbr` compares two candidates. By default, chrF."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Decides the samples."""
     prefix: str = ""
@@ -33,6 +35,8 @@ class DecodeConfig(SearchConfig):
     """Words or phrases that no output may hold."""
     glossary: Annotated[str | dict[str, str] | None, For.BEAM] = None
     """A file or a mapping of [terms](decoding.md#terms), which take the place of the model's own words."""
+    allowed: str | tuple[str, ...] | None = None
+    """A file with one [allowed output](searches.md#allowed-outputs) a line, or a list. No other is written."""
     truncate: bool = False
     """Cut a source that is past the model's limit, and do not refuse it."""
 
@@ -69,13 +73,24 @@ class DecodeConfig(SearchConfig):
     def _fill_in(cls, values: Any) -> Any:
         if not isinstance(values, Mapping):
             return values
-        values = _with_strategy(values)
-        if values.get("strategy") == "sample":
+        values = _with_strategy(values, {})
+        strategy = values.get("strategy")
+        if _purpose(strategy) is For.SAMPLING:
             values.setdefault("samples", _MBR_SAMPLES if values.get("mbr") else values.get("n_best", 1))
+        if strategy == "exact" and "alpha" not in values:
+            values.setdefault("length_penalty", "none")
+        if strategy == "exhaustive":
+            values.setdefault("budget", _EXHAUSTIVE_BUDGET)
+        if values.get("allowed") is not None:  # joining or mending outputs would take them off the list
+            values["raw"] = True
         if values.get("fast") is True:
             values.setdefault("precision", "auto")
             # A threshold would leave an n-best list short.
-            if values.get("strategy", "beam") == "beam" and values.get("n_best", 1) == 1:
+            if (
+                values.get("strategy", "beam") == "beam"
+                and values.get("n_best", 1) == 1
+                and not values.get("mbr")
+            ):
                 values.setdefault("beam_threshold", FAST_THRESHOLD)
         return values
 
@@ -93,10 +108,36 @@ class DecodeConfig(SearchConfig):
                 raise ValueError(f"terms are text, unlike {source!r}: {target!r}")
         return given
 
+    @pydantic.field_validator("allowed", mode="before")
+    @classmethod
+    def _check_allowed(cls, given: Any) -> Any:
+        if given is None or isinstance(given, str | os.PathLike):
+            return given and os.fspath(given)
+        if isinstance(given, bytes | Mapping) or not isinstance(given, Collection):
+            raise ValueError(f"give a file, or a list of texts, not {reprlib.repr(given)}")
+        for text in given:
+            if not isinstance(text, str):
+                raise ValueError(f"outputs are text, unlike {reprlib.repr(text)}")
+        return tuple(given)
+
     @pydantic.model_validator(mode="after")
     def _check_decoding(self) -> Self:
-        if self.mbr and self.samples < 2:
-            raise ValueError("mbr chooses among samples, so it needs 2 or more")
+        if self.mbr and self.strategy == "greedy":
+            raise ValueError("mbr chooses among several outputs, and greedy search finds one")
+        count = (
+            "samples"
+            if self.purpose is For.SAMPLING
+            else "beam_size"
+            if self.strategy == "beam"
+            else "n_best"
+        )
+        if self.mbr and getattr(self, count) < 2:
+            raise ValueError(f"mbr chooses among several outputs, so {count} must be 2 or more")
+        if self.glossary is not None and self.beam_groups > 1:
+            raise ValueError("a glossary and beam_groups would each divide the beam, so drop one")
+        for key in ("glossary", *self.keys_for(For.DOCUMENTS)) if self.allowed is not None else ():
+            if getattr(self, key):
+                raise ValueError(f"{key} changes outputs, and allowed ones are written as they are listed")
         if self.keep_markup and self.keep_special_tokens:
             raise ValueError("keep_markup would take special tokens for tags, so drop keep_special_tokens")
         if self.max_length and self.min_length > self.max_length:
@@ -108,7 +149,9 @@ class DecodeConfig(SearchConfig):
     @classmethod
     def in_effect(cls, layer: Mapping[str, Any], earlier: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         """Adds to a caller's options what they need to take effect, and refuses one that can have none."""
-        layer = _with_strategy(cls.as_meant(layer))
+        layer = _with_strategy(cls.as_meant(layer), cls._merged(earlier))
+        if "diversity_penalty" in layer and cls.layered(*earlier, layer).beam_groups == 1:
+            raise UserError("diversity_penalty sets groups apart, so it needs beam_groups of 2 or more")
         if not layer.keys() & {*cls.keys_for(For.RANKING), "beam_rule"}:
             return layer
         if cls.layered(*earlier, layer | {"n_best": 1}).strategy == "greedy":
@@ -120,13 +163,15 @@ class DecodeConfig(SearchConfig):
     def without_effect(self, given: Collection[str]) -> dict[str, str]:
         """Finds which of the given keys rank outputs in a way that this search ignores, and says why."""
         ranking = [key for key in (*self.keys_for(For.RANKING), "beam_rule") if key in given]
-        if self.strategy in ("greedy", "sample"):
+        if self.strategy in ("greedy", "sample", "stochastic-beam"):
             return dict.fromkeys(ranking, f"applies to beam search, but the strategy is {self.strategy}")
-        if self.beam_size == 1 and self.glossary is None and "beam_rule" not in given:
+        if self.beams == 1 and self.glossary is None and "beam_rule" not in given:
             return dict.fromkeys(ranking, "ranks a beam's outputs, but beam_size is 1")
         reasons = {}
         if self.alpha and self.length_penalty == "none":
             reasons["alpha"] = "is the exponent of a length penalty, but length_penalty is none"
+        if self.beam_groups > 1 and self.beam_rule != "textbook":
+            reasons["beam_rule"] = "is always textbook with beam_groups"
         if self.beam_rule != "transformers":
             reasons["transformers_stop"] = f"needs beam_rule transformers, not {self.beam_rule}"
         return {key: reasons[key] for key in ranking if key in reasons}
@@ -134,15 +179,24 @@ class DecodeConfig(SearchConfig):
     @classmethod
     def layered(cls, *layers: Mapping[str, Any]) -> Self:
         """Merges layers of options. Each overrides those before it, and sets aside what no longer applies."""
+        return cls.parse(cls._merged(layers))
+
+    @classmethod
+    def _merged(cls, layers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         values: dict[str, Any] = {}
-        for layer in map(_with_strategy, map(cls.as_meant, layers)):
-            strategy = layer.get("strategy")
-            if strategy not in (None, "beam") and layer.get("beam_size", 1) != 1:
+        for given in layers:
+            layer = _with_strategy(cls.as_meant(given), values)
+            before, strategy = values.get("strategy", "beam"), layer.get("strategy")
+            if strategy in ("greedy", "sample") and layer.get("beam_size", 1) != 1:
                 raise UserError(f"beam_size applies to beam search, but the strategy is {strategy}")
             ends = {
-                For.SAMPLING: strategy not in (None, "sample"),
-                For.BEAM: strategy not in (None, "beam"),
-                For.DOCUMENTS: layer.get("raw") is True,
+                **{
+                    each: strategy is not None and _purpose(strategy) is not each
+                    for each in PURPOSES.values()
+                },
+                For.MBR: strategy not in (None, before) and _purpose(strategy) is not For.SAMPLING,
+                For.RANKING: strategy == "exact" != before,  # it looks for the likeliest output
+                For.DOCUMENTS: layer.get("raw") is True or layer.get("allowed") is not None,
                 For.SPEED: layer.get("fast") is True,
             }
             dropped = {key for purpose, ended in ends.items() if ended for key in cls.keys_for(purpose)}
@@ -151,16 +205,33 @@ class DecodeConfig(SearchConfig):
             if isinstance(least, int) and isinstance(most, int) and least >= most:  # so no output could end
                 inherited = LENGTH_KEYS - layer.keys() if LENGTH_KEYS & layer.keys() else ()
                 values = {key: value for key, value in values.items() if key not in inherited}
-        return cls.parse(values)
+        return values
 
 
 HARDWARE_KEYS = frozenset(DecodeConfig.keys_for(For.HARDWARE))
 
 
-def _with_strategy(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Names the strategy that the options imply, unless they name one."""
+def _purpose(strategy: Any) -> For | None:
+    return PURPOSES.get(str(strategy))
+
+
+def _with_strategy(options: Mapping[str, Any], earlier: Mapping[str, Any]) -> dict[str, Any]:
+    """Adds what the options imply, above all their strategy. An earlier one stays if it takes them."""
+    options = dict(options)
+    if options.get("mbr") in ("chrf", "bleu"):
+        options |= {"mbr": True, "utility": options["mbr"]}
+    if options.get("utility"):
+        options.setdefault("mbr", True)
+    if options.get("strategy") == "stochastic-beam" and "beam_size" in options:
+        options.setdefault("samples", options["beam_size"])
+
     given = {key for key, value in options.items() if value is not False and value is not None}
-    for strategy, purpose in ("sample", For.SAMPLING), ("beam", For.BEAM):
-        if given.intersection(DecodeConfig.keys_for(purpose)):
-            return {"strategy": strategy, **options}
-    return dict(options)
+    implied = [
+        name for name, purpose in PURPOSES.items() if given.intersection(DecodeConfig.keys_for(purpose))
+    ]
+    if "mbr" in given and not earlier.get("mbr"):
+        implied.append("sample")
+    if implied:
+        before = earlier.get("strategy")
+        options.setdefault("strategy", before if _purpose(before) is PURPOSES[implied[0]] else implied[0])
+    return options

@@ -15,8 +15,9 @@ from s2sjax.inference.config import LENGTH_KEYS
 from s2sjax.inference.engine import Engine
 from s2sjax.inference.inspection import inspected
 from s2sjax.inference.jobs import Job
+from s2sjax.inference.mbr import by_utility
 from s2sjax.inference.reading import as_they_come, by_windows
-from s2sjax.inference.results import Input, Output, Result
+from s2sjax.inference.results import Input, Result
 from s2sjax.inference.scheduler import Scheduler
 from s2sjax.inference.task import Task
 from s2sjax.inference.unknowns import with_unknowns_filled
@@ -143,20 +144,11 @@ class Generator:
         first, last, engine = jobs[0].input.line, jobs[-1].input.line, self.engine(task)
         with waiting(f"Decoding line {first:,}" + f" to {last:,}" * (last > first)):
             results = with_unknowns_filled(engine, task, [job.result() for job in jobs])
-            results = [result._replace(outputs=_chosen(task, result.outputs)) for result in results]
+            results = [by_utility(result, task.utility) for result in results] if task.utility else results
+            results = [result._replace(outputs=result.outputs[: task.config.n_best]) for result in results]
             return inspected(engine, results)
 
 
 def _cancel(jobs: Iterable[Job]) -> None:
     for job in list(jobs):
         job.found.cancel()
-
-
-def _chosen(task: Task, outputs: list[Output]) -> list[Output]:
-    """The outputs to show, best first."""
-    if task.config.mbr and outputs:
-        from s2sjax.metrics.sacre import most_agreed
-
-        best = most_agreed([output.text for output in outputs])
-        outputs = [outputs[best], *outputs[:best], *outputs[best + 1 :]]
-    return outputs[: task.config.n_best]

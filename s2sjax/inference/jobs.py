@@ -1,5 +1,6 @@
 """One sentence on its way through a search, and many of them as arrays."""
 
+import functools
 from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -11,6 +12,7 @@ from s2sjax.data.tokenizers.base import Source
 from s2sjax.inference.results import Input, Output, Result
 from s2sjax.inference.shapes import round_up
 from s2sjax.inference.task import Task
+from s2sjax.search.exact import ExactHypotheses
 from s2sjax.search.problem import Hypotheses, Request, Terms
 from s2sjax.search.rules import Options
 
@@ -28,7 +30,9 @@ class Job:
         self.length = round_up(len(source.ids), fine=fine_shapes)
         self.room = task.room(self.length, self.constraints.size, at_first=True)
         self.has_all_room = False
-        self.found: Future[Hypotheses | None] = Future()  # cancelling it frees the job's row
+        self.found: Future[Hypotheses | ExactHypotheses | None] = (
+            Future()
+        )  # cancelling it frees the job's row
         if not given.text.strip():
             self.found.set_result(None)
 
@@ -37,16 +41,19 @@ class Job:
 
     def result(self) -> Result:
         """Waits for the search, and spells what it found."""
-        task, outputs = self.task, []
+        task, found, outputs = self.task, self.found.result(), []
         # An end token that was forced at the limit is a cut all the same.
         forced_at = None if task.search.forced_last_token is None else self.limit
-        for tokens, length, log_prob, score in zip(*self.found.result() or (), strict=True):
+        spelt = functools.cache(lambda ids: task.text(ids, self.source))  # samples repeat
+        for tokens, length, log_prob, score in zip(*(found or ())[:4], strict=True):
             if ids := tokens[:length].tolist():
-                complete = ids[-1] == task.bundle.tokenizer.specials.end and len(ids) != forced_at
-                outputs.append(
-                    Output(task.text(ids, self.source), ids, float(score), float(log_prob), complete)
+                complete = (
+                    ids[-1] in (task.bundle.tokenizer.specials.end, *task.search.end_tokens)
+                    and len(ids) != forced_at
                 )
-        return Result(self.input, self.source, outputs)
+                outputs.append(Output(spelt(tuple(ids)), ids, float(score), float(log_prob), complete))
+        proved = bool(found.proved) if isinstance(found, ExactHypotheses) else None
+        return Result(self.input, self.source, outputs, proved)
 
     def options(self, room: int) -> Options:
         prefix = self.constraints.prefix
@@ -71,4 +78,5 @@ def as_request(task: Task, jobs: Sequence[Job | None], length: int, room: int) -
     # Terms get all the room of an output, so that none changes a shape.
     wanted = [job.constraints.terms if job else () for job in jobs]
     terms = None if task.config.glossary is None else Terms.of(wanted, len(jobs), room)
-    return Request(source, limits, seeds, terms, Options(*options))  # type: ignore[arg-type]
+    indices = np.array([job.input.line - 1 if job else 0 for job in jobs], np.int32) if task.process else None
+    return Request(source, limits, seeds, terms, Options(*options), indices)  # type: ignore[arg-type]

@@ -38,6 +38,7 @@ class Output(NamedTuple):
     complete: bool  # false if the length limit cut it
     fills: tuple[str, ...] = ()  # what the text has in the place of each unknown token
     inspected: Inspected | None = None
+    utility: float | None = None  # its mean against all candidates, under MBR
 
 
 class Result(NamedTuple):
@@ -46,6 +47,7 @@ class Result(NamedTuple):
     input: Input
     source: Source
     outputs: list[Output]
+    proved: bool | None = None  # whether exact search has shown that none is better
 
     @property
     def text(self) -> str:

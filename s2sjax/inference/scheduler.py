@@ -103,7 +103,7 @@ class Scheduler:
             batch.compile()
 
     def _kind(self, task: Task) -> type[ClosedBatch]:
-        return OpenBatch if self.engine.refills and task.search.strategy != "exhaustive" else ClosedBatch
+        return OpenBatch if self.engine.refills else ClosedBatch
 
 
 class _BatchKey(NamedTuple):

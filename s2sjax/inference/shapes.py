@@ -1,12 +1,12 @@
 """Chooses the shapes of batches: few, since each is a compilation, and no larger than memory allows."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 
 from s2sjax.inference.config import CLOSED_BATCH_SIZE
-from s2sjax.interface import Refillable, Seq2Seq
+from s2sjax.interface import Seq2Seq
 from s2sjax.models.transformer.stack import DecoderLayer
 from s2sjax.models.weights import nodes_of
 
@@ -52,10 +52,6 @@ class Capacity(NamedTuple):
 
 def _power_of_two(most: float) -> int:
     return 1 << max(0, int(most).bit_length() - 1)
-
-
-def can_refill(model: Any) -> bool:
-    return all(isinstance(member, Refillable) for member in (model, *getattr(model, "members", ())))
 
 
 def is_large(model: Seq2Seq) -> bool:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -11,13 +11,15 @@ import jax
 from s2sjax.data.languages import languages_asked_for
 from s2sjax.data.tokenizers.base import Source, tidy
 from s2sjax.errors import UserError
+from s2sjax.inference.allowed import allowed_outputs
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import LENGTH_KEYS, DecodeConfig
+from s2sjax.inference.mbr import Utility, built_in_utility
 from s2sjax.inference.phrases import Ids, hidden_ids, joining_tokens, phrase_ids
 from s2sjax.inference.results import Input
 from s2sjax.inference.shapes import round_up
 from s2sjax.search.config import SearchConfig
-from s2sjax.search.exhaustive import check_size
+from s2sjax.search.process import SentenceProcess
 from s2sjax.search.rules import BeamRule, Rules
 
 UNKNOWN = "<unk>"
@@ -50,22 +52,46 @@ def check_characters(text: str, line: int) -> None:
 
 
 class Task:
-    def __init__(self, bundle: Bundle, config: DecodeConfig, stated: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        config: DecodeConfig,
+        stated: Collection[str] = (),
+        *,
+        process: Callable[..., Any] | None = None,
+        utility: Utility | None = None,
+    ) -> None:
         """Checks the options against the model. `stated` names the limits that are a checkpoint's."""
         self.bundle = bundle.in_languages(config.source_language, config.target_language)
         self.config, self._stated = config, frozenset(stated)
         by_prefix = config.translation is None and bool(re.search(_TRANSLATE, config.prefix.lower()))
         self.translates = bool(config.translation or by_prefix) and not config.raw
         self.search = self._search_config()
+        self.process = None if process is None else SentenceProcess.of(process)
+        self.utility = (utility or built_in_utility(config.utility)) if config.mbr else None
+        self.allowed = (
+            None
+            if config.allowed is None
+            else allowed_outputs(
+                config.allowed, self.bundle.tokenizer, self.search.forced_first_token, bundle.model.vocab_size
+            )
+        )
         self._check()
         self._banned = {*self.search.banned_phrases, *zip(self.search.banned_tokens, strict=True)}
         self._rules: dict[int, Rules] = {}
 
     @classmethod
     def of(cls, bundle: Bundle, *options: Mapping[str, Any]) -> Self:
-        """Lays a caller's options over the model's own."""
-        layers = list(bundle.defaults)
-        for layer in options:
+        """Lays a caller's options over the model's own. Theirs may give functions as `process` and `mbr`."""
+        layers, process, utility = list(bundle.defaults), None, None
+        for layer in map(dict, options):
+            process = layer.pop("process", process)
+            if callable(layer.get("mbr")):
+                if layer.get("utility"):
+                    raise UserError("mbr is given a function, which takes the place of utility; drop one")
+                utility, layer["mbr"] = layer["mbr"], True
+            elif layer.get("utility") or isinstance(layer.get("mbr"), str):
+                utility = None
             layers.append(DecodeConfig.in_effect(layer, layers))
         # A caller's prefix says which of a model's tasks is meant.
         given = {key: value for layer in options for key, value in layer.items()}
@@ -73,7 +99,7 @@ class Task:
             layers.append({"translation": None})
         stated, *later = layers if bundle.family else [{}]
         limits = {key for key in LENGTH_KEYS if stated.get(key) and all(key not in layer for layer in later)}
-        return cls(bundle, DecodeConfig.layered(*layers), limits)
+        return cls(bundle, DecodeConfig.layered(*layers), limits, process=process, utility=utility)
 
     @functools.cached_property
     def languages(self) -> tuple[str | None, str | None]:
@@ -84,14 +110,14 @@ class Task:
     def method(self) -> Hashable:
         """What must be equal for two tasks' sentences to share a batch. Their `Options` may differ."""
         config, search = self.config, self.search
-        static = jax.tree.structure(
-            Rules.of(search, 0, self.room(0) if search.strategy == "exhaustive" else 1)
-        )
-        bans = (search.banned_tokens, search.banned_phrases)
+        static = jax.tree.structure(Rules.of(search, 0, 1))
+        bans = (search.banned_tokens, search.banned_phrases, self.allowed, self.process)
         return static, bans, config.glossary is None, config.batch_size, self.bundle.tokenizer.specials
 
     def limit(self, source_length: int, constrained: int = 0) -> int:
         """The most tokens that the output for such a source may have, given the size of its `Constraints`."""
+        if self.allowed:  # with one to spare, since an end token at the limit may count as a cut
+            return min(self.allowed.longest + 1, self.bundle.target_limit)
         return self.config.max_length or min(
             self._usual(source_length, constrained), self.bundle.target_limit
         )
@@ -102,9 +128,9 @@ class Task:
         `at_first`, a checkpoint's own limit gets no more than the usual room, since few outputs need it.
         """
         limit = self.limit(source_length, constrained)
-        if at_first and "max_length" in self._stated:
+        if at_first and "max_length" in self._stated and not self.allowed:
             limit = min(limit, self._usual(source_length, constrained))
-        return limit if self.search.strategy == "exhaustive" else round_up(limit, fine=True)
+        return round_up(limit, fine=True)
 
     def _usual(self, source_length: int, constrained: int) -> int:
         least = self.config.min_length + len(self.search.forced_prefix)
@@ -113,6 +139,8 @@ class Task:
     def min_length(self, source: Source) -> int:
         """The fewest tokens for an output. A checkpoint's minimum would make it pad a shorter source."""
         least = self.config.min_length
+        if "min_length" in self._stated and self.allowed:
+            return 0
         if "min_length" not in self._stated or self.config.raw:
             return least
         [frame] = self.bundle.tokenizer.encode_sources([self.prefixed("")])
@@ -123,7 +151,9 @@ class Task:
         if room not in self._rules:
             joining: Any = None if self.config.glossary is None else joining_tokens(self.bundle.tokenizer)
             rules = Rules.of(self.search, self.bundle.model.vocab_size, room)
-            self._rules[room] = dataclasses.replace(rules, joining=joining)
+            self._rules[room] = dataclasses.replace(
+                rules, joining=joining, allowed=self.allowed and self.allowed.trie, process=self.process
+            )
         return self._rules[room]
 
     def constraints(self, given: Input) -> Constraints:
@@ -179,6 +209,8 @@ class Task:
     def text(self, ids: Sequence[int], source: Source, fills: Sequence[str] = ()) -> str:
         """An output's text, with the `fills` in the places of its unknown tokens."""
         tokenizer = self.bundle.tokenizer
+        if self.allowed and tuple(ids) in self.allowed.texts:
+            return self.allowed.texts[tuple(ids)]
         if not self.keeps_special_tokens(source):
             if not (fills or self.translates):
                 return tokenizer.decode(ids, source.own_words)
@@ -204,6 +236,8 @@ class Task:
         is_greedy = config.strategy == "beam" and config.beam_size == 1 and config.glossary is None
         if is_greedy and BeamRule.of(config).greedy_alone:
             values |= {"strategy": "greedy", "coverage_penalty": 0.0, "beam_threshold": None}
+        if config.mbr and config.strategy == "beam":
+            values["n_best"] = config.beam_size
         if self.bundle.first_token is not None:
             values["forced_first_token"] = self.bundle.first_token
         if config.target_prefix:
@@ -230,10 +264,16 @@ class Task:
         opening = len(search.forced_prefix) + (search.forced_first_token is not None)
         if opening > self.limit(0):
             raise UserError(f"the forced prefix has {opening} tokens, and an output at most {self.limit(0)}")
-        forced = (search.forced_first_token or 0, search.forced_last_token or 0, *search.forced_prefix)
+        forced = (
+            search.forced_first_token or 0,
+            search.forced_last_token or 0,
+            *search.forced_prefix,
+            *search.end_tokens,
+        )
         if (
             token := max(*forced, *search.banned_tokens, *map(max, search.banned_phrases))
         ) >= bundle.model.vocab_size:
             raise UserError(f"there is no token {token}; this model has {bundle.model.vocab_size:,}")
-        if config.strategy == "exhaustive":
-            check_size(bundle.model.vocab_size + bundle.copies * round_up(1, fine=False), self.limit(0))
+        if self.allowed:
+            asked = None if "max_length" in self._stated else config.max_length
+            self.allowed.check_length(asked or bundle.target_limit)

@@ -25,18 +25,20 @@ def _top_k(
     live: Live,
     banned: Array,
     own: tuple[Any, Any],
+    allowed: Array | None,
     count: int,
     *asked: Array,
 ) -> Any:
     """The best logits, their tokens, the logsumexp of all logits, and the logits of any tokens asked for.
 
-    `own` has each row's forced token and its barred one.
+    `own` has each row's forced token and its barred one. `allowed` has a bit for each of a row's tokens.
     """
     shape = (*live.shape, min(count, len(banned)))
     results = (floats(*shape), jax.ShapeDtypeStruct(shape, jnp.int32), floats(*live.shape, 1))
     results += tuple(floats(*tokens.shape) for tokens in asked)  # type: ignore[assignment]
     forced, barred = (jnp.broadcast_to(tokens, live.shape).astype(jnp.int32) for tokens in own)
-    return call(kernel, results, *inputs, live, banned, forced, barred, *asked)
+    bits = jnp.zeros(0, jnp.uint32) if allowed is None else allowed
+    return call(kernel, results, *inputs, live, banned, forced, barred, bits, *asked)
 
 
 class PackedLinear(nnx.Module):
@@ -121,6 +123,7 @@ class KernelModel(nnx.Module):
         forced: Array,
         barred: Array,
         asked: Array | None = None,
+        allowed: Array | None = None,
     ) -> tuple[TopK, Array | None, State]:
         (last, attention, _), state = self.model.step(memory, state, tokens)
         if self.head is None:
@@ -129,14 +132,14 @@ class KernelModel(nnx.Module):
             kernel, inputs = "dense_top_k", (*self.head.packed[:4], last)  # type: ignore[assignment]
         live, more = live_rows(self.live, tokens.shape), [] if asked is None else [asked]
         logits, likeliest, total, *answers = _top_k(
-            kernel, inputs, live, banned, (forced[:, None], barred[:, None]), count, *more
+            kernel, inputs, live, banned, (forced[:, None], barred[:, None]), allowed, count, *more
         )
         best = TopK(logits - total, likeliest)
         return best if asked is None else best.then(answers[0] - total, asked), attention, state
 
     def top_k(self, log_probs: Float[Array, "batch beam vocab"], count: int) -> TopK:
         live, banned = live_rows(self.live, log_probs.shape[:-1]), jnp.zeros(log_probs.shape[-1], bool)
-        return TopK(*_top_k("top_k", (log_probs,), live, banned, (-1, -1), count)[:2])
+        return TopK(*_top_k("top_k", (log_probs,), live, banned, (-1, -1), None, count)[:2])
 
     def draw(self, u: Array, logits: Array, temperature: Array, top_p: Array | None) -> Array:
         given = (temperature, 1.0 if top_p is None else top_p)

@@ -12,14 +12,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from s2sjax.interface import IMPOSSIBLE, State, TopK, take_beams
+from s2sjax.interface import IMPOSSIBLE, TopK, take_beams
+from s2sjax.search.diverse import choose_in_groups
 from s2sjax.search.expansion import Beams, choose, finish, first_beams, normalised, predict
-from s2sjax.search.problem import Hypotheses, Problem, Step, Strategy, is_possible, token_at
+from s2sjax.search.problem import Hypotheses, Problem, SearchState, Step, Strategy, is_possible, token_at
 
 
 class BeamProgress(NamedTuple):
     step: Step
-    state: State
+    state: SearchState
     beams: Beams
     # The best that have finished, best first; or under the textbook's rule, those of the K that have.
     result: Hypotheses
@@ -38,7 +39,14 @@ def advance(problem: Problem, now: BeamProgress) -> BeamProgress:
     return (_keep_ended if problem.rules.beam_rule.keeps_ended else _set_ended_aside)(problem, now)
 
 
-BEAM = Strategy(begin, advance, lambda problem, last: last.result.best(problem.rules.n_best))
+def _outputs(problem: Problem, last: BeamProgress) -> Hypotheses:
+    found = last.result
+    if problem.rules.groups > 1:  # two groups may come to the same output
+        found = found.only(~jnp.tril(found.matches(found), -1).any(-1))
+    return found.best(problem.rules.n_best)
+
+
+BEAM = Strategy(begin, advance, _outputs)
 
 
 def _set_ended_aside(problem: Problem, now: BeamProgress) -> BeamProgress:
@@ -61,7 +69,7 @@ def _set_ended_aside(problem: Problem, now: BeamProgress) -> BeamProgress:
         leader = log_probs.max(1)
     beams, parents = take_beams((candidates, parents), going_on)
     done = now.done | _is_over(problem, leader, length, result)
-    state = problem.model.reorder(state, parents)
+    state = problem.reorder(state, parents)
     return BeamProgress(length, state, beams._replace(log_probs=log_probs), result, done)
 
 
@@ -73,14 +81,17 @@ def _keep_ended(problem: Problem, now: BeamProgress) -> BeamProgress:
     # An output that has ended has one way to go on: to stay as it is, at no cost.
     stay = TopK(jnp.where(jnp.arange(best.tokens.shape[-1]) == 0, 0, IMPOSSIBLE), problem.specials.end)  # type: ignore[arg-type]
     best = jax.tree.map(partial(_where, had_ended), stay, best)
-    beams, parents = choose(problem, beams, best, now.step, width)
+    if problem.rules.groups > 1:
+        beams, parents = choose_in_groups(problem, beams, best, now.step, had_ended)
+    else:
+        beams, parents = choose(problem, beams, best, now.step, width)
     earlier, had_ended = take_beams((now.result, had_ended), parents)
 
     ended, possible = _has_ended(problem, beams, now.step), is_possible(beams.log_probs)
     result = jax.tree.map(partial(_where, had_ended), earlier, finish(problem, beams, length))
     result = result.only(ended & possible & (problem.request.limits[:, None] > 0))
     done = now.done | (ended | ~possible).all(1)
-    return BeamProgress(length, problem.model.reorder(state, parents), beams, result, done)
+    return BeamProgress(length, problem.reorder(state, parents), beams, result, done)
 
 
 def _where(beams: Bool[Array, "batch beam"], chosen: Array, otherwise: Array) -> Array:
@@ -89,7 +100,7 @@ def _where(beams: Bool[Array, "batch beam"], chosen: Array, otherwise: Array) ->
 
 def _has_ended(problem: Problem, beams: Beams, step: Step) -> Bool[Array, "batch beam"]:
     at_limit = step + 1 >= problem.request.limits
-    return (token_at(beams.tokens, step) == problem.specials.end) | at_limit[:, None]
+    return problem.ends(token_at(beams.tokens, step)) | at_limit[:, None]
 
 
 def _is_over(problem: Problem, leader: Array, length: Array, result: Hypotheses) -> Bool[Array, " batch"]:

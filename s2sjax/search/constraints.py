@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from s2sjax.interface import IMPOSSIBLE, Accelerated, State, TopK
-from s2sjax.search.problem import Problem, Step, is_possible, latest, token_at
+from s2sjax.interface import IMPOSSIBLE, Accelerated, TopK
+from s2sjax.search.problem import Problem, SearchState, Step, is_possible, latest, token_at
+from s2sjax.search.trie import Bits, Nodes, unpacked
 
 Scores = Float[Array, "batch beam vocab"]
 History = Int[Array, "batch beam max_length"]
@@ -14,38 +15,35 @@ Attention = Float[Array, "batch beam source"] | None
 
 
 def next_log_probs(
-    problem: Problem, history: History, state: State, step: Step, live: Live
-) -> tuple[Scores, Attention, State]:
+    problem: Problem, history: History, state: SearchState, step: Step, live: Live
+) -> tuple[Scores, Attention, SearchState]:
     """Runs the model one step: its log-probabilities, with what is ruled out set to impossible."""
     inputs = latest(history, step, problem.specials.start)
-    prediction, state = problem.model_for(live).step(problem.memory, state, inputs)
-    return (
-        _constrained(problem, prediction.logits.astype(jnp.float32), history, step),
-        prediction.attention,
-        state,
-    )
+    nodes, allowed = _in_trie(problem, state.nodes, inputs, step)
+    prediction, after = problem.model_for(live).step(problem.memory, state.model, inputs)
+    log_probs = _constrained(problem, prediction.logits.astype(jnp.float32), history, step, allowed)
+    return log_probs, prediction.attention, SearchState(after, nodes)
 
 
 def next_top_k(
     problem: Problem,
     history: History,
-    state: State,
+    state: SearchState,
     step: Step,
     live: Live,
     count: int,
     asked: Int[Array, "batch beam asked"] | None = None,
-) -> tuple[TopK, Attention, State]:
+) -> tuple[TopK, Attention, SearchState]:
     """The likeliest of `next_log_probs`: `count` of them, or the whole of a smaller vocabulary.
 
     The tokens that are `asked` for follow them, and -1 among those is impossible.
     """
     model, rules = problem.model_for(live), problem.rules
     by_history = problem.options.repetition_penalty is not None or rules.banned_phrases is not None
-    needs_all = by_history or rules.no_repeat_ngram or rules.renormalize or problem.process
+    needs_all = by_history or rules.no_repeat_ngram or rules.renormalize or rules.process or rules.end_tokens
     if not isinstance(model, Accelerated) or needs_all:
         log_probs, attention, state = next_log_probs(problem, history, state, step, live)
-        top_k = model.top_k if isinstance(model, Accelerated) else jax.lax.top_k
-        best = TopK(*top_k(log_probs, min(count, log_probs.shape[-1])))
+        best = problem.top_k(log_probs, live, min(count, log_probs.shape[-1]))
         if asked is not None:
             best = best.then(
                 jnp.where(asked < 0, IMPOSSIBLE, jnp.take_along_axis(log_probs, asked, -1)), asked
@@ -54,21 +52,34 @@ def next_top_k(
 
     inputs = latest(history, step, problem.specials.start)
     forced, barred = _forced_token(problem, step), _barred_token(problem, step)
-    best, attention, state = model.step_top_k(
-        problem.memory, state, inputs, count, rules.banned, forced, barred, asked
+    nodes, allowed = _in_trie(problem, state.nodes, inputs, step)
+    best, attention, after = model.step_top_k(
+        problem.memory, state.model, inputs, count, rules.banned, forced, barred, asked, allowed
     )
     if rules.beam_rule.prompted:  # where a forced token costs nothing
         free = (forced >= 0)[:, None, None] & is_possible(best.log_probs)
         best = best._replace(log_probs=jnp.where(free, 0, best.log_probs))
-    return best, attention, state
+    return best, attention, SearchState(after, nodes)
 
 
-def _constrained(problem: Problem, logits: Scores, history: History, step: Step) -> Scores:
+def _in_trie(
+    problem: Problem, nodes: Nodes | None, inputs: Int[Array, "batch beam"], step: Step
+) -> tuple[Nodes | None, Bits | None]:
+    """Follows each beam's latest token in the trie of allowed outputs, and tells what may come next."""
+    if (trie := problem.rules.allowed) is None or nodes is None:
+        return None, None
+    nodes = jnp.where(step[:, None] == 0, 0, trie.child(nodes, inputs))
+    return nodes, trie.allowed(nodes)
+
+
+def _constrained(
+    problem: Problem, logits: Scores, history: History, step: Step, allowed: Bits | None
+) -> Scores:
     rules, vocab, penalty = problem.rules, logits.shape[-1], problem.options.repetition_penalty
     # The decoder's inputs so far. As in transformers, the start token is among them.
     seen = jnp.roll(history, 1, axis=-1).at[..., 0].set(problem.specials.start)
     # As in transformers: a search that follows one path penalises logits, one that compares paths log P.
-    if rules.strategy in ("greedy", "sample"):
+    if rules.strategy in ("greedy", "sample", "stochastic-beam"):
         log_probs = free = jax.nn.log_softmax(_penalise_repeats(logits, seen, step, penalty))
     else:
         free = jax.nn.log_softmax(logits)
@@ -80,22 +91,21 @@ def _constrained(problem: Problem, logits: Scores, history: History, step: Step)
         phrases = rules.banned_phrases
         log_probs = _set(log_probs, phrases[:, 0], _all_but_written(seen, step, phrases), IMPOSSIBLE)
     banned = jnp.pad(rules.banned, (0, vocab - len(rules.banned)))  # a copying model's extra ids never are
-    barred = jnp.arange(vocab) == _barred_token(problem, step)[:, None, None]
-    log_probs = jnp.where(banned | barred, IMPOSSIBLE, log_probs)
+    barred = problem.ends(jnp.arange(vocab)) & (step < problem.options.min_length)[:, None, None]
+    unlisted = False if allowed is None else ~unpacked(allowed, vocab)
+    log_probs = jnp.where(banned | barred | unlisted, IMPOSSIBLE, log_probs)
     if rules.renormalize:
         total = jax.nn.logsumexp(log_probs, -1, keepdims=True)
         log_probs -= jnp.where(is_possible(total), total, 0)
-    if problem.process is not None:
-        rows = log_probs.reshape(-1, vocab)
-        position = step.max()  # that of every sentence that is not done, since the batch is closed
-        log_probs = problem.process(rows, history.reshape(len(rows), -1), position).reshape(logits.shape)
+    if rules.process is not None:
+        log_probs = rules.process(log_probs, history, step, problem.request)
 
     forced, cost = (
         _forced_token(problem, step)[:, None, None],
         0.0 if rules.beam_rule.prompted else free,
     )
     log_probs = jnp.where(forced < 0, log_probs, jnp.where(jnp.arange(vocab) == forced, cost, IMPOSSIBLE))
-    return jnp.maximum(log_probs, IMPOSSIBLE)
+    return jnp.where(unlisted, IMPOSSIBLE, jnp.maximum(log_probs, IMPOSSIBLE))
 
 
 def _barred_token(problem: Problem, step: Step) -> Int[Array, " batch"]:

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from s2sjax.interface import IMPOSSIBLE, State, TopK, take_beams
+from s2sjax.interface import IMPOSSIBLE, TopK, take_beams
 from s2sjax.search.constraints import next_top_k
-from s2sjax.search.problem import Hypotheses, Problem, Step, append, is_possible
+from s2sjax.search.problem import Hypotheses, Problem, SearchState, Step, append, is_possible
 from s2sjax.search.terms import Met, allocate, proposals
 
 LENGTH_PENALTIES: dict[str, Callable[[Array, Array], Array]] = {
@@ -31,22 +31,27 @@ class Beams(NamedTuple):
     met: Met | None = None  # of the request's terms
 
 
-def first_beams(problem: Problem) -> tuple[Beams, State]:
-    """Starts with one empty output. Were there K, the first step would pick its best token K times."""
+def first_beams(problem: Problem) -> tuple[Beams, SearchState]:
+    """Starts each group with one empty output. Were there K, all would pick the same first token."""
     rules, batch = problem.rules, len(problem.request.limits)
     covering = problem.options.coverage_penalty is not None
     beams = Beams(
         jnp.zeros((batch, rules.beams, rules.max_length), jnp.int32),
-        jnp.full((batch, rules.beams), IMPOSSIBLE, jnp.float32).at[:, 0].set(0),
+        jnp.full((batch, rules.beams), IMPOSSIBLE, jnp.float32).at[:, :: rules.beams // rules.groups].set(0),
         jnp.zeros((batch, rules.beams, problem.request.source.ids.shape[1])) if covering else None,
         None if problem.request.terms is None else Met.nothing(problem.request.terms, rules.beams),
     )
-    return beams, problem.model.init_state(problem.memory, rules.beams, rules.max_length)
+    return beams, problem.init_state()
 
 
 def predict(
-    problem: Problem, beams: Beams, state: State, step: Step, wanted: Bool[Array, "batch #beam"], count: int
-) -> tuple[TopK, Beams, State]:
+    problem: Problem,
+    beams: Beams,
+    state: SearchState,
+    step: Step,
+    wanted: Bool[Array, "batch #beam"],
+    count: int,
+) -> tuple[TopK, Beams, SearchState]:
     """Runs the model one step. No beam can supply more than `count` of the `count` best extensions."""
     live = wanted & is_possible(beams.log_probs)
     terms = problem.request.terms

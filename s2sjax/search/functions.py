@@ -14,7 +14,8 @@ from s2sjax.errors import UserError
 from s2sjax.forks import check_not_forked
 from s2sjax.interface import Prediction, Seq2Seq, Specials, Tokens, shown
 from s2sjax.search.config import SearchConfig
-from s2sjax.search.problem import Hypotheses, Problem, Process, Request
+from s2sjax.search.problem import Hypotheses, Problem, Request
+from s2sjax.search.process import BatchProcess, Process
 from s2sjax.search.rules import Rules
 from s2sjax.search.run import solve
 
@@ -92,9 +93,10 @@ def sample(
     temperature: float = 1.0,
     top_k: int | None = None,
     top_p: float = 1.0,
+    epsilon: float = 0.0,
     process: Process | None = None,
 ) -> Hypotheses:
-    """Random outputs, in the order drawn. A score is the log-probability before temperature, top-k and top-p.
+    """Random outputs, in the order drawn. A score is the log-probability under the model itself.
 
     Args:
         step: As for `beam_search`.
@@ -107,10 +109,11 @@ def sample(
         temperature: What the log-probabilities are divided by, first of all.
         top_k: Then draw among this many of the likeliest tokens.
         top_p: And of those, among the fewest whose share of the probability reaches this.
+        epsilon: Never draw a token to which the model gives less probability than this, but for the likeliest.
         process: As for `beam_search`.
     """
     options = {"samples": samples, "temperature": temperature, "top_k": top_k, "top_p": top_p}
-    options |= {"strategy": "sample", "length_penalty": "none"}  # type: ignore[dict-item]
+    options |= {"epsilon": epsilon, "strategy": "sample", "length_penalty": "none"}  # type: ignore[dict-item]
     return _search(step, state, start, end, max_length, process, key, options)
 
 
@@ -129,7 +132,9 @@ def _search(
         raise UserError(f"max_length should be a Python int of 1 or more, not {max_length!r}")
     traced = {name: options.pop(name) for name in _NUMBERS if isinstance(options.get(name), jax.Array)}
     rules = Rules.of(SearchConfig.parse(options), 0, max_length)
-    rules = dataclasses.replace(rules, options=rules.options._replace(**traced))
+    rules = dataclasses.replace(
+        rules, options=rules.options._replace(**traced), process=process and BatchProcess(process)
+    )
     state = jax.tree.map(jnp.asarray, state)
     by_row = _by_row(step, state)
     rows = [leaf for leaf, own in zip(*map(jax.tree.leaves, (state, by_row)), strict=True) if own]
@@ -155,7 +160,7 @@ def _search(
     seeds = None if key is None else jax.random.bits(key, (batch, 2), jnp.uint32)
     request = Request(state, limits, seeds)  # type: ignore[arg-type]
     specials = Specials(0, 0, start.reshape(-1, 1), end)  # type: ignore[arg-type]
-    found, _ = solve(Problem(model, memory, request, rules, specials, process and _checked(process)))
+    found, _ = solve(Problem(model, memory, request, rules, specials))
     log_probs, scores = (jnp.where(found.lengths > 0, each, -jnp.inf) for each in found[2:])
     return found._replace(log_probs=log_probs, scores=scores)
 
@@ -228,13 +233,3 @@ class _StepModel(NamedTuple):
     def reorder(self, state: Any, parents: Int[Array, "batch beam"]) -> Any:
         rows = (parents + parents.shape[1] * jnp.arange(len(parents))[:, None]).ravel()
         return jax.tree.map(lambda leaf, own: leaf[rows] if own else leaf, state, self.by_row)
-
-
-def _checked(process: Process) -> Process:
-    def checked(log_probs: Array, tokens: Array, position: Array) -> Array:
-        result = process(log_probs, tokens, position)
-        if getattr(result, "shape", None) != log_probs.shape:
-            raise UserError(f"process should return {shown(log_probs)}, not {shown(result)}")
-        return result.astype(jnp.float32)
-
-    return checked

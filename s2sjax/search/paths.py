@@ -6,20 +6,23 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int
 
-from s2sjax.interface import IMPOSSIBLE, Accelerated, State
-from s2sjax.search.constraints import next_log_probs, next_top_k
+from s2sjax.interface import Accelerated, take_beams
+from s2sjax.search.constraints import next_top_k
 from s2sjax.search.expansion import normalised
-from s2sjax.search.problem import Hypotheses, Problem, Step, Strategy, append, is_possible
+from s2sjax.search.problem import Hypotheses, Problem, SearchState, Step, Strategy, append, is_possible
+from s2sjax.search.sampling import candidates, draw, path_keys, pick
 
 
 class PathProgress(NamedTuple):
     step: Step
-    state: State
+    state: SearchState
     result: Hypotheses
     ended: Bool[Array, "batch beam"]
     done: Bool[Array, " batch"]
+    # For each path, the first with the same tokens. Where dead rows are free, the model runs on those alone.
+    leaders: Int[Array, "batch beam"] | None
 
     @property
     def live(self) -> Bool[Array, "batch beam"]:
@@ -29,7 +32,7 @@ class PathProgress(NamedTuple):
 class Choice(NamedTuple):
     tokens: Int[Array, "batch beam"]
     log_probs: Float[Array, "batch beam"]
-    state: State
+    state: SearchState
 
 
 def _likeliest(problem: Problem, now: PathProgress) -> Choice:
@@ -38,63 +41,34 @@ def _likeliest(problem: Problem, now: PathProgress) -> Choice:
 
 
 def _drawn(problem: Problem, now: PathProgress) -> Choice:
-    """Draws tokens, applying temperature, then top-k, then top-p. None of them changes a sample's score."""
-    rules, options = problem.rules, problem.options
-    asked = (problem, now.result.tokens, now.state, now.step, now.live)
-    u = jax.vmap(partial(_uniform, paths=rules.beams))(problem.request.seeds, now.step)
-    temperature, top_p = jax.tree.map(lambda own: own[:, None, None], (options.temperature, options.top_p))
-    if options.top_k is None or rules.top_k_bound is None:
-        log_probs, _, state = next_log_probs(*asked)
-        model = problem.model_for(now.live)
-        tokens = (model.draw if isinstance(model, Accelerated) else draw)(u, log_probs, temperature, top_p)
-        return Choice(tokens, _pick(log_probs, tokens), state)
-    best, _, state = next_top_k(*asked, rules.top_k_bound)
-    in_top = jnp.arange(best.tokens.shape[-1]) < options.top_k[:, None, None]
-    log_probs = jnp.where(in_top, best.log_probs, IMPOSSIBLE)
-    places = draw(u, log_probs, temperature, top_p)
-    return Choice(_pick(best.tokens, places), _pick(log_probs, places), state)
+    options, paths = problem.options, problem.rules.beams
+    leading = now.live if now.leaders is None else now.live & (now.leaders == jnp.arange(paths))
+    log_probs, tokens, state = candidates(problem, now.result.tokens, now.state, now.step, leading)
+    if now.leaders is not None:
+        log_probs, tokens = take_beams((log_probs, tokens), now.leaders)
+        state = problem.reorder(state, now.leaders)
 
-
-def draw(
-    u: Float[Array, "..."], logits: Float[Array, "... vocab"], temperature: Array, top_p: Array | None
-) -> Int[Array, "..."]:
-    """The token in whose share of the probability u falls. Of equal tokens, the lower id is ahead."""
-    tokens = jnp.broadcast_to(jnp.arange(logits.shape[-1]), logits.shape)
-    if top_p is not None:
-        logits, tokens = jax.lax.top_k(logits, logits.shape[-1])
-    weights = jnp.where(
-        is_possible(logits), jnp.exp((logits - logits.max(-1, keepdims=True)) / temperature), 0
+    keys = path_keys(problem.request.seeds, now.step, paths)
+    u = jax.vmap(jax.vmap(partial(jax.random.uniform, dtype=jnp.float32)))(keys)
+    numbers = jax.tree.map(lambda own: own[:, None, None], (options.temperature, options.top_p))
+    model = problem.model_for(now.live)
+    places = (model.draw if tokens is None and isinstance(model, Accelerated) else draw)(
+        u, log_probs, *numbers
     )
-    ahead, places = weights.cumsum(-1) - weights, jnp.arange(logits.shape[-1])
-    if top_p is not None:  # the nucleus (Holtzman et al. 2020): those with less than p of the mass ahead
-        weights = jnp.where((ahead < top_p * weights.sum(-1, keepdims=True)) | (places == 0), weights, 0)
-    begun = (ahead <= u[..., None] * weights.sum(-1, keepdims=True)) & (weights > 0)
-    return _pick(tokens, jnp.where(begun, places, 0).max(-1))
-
-
-def _uniform(seed: UInt32[Array, " 2"], step: Int[Array, ""], paths: int) -> Float[Array, " paths"]:
-    """Draws a number for each path, with its own key so that none depends on how many there are."""
-    key = jax.random.wrap_key_data(seed, impl="threefry2x32")
-
-    def one(path: Array) -> Array:
-        return jax.random.uniform(jax.random.fold_in(key, step << 8 | path), dtype=jnp.float32)
-
-    return jax.vmap(one)(jnp.arange(paths))
-
-
-def _pick(table: Array, places: Int[Array, "..."]) -> Array:
-    return jnp.take_along_axis(table, places[..., None], axis=-1)[..., 0]
+    return Choice(places if tokens is None else pick(tokens, places), pick(log_probs, places), state)
 
 
 def _begin(problem: Problem) -> PathProgress:
     rules, batch = problem.rules, len(problem.request.limits)
     nothing = Hypotheses.none(batch, rules.beams, rules.max_length)
+    shares = rules.beams > 1 and isinstance(problem.model, Accelerated) and rules.process is None
     return PathProgress(
         jnp.zeros(batch, jnp.int32),
-        problem.model.init_state(problem.memory, rules.beams, rules.max_length),
+        problem.init_state(),
         nothing._replace(log_probs=jnp.zeros_like(nothing.log_probs)),
         jnp.zeros((batch, rules.beams), bool),
         jnp.asarray(problem.request.limits) == 0,
+        nothing.lengths if shares else None,
     )
 
 
@@ -107,10 +81,12 @@ def _advance(
         lengths=so_far.lengths + now.live,
         log_probs=so_far.log_probs + jnp.where(now.live, log_probs, 0),
     )
-    step, ended = now.step + ~now.done, now.ended | (tokens == problem.specials.end) | ~is_possible(log_probs)
-    return PathProgress(
-        step, state, result, ended, now.done | ended.all(1) | (step >= problem.request.limits)
-    )
+    step, ended = now.step + ~now.done, now.ended | problem.ends(tokens) | ~is_possible(log_probs)
+    done, leaders = now.done | ended.all(1) | (step >= problem.request.limits), now.leaders
+    if leaders is not None:
+        same = (leaders[..., None] == leaders[:, None]) & (tokens[..., None] == tokens[:, None])
+        leaders = same.argmax(-1).astype(jnp.int32)
+    return PathProgress(step, state, result, ended, done, leaders)
 
 
 def _outputs(problem: Problem, last: PathProgress) -> Hypotheses:

@@ -9,8 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from s2sjax.interface import IMPOSSIBLE, Accelerated, Memory, Seq2Seq, Specials, Tokens, take_beams
+from s2sjax.interface import (
+    IMPOSSIBLE,
+    Accelerated,
+    Memory,
+    Seq2Seq,
+    Specials,
+    State,
+    Tokens,
+    TopK,
+    put_rows,
+    take_beams,
+)
 from s2sjax.search.rules import Options, Rules
+from s2sjax.search.trie import Nodes
 
 
 class Terms(NamedTuple):
@@ -41,15 +53,17 @@ class Request(NamedTuple):
     seeds: UInt32[Array, "batch 2"]  # for sampling
     terms: Terms | None = None  # that each output must hold, in a beam search
     options: Options | None = None  # in place of those of the rules
+    indices: Int[Array, " batch"] | None = None  # among the caller's texts, for the caller's constraint
 
 
 Step = Int[Array, " batch"]  # how many tokens each sentence's live outputs have
 
 
-# The caller's own constraint: from log-probabilities, the outputs so far and their length, to new ones.
-Process = Callable[
-    [Float[Array, "rows vocab"], Int[Array, "rows max_length"], Int[Array, ""]], Float[Array, "rows vocab"]
-]
+class SearchState(NamedTuple):
+    """What follows a beam from step to step."""
+
+    model: State
+    nodes: Nodes | None  # in the trie of allowed outputs, before the beam's latest token
 
 
 class Problem(NamedTuple):
@@ -60,7 +74,6 @@ class Problem(NamedTuple):
     request: Request
     rules: Rules
     specials: Specials
-    process: Process | None = None
 
     @staticmethod
     def encoded(model: Seq2Seq, request: Request, rules: Rules, specials: Specials) -> "Problem":
@@ -74,9 +87,39 @@ class Problem(NamedTuple):
         batch = len(self.request.limits)
         return jax.tree.map(lambda x: jnp.broadcast_to(x, (batch, *jnp.shape(x))), self.rules.options)
 
+    @property
+    def end_tokens(self) -> Int[Array, " ends"]:
+        return jnp.array([self.specials.end, *self.rules.end_tokens], jnp.int32)
+
+    def ends(self, tokens: Int[Array, "..."]) -> Bool[Array, "..."]:
+        """Which of the tokens end an output."""
+        return (tokens[..., None] == self.end_tokens).any(-1)
+
     def model_for(self, live: Bool[Array, "batch beam"]) -> Any:
         """The model, told which beams matter if it can make use of that."""
         return self.model.only(live) if isinstance(self.model, Accelerated) else self.model
+
+    def top_k(
+        self, scores: Float[Array, "batch beam vocab"], live: Bool[Array, "batch beam"], count: int
+    ) -> TopK:
+        """The highest scores of each live beam, and their tokens."""
+        model = self.model_for(live)
+        return TopK(*(model.top_k if isinstance(model, Accelerated) else jax.lax.top_k)(scores, count))
+
+    def init_state(self) -> SearchState:
+        rules, batch = self.rules, len(self.request.limits)
+        roots = None if rules.allowed is None else jnp.zeros((batch, rules.beams), jnp.int32)
+        return SearchState(self.model.init_state(self.memory, rules.beams, rules.max_length), roots)
+
+    def reorder(self, state: SearchState, parents: Int[Array, "batch beam"]) -> SearchState:
+        return SearchState(self.model.reorder(state.model, parents), take_beams(state.nodes, parents))
+
+    def refill(self, state: SearchState, rows: Int[Array, " new"], fresh: SearchState) -> SearchState:
+        """Starts these rows anew, in a model that is `Refillable`."""
+        model: Any = self.model
+        return SearchState(
+            model.refill(state.model, rows, fresh.model), put_rows(state.nodes, rows, fresh.nodes)
+        )
 
     def loop(self, going_on: Callable[[Any], Array], advance: Callable[[Any], Any], start: Any) -> Any:
         """The search's one loop."""
@@ -119,6 +162,11 @@ class Hypotheses(NamedTuple):
     def best(self, count: int) -> "Hypotheses":
         return take_beams(self, jax.lax.top_k(self.scores, count)[1])
 
+    def matches(self, others: "Hypotheses") -> Bool[Array, "batch beam other"]:
+        """Which of the others each is. Tokens past an output's end must be 0."""
+        same = (self.tokens[:, :, None] == others.tokens[:, None]).all(-1)
+        return same & (self.lengths[..., None] == others.lengths[:, None])
+
     def admit(self, others: "Hypotheses") -> "Hypotheses":
         """The best of both, as many as there were. On a tie the older one stays ahead."""
         both = jax.tree.map(lambda a, b: jnp.concatenate([a, b], axis=1), self, others)
@@ -133,7 +181,7 @@ class Strategy(NamedTuple):
 
     begin: Callable[[Problem], Any]
     advance: Callable[[Problem, Any], Any]  # one step, which leaves a sentence that is done as it is
-    outputs: Callable[[Problem, Any], Hypotheses]
+    outputs: Callable[[Problem, Any], Any]  # `Hypotheses`, or a named tuple that starts as they do
 
 
 def is_possible(log_probs: Array) -> Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from s2sjax.interface import Memory, Specials, put_rows, take_rows
-from s2sjax.search.problem import Hypotheses, Problem, Request, Step
+from s2sjax.search.problem import Hypotheses, Problem, Request, SearchState, Step
 from s2sjax.search.rules import Rules
 from s2sjax.search.run import STRATEGIES
 
@@ -46,14 +46,14 @@ def empty_pool(model: Any, blank: Request, rules: Rules, specials: Specials) -> 
     )
 
 
-def admit(model: Any, pool: Pool, rows: Int[Array, " new"], new: Problem) -> Pool:
+def admit(pool: Pool, rows: Int[Array, " new"], new: Problem) -> Pool:
     """Starts the new sentences in these rows. Their sources may be shorter than the pool's."""
     old, fresh = pool.progress, STRATEGIES[new.rules.strategy].begin(new)
     progress = put_rows(old._replace(state=None), rows, fresh._replace(state=None))
     return Pool(
         put_rows(pool.request, rows, new.request),
         put_rows(pool.memory, rows, new.memory),
-        progress._replace(state=model.refill(old.state, rows, fresh.state)),
+        progress._replace(state=new.refill(old.state, rows, fresh.state)),
     )
 
 
@@ -61,10 +61,12 @@ def resize(model: Any, pool: Pool, rows: Int[Array, " batch"], empty: Pool) -> P
     """Moves these rows into an empty pool of another shape, where their searches go on."""
     old, fresh = pool.progress, empty.progress
     progress = take_rows(old._replace(state=None), rows, fresh._replace(state=None))
+    state = model.resize(old.state.model, rows, fresh.state.model)
+    nodes = take_rows(old.state.nodes, rows, fresh.state.nodes)
     return Pool(
         take_rows(pool.request, rows, empty.request),
         take_rows(pool.memory, rows, empty.memory),
-        progress._replace(state=model.resize(old.state, rows, fresh.state)),
+        progress._replace(state=SearchState(state, nodes)),
     )
 
 

@@ -9,12 +9,20 @@ from jaxtyping import Array, Float
 
 from s2sjax.interface import Seq2Seq, Specials, Tokens
 from s2sjax.search.beam import BEAM
-from s2sjax.search.exhaustive import exhaustive_search
+from s2sjax.search.exact import EXACT
 from s2sjax.search.paths import GREEDY, SAMPLING
 from s2sjax.search.problem import Hypotheses, Problem, Request, Step
 from s2sjax.search.rules import Rules
+from s2sjax.search.stochastic import STOCHASTIC_BEAM
 
-STRATEGIES = {"beam": BEAM, "greedy": GREEDY, "sample": SAMPLING}  # those that go a token at a time
+STRATEGIES = {
+    "beam": BEAM,
+    "greedy": GREEDY,
+    "sample": SAMPLING,
+    "stochastic-beam": STOCHASTIC_BEAM,
+    "exact": EXACT,
+    "exhaustive": EXACT,
+}
 
 
 def search(model: Seq2Seq, request: Request, rules: Rules, specials: Specials) -> Hypotheses:
@@ -24,14 +32,13 @@ def search(model: Seq2Seq, request: Request, rules: Rules, specials: Specials) -
 
 def solve(problem: Problem) -> tuple[Hypotheses, Step]:
     """Searches until every sentence is done. Returns the outputs, and the steps that each sentence took."""
-    if strategy := STRATEGIES.get(problem.rules.strategy):
-        start = strategy.begin(problem)
-        last = problem.loop(lambda now: ~now.done.all(), partial(strategy.advance, problem), start)
-        found, steps = strategy.outputs(problem, last), last.step
-    else:
-        found, steps = exhaustive_search(problem), problem.request.limits
+    strategy = STRATEGIES[problem.rules.strategy]
+    last = problem.loop(
+        lambda now: ~now.done.all(), partial(strategy.advance, problem), strategy.begin(problem)
+    )
+    found = strategy.outputs(problem, last)
     written = jnp.arange(problem.rules.max_length) < found.lengths[..., None]
-    return found._replace(tokens=jnp.where(written, found.tokens, problem.specials.pad)), steps
+    return found._replace(tokens=jnp.where(written, found.tokens, problem.specials.pad)), last.step
 
 
 class Rescored(NamedTuple):

@@ -85,7 +85,7 @@ def allocate(
     assert terms is not None
     # A copied word is past the vocabulary, and joins nothing.
     joins = jnp.asarray(problem.rules.joining).at[tokens].get(mode="fill", fill_value=False)
-    banks, is_end = _for_each_beam(_banks_after, terms, met, tokens, joins), tokens == problem.specials.end
+    banks, is_end = _for_each_beam(_banks_after, terms, met, tokens, joins), problem.ends(tokens)
     met = _with_endings(met, jnp.where(is_end[..., 0], totals[..., 0], IMPOSSIBLE), banks[..., 0])
 
     same = (tokens[..., None] == tokens[..., None, :]) & is_possible(totals)[..., None, :]

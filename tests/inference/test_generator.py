@@ -3,7 +3,6 @@ import shutil
 
 import numpy as np
 import pytest
-import sacrebleu
 
 import s2sjax
 from s2sjax import UserError
@@ -37,15 +36,6 @@ def test_samples_follow_the_seed_and_not_the_batch_size(model):
 
     assert samples(seed=1) == samples(seed=1, batch_size=1) != samples(seed=2)
     assert any(len(set(texts)) == 3 for texts in samples(seed=1))
-
-
-def test_minimum_bayes_risk_picks_the_sample_nearest_to_all(model):
-    def agreement(text, others):
-        return sum(sacrebleu.sentence_chrf(text, [other]).score for other in others)
-
-    drawn = model.stream(SOURCES[:8], strategy="sample", n_best=6)
-    for chosen, texts in zip(model.generate(SOURCES[:8], mbr=True, samples=6), drawn, strict=True):
-        assert agreement(chosen, texts) == pytest.approx(max(agreement(text, texts) for text in texts))
 
 
 def test_records_agree_with_the_scoring_of_given_pairs(model):
@@ -105,12 +95,21 @@ def test_an_ensemble_needs_one_vocabulary(model, trained, tmp_path, monkeypatch)
         (["a"] * 5000 + ["cat " * 2048], {}, "line 5001 has 2,049 tokens"),
         (["a"], {"strategy": "greedy", "beam_size": 8}, "beam_size applies to beam search"),
         (["a"], {"top_p": 0.9, "beam_size": 8}, "beam_size applies to beam search"),
-        (["a"], {"beam_size": 257}, "less than or equal to 256"),
+        (["a"], {"beam_size": 1025}, "less than or equal to 1024"),
         (["a"], {"max_length": 5000}, "less than or equal to 4096"),
         (["a"], {"beams": 2}, "did you mean 'beam_size'"),
-        (["a"], {"strategy": "exhaustive", "max_length": 9}, "its limit is 1,000,000"),
         (["a"], {"strategy": "exhaustive"}, "needs a small max_length"),
-        (["a"], {"strategy": "beam", "mbr": True}, "mbr applies to sampling"),
+        (["a"], {"strategy": "greedy", "mbr": True}, "greedy search finds one"),
+        (["a"], {"beam_size": 1, "mbr": True}, "beam_size must be 2 or more"),
+        (["a"], {"strategy": "beam", "budget": 5}, "budget applies to exact search"),
+        (["a"], {"beam_groups": 3}, "4 cannot be divided into 3"),
+        (["a"], {"diversity_penalty": 1}, "needs beam_groups"),
+        (["a"], {"process": lambda log_probs: log_probs}, "process should be a function of"),
+        (["a"], {"allowed": ["Le chat", "", "Le Zork"]}, "allowed output 3, 'Le Zork', cannot be spelt"),
+        (["a"], {"allowed": ["Le chat"], "max_length": 2}, "'Le chat' has 3 tokens"),
+        (["a"], {"allowed": [" "]}, "allowed outputs is empty"),
+        (["a"], {"allowed": [3]}, "outputs are text"),
+        (["a"], {"allowed": "missing.txt"}, "missing.txt"),
         (["a"], {"min_length": 9, "max_length": 3}, "above max_length"),
         (["a"], {"target_prefix": "Zork"}, "cannot be spelt"),
         (["a"], {"banned_words": ["le Zork"]}, "'le Zork' cannot be spelt"),
@@ -146,6 +145,12 @@ def test_later_options_set_aside_earlier_ones_that_no_longer_apply():
     assert DecodeConfig.layered({"strategy": "greedy"}, {"beam_rule": "textbook"}).strategy == "beam"
     assert DecodeConfig.layered({"min_length": 55}, {"max_length": 20}).min_length == 0
     assert DecodeConfig.layered({"min_length": 5, "max_length": 20}, {"min_length": 30}).max_length is None
+    assert DecodeConfig.layered({"alpha": 1}, {"strategy": "exact"}).length_penalty == "none"
+    assert DecodeConfig.layered({"strategy": "exact"}, {"alpha": 1}).length_penalty == "power"
+    assert DecodeConfig.layered({"strategy": "stochastic-beam", "beam_size": 5}, {"top_k": 3}).beams == 5
+    assert DecodeConfig.layered({"beam_size": 8}, {"mbr": True}).samples == 16
+    assert not DecodeConfig.layered({"mbr": True}, {"beam_size": 8}).mbr
+    assert DecodeConfig.layered({"mbr": True, "beam_size": 8}, {"beam_size": 6}, {"mbr": "bleu"}).beams == 6
 
 
 def test_fast_chooses_a_precision_and_a_threshold_unless_a_later_option_does():

@@ -56,6 +56,7 @@ def test_terms_and_the_constraints_that_a_kernel_applies_find_the_same_on_both_p
         assert_both_paths_agree(name, **shared | {"terms": [[]] * 3, "prefixes": [None] * 3} | options)
 
 
+LISTED = [(first, second, SPECIALS.end) for first in range(4, 10) for second in range(4, first)]
 BY_HISTORY = {
     "no_repeat_ngram": 2,
     "repetition_penalty": 1.3,
@@ -76,8 +77,22 @@ BY_HISTORY = {
             "relative positions",
             {"strategy": "sample", "top_k": 3, "forced_prefix": [6], "banned_tokens": [5]},
         ),
+        ("relative positions", {"strategy": "sample", "samples": 24, "epsilon": 0.05, "allowed": LISTED}),
+        ("relative positions", {"strategy": "stochastic-beam", "samples": 4}),
+        (
+            "relative positions",
+            {
+                "strategy": "exact",
+                "length_penalty": "none",
+                "min_length": 2,
+                "n_best": 2,
+                "width": 4,
+                "budget": 200,
+            },
+        ),
+        ("transformer pointer", {"beam_size": 4, "n_best": 4, "beam_groups": 2, "allowed": LISTED}),
     ],
-    ids=["history", "top-p", "top-k"],
+    ids=["history", "top-p", "top-k", "epsilon", "stochastic", "exact", "diverse"],
 )
 def test_the_other_ways_to_choose_a_token_find_the_same_on_both_paths(name, options):
     assert_both_paths_agree(name, **options)

@@ -15,7 +15,7 @@ from s2sjax.layers.multihead import MultiHeadAttention, Segments
 from s2sjax.layers.narrow import Int8Linear, rotated
 from s2sjax.layers.norm import Norm
 from s2sjax.layers.positions import RelativeBias
-from s2sjax.search.paths import draw
+from s2sjax.search.sampling import draw
 from tests.toys import log_softmax
 
 

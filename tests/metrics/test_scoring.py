@@ -6,6 +6,7 @@ import random
 import tracemalloc
 import unicodedata
 
+import numpy as np
 import pytest
 import sacrebleu
 from rouge_score.rouge_scorer import RougeScorer
@@ -15,7 +16,7 @@ from s2sjax.data.corpus import Direction, Pair
 from s2sjax.data.pairs import Part
 from s2sjax.errors import UserError
 from s2sjax.metrics.ngrams import tokenizer
-from s2sjax.metrics.sacre import most_agreed
+from s2sjax.metrics.pairwise import pairwise_bleu, pairwise_chrf
 from s2sjax.metrics.scoring import METRICS, ScoreOptions, measure, score
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.validation import HeldOut
@@ -303,11 +304,13 @@ def test_senseless_arguments_are_refused(arguments, message):
 
 
 @pytest.mark.parametrize(
-    "candidates", [OURS + FIRST, ["a cat", "the dog", "the dogs", "a cat", "a cat"], [""]]
+    "candidates", [OURS + FIRST, ["a cat", "the dog", "the dogs", "a a cat a cat"], [""]]
 )
-def test_the_consensus_has_the_highest_total_chrf(candidates):
-    totals = [sum(sacrebleu.sentence_chrf(one, [other]).score for other in candidates) for one in candidates]
-    assert most_agreed(candidates) == totals.index(max(totals))
+def test_pairwise_scores_equal_sacrebleus_for_each_pair(candidates):
+    references = [*candidates[::2], "a a a cat, the the dog dogs", "a"]
+    for ours, theirs in (pairwise_chrf, sacrebleu.sentence_chrf), (pairwise_bleu, sacrebleu.sentence_bleu):
+        expected = [[theirs(one, [other]).score for other in references] for one in candidates]
+        assert ours(candidates, references) == pytest.approx(np.array(expected))
 
 
 def test_a_runs_chinese_set_gets_its_tokenizer_alone_and_in_the_score_of_all_its_sets():

@@ -43,12 +43,32 @@ def test_a_beam_wide_enough_equals_brute_force(rule, ranking):
             assert_same(ours, ranked(toy, source, toys.all_outputs(4, 4), 5, **ranking))
 
 
-@pytest.mark.parametrize("ranking", RANKINGS[:2], ids=str)
-def test_exhaustive_search_equals_brute_force(ranking):
-    toy, sources, limits = make_toy(1, vocab=5), random_sources(1, 3), [5, 1, 3]
-    found = find(toy, sources, limits, strategy="exhaustive", n_best=7, **ranking)
-    for source, limit, ours in zip(sources, limits, found, strict=True):
-        assert_same(ours, ranked(toy, source, toys.all_outputs(5, limit), 7, **ranking))
+def plain_diverse_beam(toy, source, groups, size, penalty, limit):
+    """Algorithm 1 of Vijayakumar et al. 2018, with Hamming diversity."""
+    beams = [[()] for _ in range(groups)]
+    for step in range(limit):
+        taken = []
+        for group, own in enumerate(beams):
+            longer = [(*beam, token) for beam in own if END not in beam for token in range(toy.vocab_size)]
+            offers = {beam: toys.log_prob(toy, source, beam) for beam in own if END in beam}
+            offers |= {b: toys.log_prob(toy, source, b) - penalty * taken.count(b[-1]) for b in longer}
+            beams[group] = sorted(offers, key=offers.get, reverse=True)[:size]
+            taken += [beam[step] for beam in beams[group] if len(beam) > step]
+    return {beam for own in beams for beam in own}
+
+
+@pytest.mark.parametrize(("groups", "size"), [(3, 2), (4, 1)])
+def test_diverse_beams_equal_their_plain_twin(groups, size):
+    width = groups * size
+    for seed, penalty in enumerate([0.0, 0.5, 2.0, 50.0]):
+        toy, sources = make_toy(seed, vocab=9, end_bias=0.5), random_sources(seed, 6)
+        found = find(
+            toy, sources, 7, beam_size=width, n_best=width, beam_groups=groups, diversity_penalty=penalty
+        )
+        for source, ours in zip(sources, found, strict=True):
+            assert_same(
+                ours, ranked(toy, source, plain_diverse_beam(toy, source, groups, size, penalty, 7), width)
+            )
 
 
 @pytest.mark.parametrize("rule", ["default", "textbook"])

@@ -34,6 +34,20 @@ METHODS = {
         SAMPLING | {"temperature": random.uniform(0.5, 2), "top_p": random.uniform(0.3, 0.99)}
     ),
     "top-k": lambda random: SAMPLING | {"top_k": int(random.integers(3, 5))},
+    "exact": lambda random: {
+        "strategy": "exact",
+        "alpha": random.uniform(-1, 0),
+        "budget": int(random.integers(5, 90)),
+        "width": 4,
+    },
+    "allowed stochastic beams": lambda random: (
+        SAMPLING
+        | {
+            "strategy": "stochastic-beam",
+            "epsilon": random.uniform(0.04, 0.05),
+            "allowed": toys.all_outputs(6, 4)[:156:2],
+        }
+    ),
 }
 
 advance = jax.jit(partial(refill.advance, specials=SPECIALS))
@@ -41,7 +55,7 @@ advance = jax.jit(partial(refill.advance, specials=SPECIALS))
 
 @jax.jit
 def admit(model, pool, rows, request, rules):
-    return refill.admit(model, pool, rows, Problem.encoded(model, request, rules, SPECIALS))
+    return refill.admit(pool, rows, Problem.encoded(model, request, rules, SPECIALS))
 
 
 @jax.jit
@@ -94,7 +108,7 @@ def test_with_random_arrivals_options_and_cancellations_each_sentence_gets_what_
             found[seated[row]], seated[row] = [field[row] for field in report.outputs], None
 
     assert len(found) + len(cancelled) == COUNT and cancelled and len(found) > COUNT / 2
-    for place, (tokens, lengths, _, scores) in found.items():
+    for place, (tokens, lengths, _, scores, *_) in found.items():
         # With its options in the rules, as a closed batch has them.
         own = dataclasses.replace(rules, options=jax.tree.map(lambda leaf: leaf[0], requests[place].options))
         alone = jax.device_get(

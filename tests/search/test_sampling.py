@@ -1,3 +1,4 @@
+from collections import Counter
 from functools import partial
 
 import jax
@@ -59,6 +60,69 @@ def test_whole_outputs_come_as_often_as_the_model_says():
     counts = np.array([drawn.count(output) for output in outputs])
     assert counts.sum() == 64 * 256
     assert_frequencies(counts, np.exp([toys.log_prob(toy, source, output) for output in outputs]))
+
+
+def chances(toy, source, outputs, epsilon=0.0, temperature=1.0, top_p=1.0):
+    """The exact probability with which each output is drawn."""
+
+    def step(prefix):
+        log_probs = toys.next_log_probs(toy, source, prefix)
+        kept = max(1, (np.exp(log_probs) >= epsilon).sum())
+        return exact_distribution(log_probs, temperature, kept, top_p)
+
+    return np.array(
+        [np.prod([step(output[:i])[token] for i, token in enumerate(output)]) for output in outputs]
+    )
+
+
+# The least takes the whole vocabulary's way, and the greatest is above most steps' likeliest token.
+@pytest.mark.parametrize(("epsilon", "temperature"), [(0.0035, 3.0), (0.1, 1.0), (0.1, 2.0), (0.6, 1.0)])
+def test_epsilon_samples_follow_the_exact_distribution(epsilon, temperature):
+    toy, source, outputs = toys.make_toy(2, vocab=12), [5, 9], toys.all_outputs(12, 2)
+    options = {"epsilon": epsilon, "temperature": temperature}
+    found = toys.find(toy, [source] * 16, 2, strategy="sample", samples=1024, **options)
+    counts, probs = (
+        Counter(output for own in found for output, _ in own),
+        chances(toy, source, outputs, **options),
+    )
+    assert not probs.all()
+    assert_frequencies(np.array([counts[output] for output in outputs]), probs)
+
+
+def test_samples_past_the_256th_are_new_draws():
+    [found] = toys.find(
+        toys.Toy(np.zeros((toys.ROWS, 999)), toys.make_toy(0).attention),
+        [[5]],
+        3,
+        strategy="sample",
+        samples=1024,
+    )
+    drawn = np.array([output for output, _ in found if len(output) == 3])
+    assert len(np.unique(drawn, axis=0)) == len(drawn) > 1000
+    assert (
+        drawn[256:, 0] == drawn[:-256, 1]
+    ).mean() < 0.05  # as they would be, if a path could pass for a step
+
+
+@pytest.mark.parametrize("options", [{}, {"epsilon": 0.06, "temperature": 1.5, "top_p": 0.9}], ids=str)
+def test_stochastic_beams_are_drawn_in_order_without_replacement(options):
+    toy, source, outputs = toys.make_toy(3), [5, 9], toys.all_outputs(4, 3)
+    found = toys.find(toy, [source] * 8000, 3, strategy="stochastic-beam", samples=3, **options)
+    counts = np.zeros((len(outputs),) * 3)
+    for own in found:
+        counts[tuple(outputs.index(output) for output, _ in own)] += 1
+    # Plackett-Luce: each is drawn in proportion to its probability among those that are left.
+    p, (i, j, k) = chances(toy, source, outputs, **options), np.indices(counts.shape)
+    probs = (i != j) * (i != k) * (j != k) * p[i] * p[j] * p[k] / (1 - p[i]) / abs(1 - p[i] - p[j])
+    for others in (), (2,), (1, 2), (0, 2), (0, 1):
+        assert_frequencies(counts.sum(others), probs.sum(others))
+    for output, score in found[0]:
+        assert score == pytest.approx(toys.score(toy, source, output), abs=1e-4)
+
+
+def test_a_stochastic_beam_wider_than_the_model_gives_every_output_once():
+    [found] = toys.find(toys.make_toy(3), [[5]], 3, strategy="stochastic-beam", samples=64)
+    assert sorted(output for output, _ in found) == sorted(toys.all_outputs(4, 3))
 
 
 def test_a_sample_depends_on_neither_the_room_for_it_nor_how_many_are_drawn():

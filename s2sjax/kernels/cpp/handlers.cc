@@ -57,8 +57,9 @@ void Dense(const Arrays& a) {
 // From the arrays that start at `first`. Tokens that are asked for add one argument and one result.
 TopK top_k_job(const Arrays& a, int first) {
   const bool asks = a.result_count() == 4;
-  const int live = first, banned = first + 1, forced = first + 2, barred = first + 3, asked = first + 4,
-            scores = asked + asks, tokens = scores + 1, sums = scores + 2, answers = scores + 3;
+  const int live = first, banned = first + 1, forced = first + 2, barred = first + 3, allowed = first + 4,
+            asked = first + 5, scores = asked + asks, tokens = scores + 1, sums = scores + 2,
+            answers = scores + 3;
   TopK job{a.data<bool>(live),
            a.data<bool>(banned),
            a.data<int32_t>(forced),
@@ -70,6 +71,7 @@ TopK top_k_job(const Arrays& a, int first) {
            a.size(banned),
            a.shape(scores, -1)};
   if (asks) job.asked = a.data<int32_t>(asked), job.answers = a.data(answers), job.asks = a.shape(asked, -1);
+  if (a.size(allowed)) job.allowed = a.data<uint32_t>(allowed), job.words = a.shape(allowed, -1);
   return job;
 }
 

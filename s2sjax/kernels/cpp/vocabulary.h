@@ -29,6 +29,13 @@ struct TopK {
   const int32_t* asked = nullptr;  // [rows, asks]: tokens whose logits are wanted whatever their rank; or -1
   float* answers = nullptr;        // [rows, asks]: those logits, and impossible where a row may not take one
   Size asks = 0;
+  const uint32_t* allowed = nullptr;  // [rows, words]: a bit for each token that a row may take at all
+  Size words = 0;
+
+  // The bits of the 32 tokens among which this one is.
+  uint32_t word(Size row, Size token) const {
+    return !allowed ? ~0u : token / 32 < words ? allowed[row * words + token / 32] : 0;
+  }
 };
 
 // Takes the logits a chunk at a time, so that they need never leave the cache.
@@ -49,18 +56,20 @@ class Ranking {
   Size size_of(Size chunk) const { return std::min(kChunk, job_.vocab - chunk * kChunk); }
 
   void add(int part, Size row, Size chunk, const float* logits) {
-    const Size size = size_of(chunk), first = chunk * kChunk, forced = job_.forced[places[row]];
-    auto is_allowed = [&](Size token) { return !job_.banned[token] && token != job_.barred[places[row]]; };
+    const Size size = size_of(chunk), first = chunk * kChunk, place = places[row], forced = job_.forced[place];
+    auto is_allowed = [&](Size token) {
+      const bool by_rules = forced < 0 ? !job_.banned[token] && token != job_.barred[place] : token == forced;
+      return by_rules && (job_.word(place, token) >> token % 32 & 1);
+    };
     const float peak = max_of(logits, size);
     Floats total = {};
     by_vectors(size,
                [&](Size i, Size left) { total += exponential(load(logits + i, left, -INFINITY) - peak); });
     sums_[row * chunks + chunk] = {peak, sum_of(total)};
 
-    for (Size i = places[row] * job_.asks; i < (places[row] + 1) * job_.asks; ++i) {
+    for (Size i = place * job_.asks; i < (place + 1) * job_.asks; ++i) {
       const Size token = job_.asked[i];
-      if (token >= first && token < first + size && (forced < 0 ? is_allowed(token) : token == forced))
-        job_.answers[i] = logits[token - first];
+      if (token >= first && token < first + size && is_allowed(token)) job_.answers[i] = logits[token - first];
     }
 
     // A heap, with the worst of the best on top.
@@ -71,12 +80,12 @@ class Ranking {
       end[-1] = {logits[i], int32_t(first + i)};
       std::push_heap(best, end);
     };
-    if (forced >= first && forced < first + size) offer(forced - first);
+    if (forced >= first && forced < first + size && is_allowed(forced)) offer(forced - first);
     if (forced >= 0 || peak <= best->score) return;
     for (Size i = 0; i < size; i += kLanes)
-      if (any_above(load(logits + i, size - i, -INFINITY), best->score))
+      if (job_.word(place, first + i) && any_above(load(logits + i, size - i, -INFINITY), best->score))
         for (Size j = i; j < std::min(i + kLanes, size); ++j)
-          if (is_allowed(first + j)) offer(j);
+          if (logits[j] > best->score && is_allowed(first + j)) offer(j);
   }
 
   // The chunks' sums are added in order, so the result does not depend on how the work was shared.
@@ -149,7 +158,7 @@ void dense_top_k(const TopK& job, const Layer& layer, const float* x) {
   ranking.finish();
 }
 
-// The token in whose share of the nucleus u falls: `draw` in search/paths.py, for one row.
+// The token in whose share of the nucleus u falls: `draw` in search/sampling.py, for one row.
 inline int32_t draw(const float* logits, Size vocab, float u, float temperature, float top_p,
                     std::vector<float>& weights) {
   const float peak = max_of(logits, vocab);
