@@ -16,6 +16,8 @@ _THOUSANDS = re.compile(r"[-+]?\d{1,3}(\.\d{3})+")
 # What transformers' `generate`, its `Trainer` and its models' configs call our keys.
 _TRANSFORMERS_NAMES = {
     "beam_size": "num_beams generation_num_beams",
+    "beam_groups": "num_beam_groups",
+    "allowed": "prefix_allowed_tokens_fn",
     "n_best": "num_return_sequences",
     "max_length": "max_new_tokens generation_max_length max_source_length max_target_length",
     "min_length": "min_new_tokens",
@@ -43,7 +45,7 @@ _TRANSFORMERS_NAMES = {
     "schedule": "lr_scheduler_type",
     "warmup_steps": "warmup_ratio",
     "betas": "adam_beta1 adam_beta2",
-    "epsilon": "adam_epsilon",
+    "epsilon": "adam_epsilon epsilon_cutoff",
     "clip_norm": "max_grad_norm",
     "label_smoothing": "label_smoothing_factor",
     "log_every": "logging_steps",
@@ -65,8 +67,8 @@ _TRANSFORMERS_NAMES = {
 # What we lack, with the nearest thing that we have.
 _NO_EQUIVALENT = {
     "target_prefix": ("force_words force_words_ids constraints", "sets how an output starts"),
-    "top_p": ("typical_p min_p epsilon_cutoff eta_cutoff", "trims the unlikely tokens too"),
-    "samples": ("num_beam_groups diversity_penalty penalty_alpha", "gives varied outputs too"),
+    "top_p": ("typical_p min_p eta_cutoff", "trims the unlikely tokens too"),
+    "samples": ("penalty_alpha", "gives varied outputs too"),
     "no_repeat_ngram": ("encoder_no_repeat_ngram_size", "forbids repeats within an output"),
 }
 

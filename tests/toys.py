@@ -125,7 +125,7 @@ def job(
     width=None,
     **options,
 ):
-    """A request and its rules. `terms` and `prefixes` have an entry for each source, and `width` is exact search's."""
+    """A request and its rules. `terms` and `prefixes` have an entry for each source."""
     asked, room = request(sources, limits, rows, length), int(np.max(limits))
     given = rules(model, room, **options)
     if terms is not None:

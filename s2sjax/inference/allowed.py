@@ -54,7 +54,7 @@ def _tokenised(
         if specials.unknown in ids or specials.end in ids[:-1]:
             lacking = "".join(f", which lacks {each!r}" for each in tokenizer.lacking(text, target=True)[:1])
             raise UserError(
-                f"allowed output {number:,}, {text[:80]!r}, cannot be spelt in this model's vocabulary{lacking}"
+                f"allowed output {number:,}, {text[:80]!r}, cannot be spelt in the vocabulary{lacking}"
             )
         opening = () if first_token in (None, ids[0]) else (first_token,)
         texts.setdefault((*opening, *ids), text)  # type: ignore[arg-type]

@@ -22,7 +22,7 @@ class DecodeConfig(SearchConfig):
     max_length: int | None = Field(None, ge=1, le=MAX_LENGTH)
     """The most tokens, counting the end token. By default, twice the source's length and 32 more."""
     mbr: Annotated[bool, For.MBR] = False
-    """Pick the candidate that is most like the others ([minimum Bayes risk](searches.md#minimum-bayes-risk))."""
+    """Pick the output most like the others ([minimum Bayes risk](searches.md#minimum-bayes-risk))."""
     utility: Annotated[Literal["chrf", "bleu"] | None, For.MBR] = None
     """How `mbr` compares two candidates. By default, chrF."""
     seed: int = Field(0, ge=0, lt=2**32)
@@ -36,7 +36,7 @@ class DecodeConfig(SearchConfig):
     glossary: Annotated[str | dict[str, str] | None, For.BEAM] = None
     """A file or a mapping of [terms](decoding.md#terms), which take the place of the model's own words."""
     allowed: str | tuple[str, ...] | None = None
-    """A file with one [allowed output](searches.md#allowed-outputs) a line, or a list. No other is written."""
+    """A file with one [allowed output](searches.md#allowed-outputs) a line, or a list of them."""
     truncate: bool = False
     """Cut a source that is past the model's limit, and do not refuse it."""
 

@@ -18,8 +18,8 @@ from s2sjax.errors import UserError
 from s2sjax.inference.placement import mesh_here, on_mesh, own_part, placed, row_shardings
 from s2sjax.inference.precision import for_platform, in_shards, is_built_in, number_bytes
 from s2sjax.inference.programs import program_for
-from s2sjax.inference.shapes import Capacity, can_refill, is_large
-from s2sjax.interface import Accelerated, Seq2Seq, Specials, Tokens
+from s2sjax.inference.shapes import Capacity, is_large
+from s2sjax.interface import Accelerated, Seq2Seq, Specials, Tokens, can_refill
 from s2sjax.kernels import library
 from s2sjax.parallel import hosts
 from s2sjax.parallel.shards import on_host, spans_hosts
@@ -111,7 +111,7 @@ class Engine:
         What is `donated` is passed in a pair with the rows, and its memory is used for the results. Programs
         take flat lists, so that neither calling nor loading one walks the model.
         """
-        given = jax.tree.leaves(donated)
+        given, on_disk = jax.tree.leaves(donated), self._on_disk and not _has_callers_code(shared)
         data, structure = jax.tree.flatten((rows if donated is None else (donated, rows), shared))
 
         def flat(weights: list[Any], given: list[Any], others: list[Any]) -> Any:
@@ -122,7 +122,7 @@ class Engine:
 
         def lower() -> jax.stages.Lowered:
             # A new name keeps JAX's cache from serving it: a program read from there cannot be saved again.
-            flat.__name__ = f"{function.__name__}_{uuid.uuid4().hex}" if self._on_disk else function.__name__
+            flat.__name__ = f"{function.__name__}_{uuid.uuid4().hex}" if on_disk else function.__name__
             # Only a divided copy needs the results' structure, which takes a second trace.
             structures = jax.eval_shape(flat, *arguments) if self.shards > 1 else 0
             results = row_shardings(structures, self._mesh)
@@ -130,12 +130,17 @@ class Engine:
 
         arguments = (self._weights, given, data[len(given) :])
         name = (function.__name__, self._name, self.specials, structure, _shapes(data))
-        program = program_for(name, lower, self._devices, on_disk=self._on_disk)
+        program = program_for(name, lower, self._devices, on_disk=on_disk)
         if self.shards > 1:
             with _COLLECTIVES:
                 return jax.block_until_ready(program(*arguments))
         # A CPU starts programs in order, so one that waited for its inputs would hold up the other workers'.
         return jax.block_until_ready(program(*arguments)) if self.workers > 1 else program(*arguments)
+
+
+def _has_callers_code(shared: Any) -> bool:
+    nodes = jax.tree.leaves(shared, lambda node: isinstance(node, Rules))
+    return any(isinstance(node, Rules) and node.process for node in nodes)
 
 
 def _check_finite(model: Seq2Seq) -> None:

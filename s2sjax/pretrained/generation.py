@@ -130,7 +130,7 @@ def generation_settings(
     theirs: dict[str, dict[str, Any]] = {
         **{ours: {key: options[ours]} for key, ours in _SAME_MEANING.items()},
         **dict.fromkeys(("beam_size", "temperature", "top_k", "top_p"), search),
-        **({"strategy": search} if strategy != "exhaustive" else {}),
+        **({"strategy": search} if strategy in ("beam", "greedy", "sample") else {}),
         "alpha": {"length_penalty": options["alpha"]},
         "min_length": {"min_length": None, "min_new_tokens": options["min_length"]},
         "max_length": {"max_length": None, "max_new_tokens": options["max_length"]},

@@ -20,8 +20,16 @@ _NAMES = {
     "rougeLsum": "ROUGE-Lsum",
 }
 # The options that have an effect whenever they differ from their defaults.
-_SAMPLING = ("samples", "temperature", "top_k", "top_p", "mbr")
-_OPTIONS = (*_SAMPLING, "beam_threshold", "min_length", "no_repeat_ngram", "repetition_penalty")
+_SAMPLING = ("samples", "temperature", "top_k", "top_p", "epsilon", "mbr", "utility")
+_OPTIONS = (
+    *_SAMPLING,
+    "beam_groups",
+    "diversity_penalty",
+    "beam_threshold",
+    "min_length",
+    "no_repeat_ngram",
+    "repetition_penalty",
+)
 
 
 def display_name(key: str) -> str:
@@ -70,11 +78,16 @@ def describe_ranking(config: DecodeConfig) -> str:
 def describe_decoding(config: DecodeConfig) -> str:
     """Names the search, its ranking and each option that changes its outputs."""
     parts = [describe_search(config)]
-    if config.beams > 1 or config.strategy == "exhaustive":
+    if config.beams > 1:
         parts.append(f"ranked by {describe_ranking(config)}")
     given = config.model_dump(include=set(_OPTIONS), exclude_defaults=True)
-    parts += [key if given[key] is True else f"{key} {given[key]:g}" for key in _OPTIONS if key in given]
+    parts += [_option(key, given[key]) for key in _OPTIONS if key in given]
+    parts += ["from a list of allowed outputs"] * (config.allowed is not None)
     return ", ".join([*parts, "raw" if config.raw else "not raw"])
+
+
+def _option(key: str, value: Any) -> str:
+    return key if value is True else f"{key} {value}" if isinstance(value, str) else f"{key} {value:g}"
 
 
 def _model(model: Mapping[str, Any]) -> str:

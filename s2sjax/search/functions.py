@@ -109,7 +109,7 @@ def sample(
         temperature: What the log-probabilities are divided by, first of all.
         top_k: Then draw among this many of the likeliest tokens.
         top_p: And of those, among the fewest whose share of the probability reaches this.
-        epsilon: Never draw a token to which the model gives less probability than this, but for the likeliest.
+        epsilon: Never draw a token whose probability is below this, unless it is the likeliest.
         process: As for `beam_search`.
     """
     options = {"samples": samples, "temperature": temperature, "top_k": top_k, "top_p": top_p}

@@ -86,9 +86,9 @@ def test_a_constraint_knows_its_sentence_while_rows_come_and_go(model):
         wanted = lengths[sentence.index] + sentence.mask.sum()
         return jnp.where(is_end == (position == wanted), log_probs, -jnp.inf)
 
-    outputs = model.generate(SOURCES, process=of_its_length, batch_size=4, raw=True)
+    records = model.records(SOURCES, process=of_its_length, batch_size=4, raw=True)
     expected = lengths + model.tokenize(SOURCES).mask.sum(1)
-    assert [len(output.split()) for output in outputs] == expected.tolist()
+    assert [len(record["hypotheses"][0]["tokens"]) - 1 for record in records] == expected.tolist()
 
 
 def test_the_constraint_of_a_bare_search_works_on_text_and_is_not_taken_for_another(model):

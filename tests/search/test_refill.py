@@ -45,7 +45,7 @@ METHODS = {
         | {
             "strategy": "stochastic-beam",
             "epsilon": random.uniform(0.04, 0.05),
-            "allowed": toys.all_outputs(6, 4)[:156:2],
+            "allowed": toys.all_outputs(6, 5)[156:781:2],
         }
     ),
 }
