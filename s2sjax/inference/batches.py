@@ -253,7 +253,7 @@ def _filled(items: Sequence[Any], size: int, filler: Any) -> list[Any]:
 
 def _answer(job: Job, found: Hypotheses, row: int) -> None:
     with contextlib.suppress(InvalidStateError):  # it has just been cancelled
-        job.found.set_result(found._make(field[row].copy() for field in found))
+        job.found.set_result(type(found)(*(field[row].copy() for field in found)))
 
 
 # The programs, in the form that `Engine.call` takes.

@@ -152,7 +152,10 @@ class Task:
             joining: Any = None if self.config.glossary is None else joining_tokens(self.bundle.tokenizer)
             rules = Rules.of(self.search, self.bundle.model.vocab_size, room)
             self._rules[room] = dataclasses.replace(
-                rules, joining=joining, allowed=self.allowed and self.allowed.trie, process=self.process
+                rules,
+                joining=joining,
+                allowed=self.allowed.trie if self.allowed else None,
+                process=self.process,
             )
         return self._rules[room]
 

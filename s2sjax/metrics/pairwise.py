@@ -24,7 +24,7 @@ def pairwise_bleu(hypotheses: Sequence[str], references: Sequence[str]) -> Table
     """Sentence BLEU, over the orders that a hypothesis has, with exponential smoothing."""
     tokenize = bleu_tokenizer(Survey([references], ScoreOptions()).options)  # it suits their script
     ours, theirs = ([tokenize(text).split() for text in side] for side in (hypotheses, references))
-    matches = np.stack([_clipped_matches(ours, theirs, n) for n in _ORDERS], axis=-1)
+    matches = np.stack([_clipped_matches(ours, theirs, n) for n in _ORDERS.tolist()], axis=-1)
     length, wanted = np.array([*map(len, ours)])[:, None], np.array([*map(len, theirs)])
     totals = length[..., None] + 1 - _ORDERS
     # The k-th order with no match counts as 1 / 2^k of one (Chen and Cherry 2014, smoothing 3).

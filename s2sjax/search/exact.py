@@ -75,10 +75,8 @@ def _advance(problem: Problem, now: ExactProgress) -> ExactProgress:
     log_probs, _, state = next_log_probs(problem, beams.tokens, now.state, depth, live)
     totals = jnp.where(live[..., None], beams.log_probs[..., None] + log_probs, IMPOSSIBLE)
 
-    endings = log_probs[..., problem.end_tokens]
-    endings = TopK(
-        jnp.where(live[..., None], endings, IMPOSSIBLE), jnp.full(endings.shape, problem.end_tokens)
-    )
+    costs = jnp.where(live[..., None], log_probs[..., problem.end_tokens], IMPOSSIBLE)
+    endings = TopK(costs, jnp.full(costs.shape, problem.end_tokens))
     ended, _ = extend(beams, endings, depth, problem.rules.n_best)
     result = _admit_new(now.result, finish(problem, ended, depth + 1))
     children, parents = _children(problem, now.sweep, totals, live, bound=result.scores[:, -1])
@@ -165,4 +163,4 @@ def _restarted(
     return jax.tree.map(either, following, sweep), state
 
 
-EXACT = Strategy(_begin, _advance, lambda problem, last: ExactHypotheses(*last.result, last.proved))
+EXACT = Strategy(_begin, _advance, lambda problem, last: ExactHypotheses._make((*last.result, last.proved)))

@@ -39,7 +39,7 @@ def _advance(problem: Problem, now: StochasticProgress) -> StochasticProgress:
     # An output that has ended has one way to go on: to stay as it is.
     batch, width, each = children[0].shape
     stays = jnp.where(jnp.arange(each) == 0, now.perturbed[..., None], IMPOSSIBLE)
-    own = (stays, now.phi[..., None], now.beams.log_probs[..., None], problem.specials.end)
+    own = (stays, now.phi[..., None], now.beams.log_probs[..., None], problem.end_tokens[0])
     perturbed, *others = (
         jnp.where(live[..., None], child, same).reshape(batch, -1)
         for child, same in zip(children, own, strict=True)
