@@ -64,6 +64,7 @@ def run(*arguments, stdin="", status=0, **keys):
     process = start(*arguments, **keys)
     out, err = process.communicate(stdin)
     assert process.returncode == status, err
+    assert "Involuntary" not in err  # XLA's warning of a sharding that it can only undo by copying
     return out, re.sub(r"(?m)^[A-Z].*\S \.\.\.\n", "", err)
 
 

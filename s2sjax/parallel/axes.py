@@ -3,6 +3,7 @@
 The functions that take arrays look for the mesh in JAX's context, and do nothing where there is none.
 """
 
+import functools
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -51,9 +52,30 @@ def gathered(name: str, weight: jax.Array) -> jax.Array:
     return jax.lax.with_sharding_constraint(jax.lax.with_sharding_constraint(weight, stored), in_use)
 
 
-def by_matrix(stack: jax.Array) -> jax.Array:
-    """Puts each matrix of the stack whole on one device, which can multiply it with no collective."""
-    return jax.lax.with_sharding_constraint(stack, _STACK) if _mesh() else stack
+def dealt(stack: jax.Array, *, is_stored: bool = False) -> jax.Array:
+    """Puts each matrix of a stack whole on one device, which can multiply it with no collective.
+
+    Zeros fill the stack up to an equal share for each. It `is_stored` if `partition` has laid it out.
+    """
+    if not (mesh := _mesh()):
+        return stack
+    if not (missing := -len(stack) % (mesh["fsdp"] * mesh["tensor"])) and is_stored:
+        return stack
+    stack = jax.numpy.pad(stack, ((0, missing), (0, 0), (0, 0)))
+    return functools.reduce(jax.lax.with_sharding_constraint, _dealing(stack, mesh), stack)
+
+
+def undealt(stack: jax.Array, count: int, *, is_stored: bool = False) -> jax.Array:
+    """Undoes `dealt`, for a stack of `count` matrices."""
+    if not (mesh := _mesh()) or (is_stored and count == len(stack)):
+        return stack
+    return functools.reduce(jax.lax.with_sharding_constraint, _dealing(stack, mesh)[::-1], stack)[:count]
+
+
+def _dealing(stack: jax.Array, mesh: Mapping[str, int]) -> list[PartitionSpec]:
+    """Moves one axis of the mesh at a time, by an all-to-all. XLA would move two by gathering everything."""
+    rows, columns = partition(".weight", stack.shape[1:], mesh)
+    return [PartitionSpec(None, rows, columns), PartitionSpec("fsdp", rows), _STACK]
 
 
 def by_rows_and_heads(kernel: Callable[..., jax.Array], *arrays: jax.Array | None) -> jax.Array:

@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array
 
 from s2sjax.models.weights import Weights
-from s2sjax.parallel.axes import by_matrix
+from s2sjax.parallel.axes import dealt, undealt
 from s2sjax.training.config import TrainConfig
 
 # Liu et al. 2025, section 2.2: updates of this root mean square let Muon share Adam's learning rate.
@@ -70,14 +70,14 @@ def scale_by_muon() -> optax.GradientTransformation:
     inner = optax.contrib.scale_by_muon(weight_dimension_numbers=_matrix_axes)
 
     def update(grads: Weights, state: Any, weights: Any = None) -> tuple[Weights, Any]:
-        stacks, momentum = jax.tree.map(by_matrix, (_stack(grads), state.mu))
-        stacks, state = inner.update(stacks, state._replace(mu=momentum))
-        stacks = jax.tree.map(by_matrix, stacks)
-        updates = dict(grads)
+        momentum = {key: dealt(stack, is_stored=True) for key, stack in state.mu.items()}
+        stacks, state = inner.update(jax.tree.map(dealt, _stack(grads)), state._replace(mu=momentum))
+        updates, momentum = dict(grads), {}
         for key, names in _groups(grads).items():
-            scale = _ADAM_RMS * max(stacks[key].shape[1:]) ** 0.5
-            updates |= {name: scale * stacks[key][i] for i, name in enumerate(names)}
-        return updates, state
+            momentum[key] = undealt(state.mu[key], len(names), is_stored=True)
+            stack = _ADAM_RMS * max(stacks[key].shape[1:]) ** 0.5 * undealt(stacks[key], len(names))
+            updates |= {name: stack[i] for i, name in enumerate(names)}
+        return updates, state._replace(mu=momentum)
 
     return optax.GradientTransformation(lambda weights: inner.init(_stack(weights)), update)
 

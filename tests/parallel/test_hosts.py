@@ -48,6 +48,7 @@ def ended(hosts, status=0):
     """What each printed."""
     printed = ["".join(host.communicate(timeout=600)) for host in hosts]
     assert [host.returncode for host in hosts] == [status] * len(hosts), "\n".join(printed)
+    assert "Involuntary" not in "".join(printed)
     return printed
 
 

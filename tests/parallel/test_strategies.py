@@ -1,5 +1,4 @@
 import json
-import re
 from pathlib import Path
 
 import numpy as np
@@ -34,11 +33,9 @@ CASES = [
 
 def test_every_strategy_follows_one_device_and_a_mesh_divides_the_state():
     cases = [(model, train, {name: STRATEGIES[name] for name in names}) for model, train, names in CASES]
-    printed, warnings = run(
+    printed, _ = run(
         json.dumps(cases), module="tests.parallel.curves", devices=8, cwd=Path(__file__).parents[2]
     )
-    # XLA's warning of a sharding that it can only undo by copying. Muon's stacks still get one.
-    assert not re.search("Involuntary.*HLO operation %(?!sharding_constraint)", warnings)
     for (model, _, names), results in zip(CASES, json.loads(printed), strict=True):
         for name in names:
             np.testing.assert_allclose(results[name]["losses"], results["one device"]["losses"], rtol=1e-4)
