@@ -47,6 +47,8 @@ class DataConfig(Settings):
     """The validation set, given in the same way. Each set of a list is also scored alone."""
     test: Corpora | None = None
     """The test set, given in the same way."""
+    avoid: Corpora | None = None
+    """Sets that are kept out of training as those two are, but never scored, such as a later fine-tune's."""
     hold_out: HoldOut = HoldOut()
     """Distinct sources to take out of `train` for `valid` and `test`, or documents if it is all text."""
     temperature: PositiveFloat = 1.0
@@ -80,6 +82,8 @@ class DataConfig(Settings):
             raise ValueError("references is for valid and test; in train, give each target a pair of its own")
         if self.temperature != 1 and any(corpus.weight for corpus in train):
             raise ValueError("temperature and weight both say how often a corpus is drawn; keep one")
+        if self.texts("avoid") and not self.texts("train"):
+            raise ValueError("text under avoid is kept out of the training text, and train has none")
         for split in ("valid", "test"):
             if getattr(self, split) and getattr(self.hold_out, split):
                 raise ValueError(f"{split} and hold_out.{split} both give a {split} set; keep one")
@@ -88,7 +92,7 @@ class DataConfig(Settings):
         return self
 
     def listed(self, *splits: str) -> list[CorpusConfig | TextConfig]:
-        """Lists the corpora of the given splits, or else of all three."""
+        """Lists the corpora of the given splits, or else of train, valid and test."""
         given = (getattr(self, split) or () for split in splits or SPLITS)
         return [corpus for each in given for corpus in (each if isinstance(each, tuple) else [each])]
 

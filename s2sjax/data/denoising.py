@@ -153,6 +153,6 @@ class Denoising:
 
 
 def _frame(ids: list[int], end: int) -> tuple[Ids, Ids]:
-    """Cuts an encoded text where more text would go: before its end token."""
-    place = len(ids) - 1 - ids[::-1].index(end)
+    """Cuts an encoded text where more text would go: before its end token, if it has one."""
+    place = len(ids) - 1 - ids[::-1].index(end) if end in ids else len(ids)
     return np.array(ids[:place], np.int32), np.array(ids[place:], np.int32)

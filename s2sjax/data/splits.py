@@ -22,6 +22,7 @@ from s2sjax.waiting import waiting
 _SAME = "that valid or test also has (data.drop_overlap)"
 _TURNED = "that valid or test has the other way round"
 _SHARING = "that share a source or a reference with valid or test (data.drop_overlap)"
+_AVOIDED = "that share a source or a reference with data.avoid"
 
 
 class Splits(NamedTuple):
@@ -129,9 +130,11 @@ def read_splits(
     sets, parts = {}, {}
     for split in ("valid", "test"):
         sets[split], parts[split] = read_sets(config.corpora(split), locator, legacy=legacy)
+    others, their_parts = read_sets(config.corpora("avoid"), locator)
+    shunned = [pair for pairs in others for pair in untagged(pairs, their_parts)]
     if not config.corpora("train"):
         none, further = Pairs((), prepared=locator.prepared), {split: sets[split][1:] for split in sets}
-        texts = read_texts(config, locator, _set_pairs(sets, parts))
+        texts = read_texts(config, locator, _set_pairs(sets, parts), shunned)
         valid, test = sets["valid"][0], sets["test"][0]
         return Splits(none, valid, test, {}, further, parts, Seen(before), [*texts.warnings], texts)
     with waiting("Filtering the training pairs"):
@@ -142,6 +145,8 @@ def read_splits(
         hashed, named = Hashed.joined(by_part), _set_pairs(sets, parts)
         stock = filters.stock_answers(by_part, one_language=len(by_part) == 1 and not len(before))
         del by_part
+        if shunned:
+            pool.drop(filters.sharing_a_text(hashed, Hashed.of(shunned), stock), _AVOIDED)
         sources = Hashed.joined(pool.hashed(legacy_gist)).sources if legacy else hashed.sources
         used = filters.already_seen(hashed, before if config.drop_overlap else NO_HASHES, stock)
         for split, marks in _hold_out(sources, pool.kept, used, config.hold_out, warnings).items():
@@ -158,7 +163,7 @@ def read_splits(
         warnings += _remaining_overlap(trained, held, named, before, stock)
         train, seen = pool.training_pairs(), Seen(before, trained.texts())
     further = {split: sets[split][1:] for split in sets}
-    texts, valid, test = read_texts(config, locator, held), sets["valid"][0], sets["test"][0]
+    texts, valid, test = read_texts(config, locator, held, shunned), sets["valid"][0], sets["test"][0]
     return Splits(
         train, valid, test, pool.left_out, further, parts, seen, [*warnings, *texts.warnings], texts
     )

@@ -79,7 +79,7 @@ class TextCorpus:
         """Hashes the shards' sizes and the first text, so that a corpus may move, and is not read whole."""
         first = list(Reading(4096, *self.reading[1:]).stripes(self.shards[0], range(1)))
         shards = [(shard.size, shard.format, repr(shard.records)) for shard in self.shards]
-        return hashlib.sha256(json.dumps([shards, first]).encode()).hexdigest()
+        return hashlib.sha256(json.dumps([shards, first, sorted(self.avoided)]).encode()).hexdigest()
 
     def __len__(self) -> int:
         return self._first_blocks[-1]
@@ -115,28 +115,34 @@ class TextCorpus:
 
         They depend on no seed. A compressed or packed file gives its share from its start.
         """
-        reading, chosen, left = self.reading, defaultdict(list), characters
-        firsts = list(itertools.accumulate(map(reading.count, self.shards), initial=0))
-        for index in (
-            np.random.default_rng(0).choice(firsts[-1], min(firsts[-1], _MOST_SAMPLED), False).tolist()
-        ):
-            shard = self.shards[place := bisect.bisect_right(firsts, index) - 1]
-            chosen[shard].append(stripe := index - firsts[place])
-            if (
-                left := left - min(reading.stripe_bytes, shard.text_bytes - stripe * reading.stripe_bytes)
-            ) <= 0:
-                break
-        for shard, stripes in chosen.items():
-            wanted = [range(stripe, stripe + 1) for stripe in stripes]
-            if is_compressed(shard.path) or shard.is_packed:  # which may hold more than its estimate
-                wanted = [range(len(stripes) * (1 if left <= 0 else 4))]
-            for each in wanted:
-                yield from self.read(Block(shard, each))
+        if self.text_bytes <= characters:
+            for documents in self.stripes():
+                yield documents
+                if (characters := characters - sum(map(len, documents))) <= 0:  # the estimate was low
+                    return
+            return
+        for shard, stripes in self._drawn(characters).items():
+            from_start = is_compressed(shard.path) or shard.is_packed
+            for wanted in [range(len(stripes))] if from_start else (range(n, n + 1) for n in stripes):
+                yield from self.read(Block(shard, wanted))
 
-    def has_text(self) -> bool:
-        return any(
-            text.strip() for block in range(len(self)) for each in self.read(self[block]) for text in each
-        )
+    def _drawn(self, size: int) -> dict[Shard, list[int]]:
+        """Draws stripes with about that many bytes in all."""
+        firsts = list(itertools.accumulate(map(self.reading.count, self.shards), initial=0))
+        order = np.random.default_rng(0).choice(firsts[-1], min(firsts[-1], _MOST_SAMPLED), replace=False)
+        drawn, width = defaultdict(list), self.reading.stripe_bytes
+        for index in order.tolist():
+            shard = self.shards[place := bisect.bisect_right(firsts, index) - 1]
+            drawn[shard].append(stripe := index - firsts[place])
+            if (size := size - min(width, shard.text_bytes - stripe * width)) <= 0:
+                break
+        return drawn
+
+    def stripes(self) -> Stripes:
+        """Reads the whole corpus, in order."""
+        for shard in self.shards:
+            count = sys.maxsize if is_compressed(shard.path) else self.reading.count(shard)
+            yield from self.read(Block(shard, range(count)))
 
     def check(self) -> None:
         """Opens the shards, so that a damaged one is named before the first step where that is possible."""

@@ -5,9 +5,11 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from s2sjax.data.config import DataConfig
+import numpy as np
+
+from s2sjax.data.config import SPLITS, DataConfig
+from s2sjax.data.corpus import Pair
 from s2sjax.data.filters import gist
-from s2sjax.data.formats.shards import Shard
 from s2sjax.data.locator import Locator
 from s2sjax.data.prepared import key_of
 from s2sjax.data.text_config import TextConfig
@@ -40,34 +42,39 @@ class Texts(NamedTuple):
         return {f"{split} text": key_of(each) for split, each in digests.items() if each}
 
 
-def read_texts(config: DataConfig, locator: Locator, held_pairs: Iterable[tuple[str, str]]) -> Texts:
-    """Finds the training text, and reads the held-out text. Training avoids that, and the `held_pairs`."""
+def read_texts(
+    config: DataConfig, locator: Locator, scored: Sequence[Pair] = (), avoided: Sequence[Pair] = ()
+) -> Texts:
+    """Finds the training text, and reads the held-out text.
+
+    Training leaves out that text, and the texts of the pairs that the run has `scored` or `avoided`.
+    """
     if not config.texts():
         return Texts()
     with waiting("Opening the text's files"):
-        train = [TextCorpus.find(text, locator) for text in config.texts("train")]
-        held_out: dict[str, list[HeldText]] = {"valid": [], "test": []}
-        shards, warnings = list[Shard](), []
-        for split, sets in held_out.items():
-            for corpus in (TextCorpus.find(text, locator) for text in config.texts(split)):
-                sets.append(_first_rows(corpus))
-                shards += corpus.shards
+        found = {
+            split: [TextCorpus.find(text, locator) for text in config.texts(split)]
+            for split in (*SPLITS, "avoid")
+        }
+        held_out = {split: [*map(_first_rows, found[split])] for split in ("valid", "test")}
+        kept_out = found["avoid"] + (found["valid"] + found["test"]) * bool(config.drop_overlap)
+        whole = (text for corpus in found["avoid"] for stripe in corpus.stripes() for text in stripe)
+        gists = _gists(itertools.chain(*avoided, whole))
         if config.drop_overlap:
-            held = itertools.chain(
-                *held_pairs, *(each.documents for each in itertools.chain(*held_out.values()))
-            )
-            gists, before = _gists(held), sum(len(corpus.shards) for corpus in train)
-            train = [corpus.without(shards, gists) for corpus in train]
-            if count := before - sum(len(corpus.shards) for corpus in train):
-                warnings.append(f"Training files left out, since valid or test names them too: {count:,}")
+            documents = (each.documents for sets in held_out.values() for each in sets)
+            gists |= _gists(itertools.chain(*scored, *documents))
+        shards = [shard for corpus in kept_out for shard in corpus.shards]
+        train = [corpus.without(shards, gists) for corpus in found["train"]]
+        count = sum(len(old.shards) - len(new.shards) for old, new in zip(found["train"], train, strict=True))
+        warnings = [f"Training files left out, since a held-out set names them too: {count:,}"] * bool(count)
         for split in () if config.corpora("train") else ("test", "valid"):
             if wanted := getattr(config.hold_out, split):
                 held_out[split] = [_held_out(corpus, math.ceil(wanted / len(train))) for corpus in train]
                 gists = _gists(text for each in held_out[split] for text in each.documents)
                 train = [corpus.without((), gists) for corpus in train]
         for corpus in train:
-            if not corpus.has_text():
-                but = " but what valid or test has" * bool(corpus.avoided)
+            if not any(text.strip() for stripe in corpus.stripes() for text in stripe):
+                but = " but what is held out" * bool(corpus.avoided)
                 raise UserError(f"data.train: {corpus.config.name} holds no text{but}")
             if hosts.is_first():
                 corpus.check()
@@ -99,6 +106,7 @@ def _held_out(corpus: TextCorpus, count: int) -> HeldText:
                 f"data.hold_out asks for {count:,} of only {found:,} documents of {corpus.config.name}"
             )
         characters *= 4
-    places = sorted((row, stripe) for stripe, each in enumerate(stripes) for row in range(len(each)))
-    chosen = sorted((stripe, row) for row, stripe in places[:count])
-    return HeldText(corpus.config, [stripes[stripe][row] for stripe, row in chosen])
+    turns = np.random.default_rng(0).permutation(len(stripes)).tolist()
+    places = sorted((row, turns[n], n) for n, stripe in enumerate(stripes) for row in range(len(stripe)))
+    chosen = sorted((n, row) for row, _, n in places[:count])
+    return HeldText(corpus.config, [stripes[n][row] for n, row in chosen])

@@ -11,10 +11,11 @@ import tokenizers
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers, processors
 
-from s2sjax.data.tokenizers.base import Source
+from s2sjax.data.tokenizers.base import SENTINEL, Source
 from s2sjax.data.tokenizers.trained import TrainedTokenizer, longest_first
 from s2sjax.data.tokenizers.words import GLUE, WordTokenizer
 from s2sjax.inference.task import Task
+from s2sjax.interface import Specials
 from s2sjax.pretrained.languages import Coded
 from s2sjax.pretrained.pieces import CLOSED_UP, Added, ByteTokenizer, CheckpointTokenizer
 from s2sjax.pretrained.tokenizers import JsonTokenizer, as_json
@@ -22,6 +23,7 @@ from s2sjax.pretrained.tokenizers import JsonTokenizer, as_json
 _END = "\uffff"  # of a word. Unicode sets it aside for such uses, so no text has it.
 _SPACES = r"[\s\x1c-\x1f]+"  # as `str.split` finds them
 _ONE_SPACE = [(" +", " "), (r"\A | \z", "")]
+_T5_SPECIALS = Specials(pad=0, unknown=2, start=0, end=1)
 _NEVER = -1e9  # the score of a piece that no text is to be split into
 
 
@@ -42,7 +44,8 @@ def write(task: Task, folder: Path) -> list[str]:
         "tokenizer_class": "PreTrainedTokenizerFast",  # the one that takes tokenizer.json as it is
         "pad_token": tokens[ours.specials.pad],
         "eos_token": tokens[ours.specials.end],
-        "split_special_tokens": not theirs.get_added_tokens_decoder(),
+        # transformers' class for T5 makes the sentinels special, so it must not split those.
+        "split_special_tokens": not (theirs.get_added_tokens_decoder() or ours.specials == _T5_SPECIALS),
         "model_input_names": ["input_ids", "attention_mask"],
         "model_max_length": task.bundle.source_limit,
     }
@@ -62,7 +65,7 @@ def _frame(task: Task, theirs: tokenizers.Tokenizer) -> processors.PostProcessor
 
 
 def _trained(ours: TrainedTokenizer) -> tokenizers.Tokenizer:
-    """Converts a tokenizer that we trained. Special tokens go undeclared, so that text stays text."""
+    """Converts the tokenizer of a new model. Special tokens go undeclared, so that text stays text."""
     pieces, (pad, unknown, start, end) = ours.pieces(range(ours.vocab_size)), ours.specials
     reading = []
     if ours.tags:  # one that touches the text gets its space
@@ -75,8 +78,25 @@ def _trained(ours: TrainedTokenizer) -> tokenizers.Tokenizer:
         joining = [(rf"\A{_END}|{GLUE}?{_END}{GLUE}|{GLUE}{_END}|{GLUE}", ""), (_END, " ")]
         writing += [decoders.Replace(Regex(r"\A"), _END), decoders.Fuse(), *_replacing(decoders, joining)]
     else:
-        theirs = _subwords(ModelProto.FromString(ours.files[ours.file_name]), pieces, unknown)
-        joining = [("▁", " "), *(_ONE_SPACE if ours.normalizes else [(r"\A ", "")])]
+        saved = ModelProto.FromString(ours.files[ours.file_name])
+        for each in saved.pieces:  # transformers names a sentinel without the space that it takes in
+            each.piece = re.sub(f"^▁(?={SENTINEL}$)", "", each.piece)
+        theirs = _subwords(saved, [each.piece for each in saved.pieces], unknown)
+        if rules := saved.normalizer_spec.precompiled_charsmap:  # which a user's own model may have
+            reading += [
+                normalizers.Precompiled(rules),
+                *_replacing(normalizers, _ONE_SPACE * ours.normalizes),
+            ]
+        if "▁<extra_id_0>" in pieces:
+            theirs.normalizer = normalizers.Sequence(
+                [*theirs.normalizer, *_replacing(normalizers, [(f"▁(?={SENTINEL})", "")])]
+            )
+            writing += _replacing(decoders, [(rf"\A(?={SENTINEL}\z)", "▁")])
+        writing += [decoders.ByteFallback()] * saved.trainer_spec.byte_fallback
+        joining = [
+            ("▁", " "),
+            *(_ONE_SPACE if ours.normalizes else [(r"\A ", "")] * saved.normalizer_spec.add_dummy_prefix),
+        ]
         writing += [decoders.Fuse(), *_replacing(decoders, joining)]
     theirs.normalizer = normalizers.Sequence([*reading, *theirs.normalizer])
     theirs.decoder = decoders.Sequence(writing)
@@ -114,8 +134,9 @@ def _subwords(saved: ModelProto, pieces: Sequence[str], unknown: int) -> tokeniz
     }
     whole = [each.piece for each in saved.pieces if each.type == each.USER_DEFINED]
     model: models.Model
+    has_bytes = saved.trainer_spec.byte_fallback
     if saved.trainer_spec.model_type == saved.trainer_spec.UNIGRAM:
-        model = models.Unigram([(piece, scores.get(piece, _NEVER)) for piece in pieces], unknown)
+        model = models.Unigram([(piece, scores.get(piece, _NEVER)) for piece in pieces], unknown, has_bytes)
     else:  # BPE joins whichever neighbours make the piece with the best score
         merges = [
             (piece[:cut], piece[cut:])
@@ -124,9 +145,17 @@ def _subwords(saved: ModelProto, pieces: Sequence[str], unknown: int) -> tokeniz
             if piece[:cut] in scores and piece[cut:] in scores and piece not in whole
         ]
         ids = {piece: i for i, piece in enumerate(pieces)}
-        model = models.BPE(ids, merges, unk_token=pieces[unknown], fuse_unk=True, ignore_merges=bool(whole))
+        model = models.BPE(
+            ids,
+            merges,
+            unk_token=pieces[unknown],
+            fuse_unk=True,
+            byte_fallback=has_bytes,
+            ignore_merges=bool(whole),
+        )
     theirs = tokenizers.Tokenizer(model)
-    theirs.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    opening = [normalizers.Prepend("▁")] * saved.normalizer_spec.add_dummy_prefix
+    theirs.normalizer = normalizers.Sequence([*opening, normalizers.Replace(" ", "▁")])
     # The second keeps text from being taken for a special token. No piece holds a letter and then >.
     apart = [longest_first(whole)] * bool(whole) + [r"(?<=<pad|<unk|<s|</s)(?=>)"]
     theirs.pre_tokenizer = pre_tokenizers.Split(Regex("|".join(apart)), "isolated")

@@ -8,7 +8,6 @@ from typing import Any
 import sentencepiece
 
 from s2sjax.data.tokenizers.base import Source, Tokenizer
-from s2sjax.errors import UserError
 from s2sjax.interface import Specials
 from s2sjax.pretrained.generation import OWN_KEY
 from s2sjax.pretrained.hub import parse_json
@@ -47,14 +46,12 @@ class CheckpointTokenizer(Tokenizer):
     ) -> None:
         ends, pad = settings["eos_token_id"], settings["pad_token_id"]
         end, *others = ends if isinstance(ends, list) else [ends]
-        if others:
-            raise UserError(f"models with several end tokens are not supported, and this one has {ends}")
         self.specials = Specials(pad, ids.get("<unk>", 0), settings.get("decoder_start_token_id", pad), end)
         self.files, self.vocab_size, self.added = files, max(ids.values()) + 1, added
         languages = filter(TAG.fullmatch, {piece.removeprefix("▁") for piece in ids})
         self.tags = tuple(sorted({*languages, *settings.get(OWN_KEY, {}).get("tags", ())}))
         self.closes_up = bool(stated_in(files).get("clean_up_tokenization_spaces"))
-        self._frame = {pad, self.specials.start, end, *self.encode_targets([""])[0]}
+        self._frame = {pad, self.specials.start, end, *others, *self.encode_targets([""])[0]}
         self._special = {
             token["id"]: text
             for text, token in added.items()

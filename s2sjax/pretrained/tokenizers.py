@@ -1,5 +1,6 @@
 """Reads the tokenizer that comes with a checkpoint, and adds to its vocabulary."""
 
+import functools
 import json
 import re
 import unicodedata
@@ -91,7 +92,13 @@ class JsonTokenizer(CheckpointTokenizer):
             and self.encode_phrase(f"a {token}") == self.encode_phrase(f"a{token}")
         }
 
+    @functools.cached_property
+    def _is_ended(self) -> bool:
+        return self.specials.end in self._inner.encode("").ids
+
     def _encode(self, text: str, *, target: bool) -> list[int]:
+        if target and not self._is_ended:  # Gemma's template has only the decoder's start token
+            return [*self.encode_phrase(text), self.specials.end]
         return self._inner.encode(text).ids
 
     def encode_phrase(self, text: str) -> list[int]:

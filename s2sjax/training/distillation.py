@@ -77,6 +77,8 @@ def distill(
     """
     config = config.with_terms()
     config.check_custom()
+    if not config.data.corpora("train"):
+        raise UserError("a teacher translates the sources of pairs, and data.train has only raw text")
     if options.setdefault("n_best", 1) != 1:
         raise UserError("a student learns one output for each source, so n_best must be 1")
     if stored := stored_config(folder):
@@ -93,7 +95,7 @@ def distill(
     machine.release_freed_memory()
     # The real targets tell the task better than a weak teacher's do.
     config = config if stored else with_translation(config, splits.train)
-    return job.train(config, folder, splits=_distilled(splits, folder))
+    return job.train(config, folder, Locator(beside), splits=_distilled(splits, folder))
 
 
 def _translate(

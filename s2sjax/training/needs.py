@@ -80,14 +80,19 @@ def run_need(config: RunConfig) -> Need:
         vocabulary = [_model_identity(model.pretrained), *fitted]
     else:
         vocabulary = [config.tokenizer.model_dump(mode="json"), model.pointer]
-    splitting = data.model_dump(mode="json", exclude={*SPLITS, *_AFTER_TOKENISING})
+    splitting = data.model_dump(mode="json", exclude={*SPLITS, "avoid", *_AFTER_TOKENISING})
     settings = [
         vocabulary,
         splitting,
         [len(data.corpora(split)) for split in SPLITS],
         config.decode.get("prefix"),
     ]
-    return Need(data.corpora(), settings, partial(tokenize_corpus, config), data.texts())
+    return Need(
+        data.corpora(*SPLITS, "avoid"),
+        settings,
+        partial(tokenize_corpus, config),
+        data.texts(*SPLITS, "avoid"),
+    )
 
 
 def _model_identity(name: str) -> Any:

@@ -120,6 +120,7 @@ def _named(hashed: str) -> str:
 def _compared(config: RunConfig) -> dict[str, Any]:
     """Returns the keys to compare. A corpus may move, so its content is hashed in place of its name."""
     stored = config.stored()
+    del stored["data"]["avoid"]  # whose effect is hashed
     for split in SPLITS:
         keys = [
             corpus.model_dump(mode="json", include={"weight", "metrics"})

@@ -10,6 +10,7 @@ import zipfile
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordReader
 from tensorboardX.record_writer import RecordWriter
 from tensorflow_datasets.core.utils import gcs_utils
 
@@ -176,3 +177,25 @@ def test_a_corpus_names_its_folder_and_a_prepared_one_needs_no_tfds(folder):
     assert list(read_splits(config, ready).train) == pairs
     with pytest.raises(UserError, match="lacks test of toy_translate; run s2sjax prepare"):
         list(ready.read(CorpusConfig(tfds="toy_translate", split="test")))
+
+
+@pytest.mark.parametrize("stored_as", ["array_record", "parquet", "tfrecord"])
+def test_a_split_streams_as_raw_text(stored_as, folder):
+    builder = ToyTranslate(file_format="array_record" if stored_as == "tfrecord" else stored_as)
+    builder.download_and_prepare()
+    split, name = "train[3:9]+test", "toy_translate"
+    expected = [source for source, _ in read(name, split)]
+    if stored_as == "tfrecord":  # which TFDS cannot write without TensorFlow
+        copy = shutil.copytree(builder.data_dir, folder / f"{(name := 'copied')}/de-en/1.0.0")
+        info = json.loads((copy / "dataset_info.json").read_text())
+        (copy / "dataset_info.json").write_text(json.dumps(info | {"name": name, "fileFormat": stored_as}))
+        for each in ("train", "test"):
+            writer = RecordWriter(str(copy / f"copied-{each}.tfrecord-00000-of-00001"))
+            for record in ArrayRecordReader(str(next(copy.glob(f"toy*-{each}.*")))).read_all():
+                writer.write(record)
+            writer.close()
+    text = {"tfds": name, "split": split, "objective": "ul2", "length": 8}
+    [corpus] = read_splits(DataConfig.parse({"train": text | {"column": "de"}})).texts.train
+    assert [document for stripe in corpus.stripes() for document in stripe] == expected
+    with pytest.raises(UserError, match="no text feature 'text'; choose with column from de, en"):
+        read_splits(DataConfig.parse({"train": text}))

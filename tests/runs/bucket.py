@@ -10,6 +10,7 @@ ADDRESS = "http://127.0.0.1:9023"
 CLIENTS = {
     "STORAGE_EMULATOR_HOST": ADDRESS,
     "TENSORSTORE_GCS_HTTP_URL": ADDRESS,
+    "CLOUD_STORAGE_EMULATOR_ENDPOINT": ADDRESS,  # ArrayRecord's
     # These keep the clients from looking for credentials, or asking Google what kind of bucket it is.
     "FSSPEC_GCS_TOKEN": "anon",
     "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
@@ -45,6 +46,22 @@ def main(scratch):
     assert len(s2sjax.load(str(run)).generate(["a b"], strategy="greedy", max_length=4)) == 1
 
 
+def stream_text(scratch):
+    """Reads raw text of each format from the bucket, in ranges."""
+    from etils import epath
+
+    from tests.data.shards import SUFFIXES, write_shard
+    from tests.data.test_streaming import DOCUMENTS, corpus
+
+    for suffix in SUFFIXES:
+        content = write_shard(scratch / f"a{suffix}", DOCUMENTS).read_bytes()
+        epath.Path(f"gs://bucket/text/a{suffix}").write_bytes(content)
+        own = corpus(f"gs://bucket/text/*{suffix}", length=128)
+        found = [text for block in range(len(own)) for stripe in own.read(own[block]) for text in stripe]
+        assert sorted(found) == sorted(DOCUMENTS), suffix
+    assert len(corpus("gs://bucket/text").shards) == len(SUFFIXES)
+
+
 def send_generations():
     """As Cloud Storage does with a download. TensorStore needs it to write a manifest a second time."""
     from gcp_storage_emulator.handlers import objects
@@ -68,3 +85,4 @@ if __name__ == "__main__":
     socketserver.TCPServer.request_queue_size = 1024  # it serves one at a time, and TensorStore opens many
     with create_server("127.0.0.1", 9023, in_memory=True, default_bucket="bucket"):
         main(Path(sys.argv[1]))
+        stream_text(Path(sys.argv[1]))

@@ -231,12 +231,12 @@ def _tfrecord(reading: Reading, shard: Shard, wanted: range) -> Stripes:
 def _examples(records: Iterable[bytes], reading: Reading, shard: Shard) -> list[str]:
     """Takes the text out of each tf.Example."""
     from google.protobuf.message import DecodeError
-    from tensorflow_datasets.proto.tf_example_pb2 import Example
+    from tensorflow_datasets.proto import tf_example_pb2
 
     documents = []
     for record in records:
         try:
-            features = Example.FromString(record).features.feature
+            features = tf_example_pb2.Example.FromString(record).features.feature
             texts = [key for key in features if features[key].HasField("bytes_list")]
             if reading.column not in texts:
                 raise _no_column(shard.path, reading.column, sorted(texts))

@@ -30,7 +30,7 @@ def tidy(text: str) -> str:
 
 
 class Tokenizer(abc.ABC):
-    """One vocabulary for source and target. Every encoded text finishes with the end token."""
+    """One vocabulary for source and target. Every encoded target finishes with the end token."""
 
     specials: Specials
     vocab_size: int

@@ -46,6 +46,7 @@ class SubwordTokenizer(TrainedTokenizer):
         self.unwritten += tuple(i for i in idle if i not in self.specials)
         self.normalizes &= model.normalizer_spec.remove_extra_whitespaces
         self._has_bytes, self._has_sentinels = model.trainer_spec.byte_fallback, "▁<extra_id_0>" in self._ids
+        self._adds_space = model.normalizer_spec.add_dummy_prefix
         self._spellings = ["" if i == self.specials.end else piece for i, piece in enumerate(self._pieces)]
 
     @classmethod
@@ -146,7 +147,7 @@ class SubwordTokenizer(TrainedTokenizer):
                 lambda run: bytes.fromhex(re.sub("<0x|>", "", run[0])).decode(errors="replace"), text
             )
         if not self.normalizes:
-            return text.removeprefix(" ")
+            return text.removeprefix(" " * self._adds_space)
         return " ".join(text.split()) if "  " in text else text.strip()
 
     def lacking(self, text: str, *, target: bool) -> list[str]:
