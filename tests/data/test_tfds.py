@@ -186,9 +186,11 @@ def test_a_split_streams_as_raw_text(stored_as, folder):
     split, name = "train[3:9]+test", "toy_translate"
     expected = [source for source, _ in read(name, split)]
     if stored_as == "tfrecord":  # which TFDS cannot write without TensorFlow
-        copy = shutil.copytree(builder.data_dir, folder / f"{(name := 'copied')}/de-en/1.0.0")
+        copy = shutil.copytree(builder.data_dir, folder / (name := "copied/de-en") / "1.0.0")
         info = json.loads((copy / "dataset_info.json").read_text())
-        (copy / "dataset_info.json").write_text(json.dumps(info | {"name": name, "fileFormat": stored_as}))
+        (copy / "dataset_info.json").write_text(
+            json.dumps(info | {"name": "copied", "fileFormat": stored_as})
+        )
         for each in ("train", "test"):
             writer = RecordWriter(str(copy / f"copied-{each}.tfrecord-00000-of-00001"))
             for record in ArrayRecordReader(str(next(copy.glob(f"toy*-{each}.*")))).read_all():
