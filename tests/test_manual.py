@@ -29,8 +29,9 @@ TOO_MUCH = {"--distributed", "--coordinator", "bench", "prepare", "distill", "--
 
 def blocks(language):
     pattern = rf"^```{language}\n(.*?)^```"
-    # These two show signatures and excerpts of docs/examples, which test_examples.py runs.
-    pages = [page for page in PAGES if language != "python" or page.name not in ("api.md", "python.md")]
+    # test_examples.py runs the excerpts that the first two show, and test_laboratory.py the third's.
+    apart = ("api.md", "python.md", "papers.md")
+    pages = [page for page in PAGES if language != "python" or page.name not in apart]
     return [block for page in pages for block in re.findall(pattern, page.read_text("utf-8"), re.M | re.S)]
 
 
@@ -158,7 +159,8 @@ def test_a_block_of_yaml_is_a_config_or_a_table(block, tmp_path):
     if "rows" in (values := yaml.safe_load(block)):
         (tmp_path / "table.yaml").write_text(block)
         for scale in ("full", "small"):
-            cells = plan(read_table(tmp_path / "table.yaml", scale))
+            table = read_table(tmp_path / "table.yaml", scale)
+            cells = {(table.swept_by(cell.row), cell.column) for cell in plan(table)}
             assert len(cells) == len(values["rows"]) * len(values["columns"])
     else:
         config = RunConfig.parse({"data": {"train": {"path": "pairs.tsv"}}} | values)
