@@ -20,6 +20,8 @@ from s2sjax.parallel import hosts
 from s2sjax.settings import Settings
 from s2sjax.training.needs import identity
 
+_UNTAGGED = {"tag": None, "reverse_tag": None, "prefix": ""}
+
 _log = logging.getLogger(__name__)
 
 
@@ -77,19 +79,21 @@ def rewritten(
         what = f"the text of data.{split} as this table wants it"
         path = locator.prepared.get(name, what, make=make, write=write, read=str)
         columns = {"columns": keys[:2], "references": keys[2:]}
-        return CorpusConfig.parse(columns | {"path": path, "tag": direction.tag, "weight": corpus.weight})
+        kept = corpus.model_dump(include={"weight", "prefix", "metrics"})
+        return CorpusConfig.parse(columns | kept | {"path": path, "tag": direction.tag})
 
     changes = {}
     for split in SPLITS:
         corpora = [rewrite(split, each, way) for each in data.corpora(split) for way in each.directions()]
         if corpora:
-            changes[split] = tuple(corpora) if len(corpora) > 1 else corpora[0]
+            listed = (*corpora, *data.texts(split))
+            changes[split] = listed if len(listed) > 1 else listed[0]
     return data.model_copy(update=changes)
 
 
 def read_test(corpus: CorpusConfig, preparation: Preparation, locator: Locator) -> list[list[Pair]]:
-    """Reads a test set's pairs once for each reference. Tags go on last, so preprocessing spares them."""
-    plain = corpus.model_copy(update={"tag": None, "reverse_tag": None, "direction": "forward"})
+    """Reads a test set's pairs once for each reference. Tags and prefixes go on last, unchanged."""
+    plain = corpus.model_copy(update=_UNTAGGED | {"direction": "forward"})
     return [
         [
             direction.tagged(*pair)
@@ -103,7 +107,7 @@ def read_test(corpus: CorpusConfig, preparation: Preparation, locator: Locator) 
 def _without_overlap(
     corpus: CorpusConfig, direction: Direction, data: DataConfig, locator: Locator
 ) -> Iterable[Pair]:
-    way = {"tag": None, "reverse_tag": None, "direction": "reverse" if direction.reverse else "forward"}
+    way = _UNTAGGED | {"direction": "reverse" if direction.reverse else "forward"}
     alone = DataConfig(train=corpus.model_copy(update=way), valid=data.valid, test=data.test)
     splits = read_splits(alone, locator)
     for reason, count in splits.left_out.items():

@@ -134,6 +134,8 @@ class Recipe(Settings):
         run = self.run_config(0, self.score) if "train" in self.data else None
         if self.data.get("test") and run and run.data.hold_out.test:
             raise UserError("data.test and data.hold_out.test both give a test set; keep one")
+        if run and run.data.texts() and self.prepare.updated(train_pairs=None) != Preparation():
+            raise UserError("prepare changes pairs, and cannot change raw text, which is streamed as it is")
         if self.outputs and self.system != "s2sjax":
             raise UserError("outputs takes the place of a system; keep one")
         if self.arguments and not self.is_callers:

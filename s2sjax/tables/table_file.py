@@ -229,10 +229,25 @@ def recipe_of(table: Table, row: str, column: str, point: Point | None = None) -
 
 
 def stage_recipe(table: Table, name: str) -> dict[str, Any]:
-    """Returns a stage's recipe. It has nothing from any column, so one model serves them all."""
-    return functools.reduce(
-        overlaid, _for_one_model([table.recipe, {"continues": None} | table.stages[name]])
+    """Returns a stage's recipe. It has nothing from any column, so one model serves them all.
+
+    Its data is all its own, and avoids the sets on which the models that continue it will be scored.
+    """
+    shared = {key: section for key, section in table.recipe.items() if key != "data"}
+    recipe = functools.reduce(overlaid, _for_one_model([shared, {"continues": None} | table.stages[name]]))
+    if not isinstance(data := recipe.get("data"), Mapping) or data.get("drop_overlap") is False:
+        return recipe
+    cells = (recipe_of(table, row, column) for row in table.rows for column in table.columns)
+    sets = (
+        value_at(cell, f"data.{split}")
+        for cell in cells
+        if cell.get("continues")
+        for split in ("valid", "test")
     )
+    avoided: list[Any] = []
+    for given in filter(None, [data.get("avoid"), *sets]):
+        avoided += [each for each in (given if isinstance(given, list) else [given]) if each not in avoided]
+    return recipe | {"data": {**data, "avoid": avoided}} if avoided else recipe
 
 
 def _for_one_model(layers: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -245,13 +260,13 @@ def _for_one_model(layers: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 
 def trains(table: Table) -> bool:
     recipes = [table.recipe, *(row.recipe for row in table.rows.values())]
-    recipes += [column.recipe for column in table.columns.values()]
+    recipes += [*table.stages.values(), *(column.recipe for column in table.columns.values())]
     return any(isinstance(recipe.get("data"), Mapping) and "train" in recipe["data"] for recipe in recipes)
 
 
 def overlaid(base: Any, top: Any, key: str = "") -> Any:
     """Lays `top` over `base` key by key, except that a corpus is replaced whole."""
-    corpus = key in ("data.train", "data.valid", "data.test")
+    corpus = key in ("data.train", "data.valid", "data.test", "data.avoid")
     if corpus or not (isinstance(base, Mapping) and isinstance(top, Mapping)):
         return top
     if key == "decode":
