@@ -128,7 +128,7 @@ def launch(
     for mesh in work.meshes if kind else ():
         kind.check_mesh(mesh)  # type: ignore[union-attr]
     if not unchecked:
-        preflight.check_tfds_is_ready(work, only_warn=dry_run)
+        preflight.check_tfds_is_ready(work, environment, only_warn=dry_run)
     if write and kind:
         manifest = jobset.jobset_manifest(
             tpu, kind, job, code, environment, spot=spot, autopilot=autopilot, nodes=nodes

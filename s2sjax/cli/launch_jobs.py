@@ -74,6 +74,7 @@ def _of_config(path: Path, options: JobOptions) -> Submission:
 
     needs, inputs = [run_need(config)], _glossaries([config.decode])
     work = Work(path, needs, options.prepared, inputs, models, [config.parallel], try_model)
+    work = work._replace(tokenizers=_tokenizer_files([config]))
     changes = [f"--set={change}" for change in options.changes or ()]
     return Submission(
         work,
@@ -88,10 +89,12 @@ def _of_table(path: Path, cells: Sequence[Cell], options: JobOptions) -> Submiss
     models = list(
         dict.fromkeys(recipe.model["pretrained"] for recipe in used if "pretrained" in recipe.model)
     )
-    meshes = [training.run.parallel for cell in cells for training in cell.trial(0).stages]
+    runs = [training.run for cell in cells for training in cell.trial(0).stages]
+    meshes = [run.parallel for run in runs]
     outputs = list(dict.fromkeys(cell.recipe.outputs for cell in cells if cell.recipe.outputs))
     inputs, try_models = _glossaries(recipe.decode for recipe in used), partial(_try_decoding, models, None)
-    work = Work(path, needs_of(cells), options.prepared, inputs, models, meshes, try_models, outputs)
+    work = Work(path, needs_of(cells), options.prepared, inputs, models, meshes, try_models)
+    work = work._replace(outputs=outputs, tokenizers=_tokenizer_files(runs))
     chosen = [f"--scale={options.scale or 'full'}", f"--seeds={options.seeds or 1}", *options.shared]
     chosen += [f"--row={row}" for row in options.rows or ()]
     chosen += [f"--column={column}" for column in options.columns or ()]
@@ -144,6 +147,10 @@ def _try_decoding(models: Sequence[str], options: dict[str, Any] | None, encodin
             if options is not None and place == 0:
                 task = Task.of(bundle, _readable(options, encoding))
                 task.encode([""])  # refused if the model needs a language
+
+
+def _tokenizer_files(runs: Iterable[RunConfig]) -> list[str]:
+    return list(dict.fromkeys(run.tokenizer.file for run in runs if run.tokenizer.file))
 
 
 def _glossaries(sections: Iterable[Mapping[str, Any]]) -> list[str]:

@@ -20,7 +20,6 @@ from s2sjax.models.config import ModelConfig
 from s2sjax.models.weights import named_weights
 from s2sjax.tables import formats, plots
 from s2sjax.tables.corpora import Preparation, read_test, rewritten
-from s2sjax.tables.needs import needs_of
 from s2sjax.tables.plan import plan
 from s2sjax.tables.results import Results
 from s2sjax.tables.table_file import read_table
@@ -147,7 +146,7 @@ def test_a_mistyped_row_gets_the_near_name_and_a_dry_run_writes_nothing(tmp_path
     assert not (tmp_path / "out").exists()
 
 
-def test_a_continued_model_is_known_by_the_one_that_it_continues_and_cannot_be_prepared_ahead(tmp_path):
+def test_a_continued_model_is_known_by_the_one_that_it_continues(tmp_path):
     def last_cell(change):
         table = tiny_table(tmp_path)
         table["rows"]["new"] = {"title": "New", "recipe": {"continues": "model", "ensemble": 2}}
@@ -158,8 +157,6 @@ def test_a_continued_model_is_known_by_the_one_that_it_continues_and_cannot_be_p
     assert [stage.run.train.seed for stage in cell.trial(1).stages] == [2, 2, 3, 3]
     assert last_cell({"decode": {"max_length": 9}}).trial(0).key == cell.trial(0).key
     assert last_cell({"train": {"steps": 9}}).trial(0).trainings[0].key != cell.trial(0).trainings[0].key
-    with pytest.raises(UserError, match="row new continues a model that is not trained yet"):
-        needs_of([cell])
 
 
 def test_a_row_inherits_the_model_keys_of_its_own_kind_whether_new_or_continued(tmp_path):

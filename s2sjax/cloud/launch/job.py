@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 from s2sjax import machine
 from s2sjax.cloud.launch.wheel import PYTHON, Code
-from s2sjax.data.catalog import CARRIED, DOWNLOADS, data_folder, locate
+from s2sjax.data.catalog import CARRIED, DOWNLOADS, data_folder, locate, locate_all
 from s2sjax.data.config import SPLITS
 from s2sjax.data.glossary import read_glossary
+from s2sjax.data.text_config import TextConfig
 from s2sjax.data.yaml_values import dump_yaml
 from s2sjax.errors import UserError
 from s2sjax.files import STANDARD_INPUT, check_file, explain_write_faults, is_remote, split_zip, write_whole
@@ -22,8 +23,10 @@ from s2sjax.pretrained.hub import DESCRIPTION_FILES, PICKLE, SAFETENSORS, is_hub
 from s2sjax.training.config_file import with_value
 from s2sjax.training.needs import Need, file_names
 from s2sjax.training.run_config import RunConfig
+from s2sjax.training.vocabulary import is_on_hub
 
 _PLAIN_PATH = r"\w[\w.-]*(/\w[\w.-]*)*"
+_MOST_TEXT_BYTES = 4 * 2**30  # that are copied to every worker
 
 
 class Work(NamedTuple):
@@ -38,11 +41,26 @@ class Work(NamedTuple):
     # Opens those of the models that are in no bucket, and tries the job's options on them.
     try_models: Callable[[], object] = lambda: None
     outputs: Sequence[str] = ()  # a table's files of outputs, which are found as corpora are
+    tokenizers: Sequence[str] = ()  # what `tokenizer.file` names
 
     @property
     def corpus_files(self) -> list[str]:
         names = (name for need in self.needs for corpus in need.corpora for name in file_names(corpus))
         return list(dict.fromkeys(names))
+
+    @property
+    def texts(self) -> list[TextConfig]:
+        return list(dict.fromkeys(text for need in self.needs for text in need.texts))
+
+    @property
+    def text_names(self) -> list[str]:
+        """The files, folders and patterns of its raw text."""
+        return list(dict.fromkeys(name for text in self.texts for name in text.text))
+
+    @property
+    def tokenizer_files(self) -> list[str]:
+        """The tokenizers' files that the workers will read. A prepared folder has a copy of each."""
+        return [name for name in self.tokenizers if not (self.prepared or is_on_hub(name, self.beside))]
 
     @property
     def hub_models(self) -> list[str]:
@@ -69,14 +87,19 @@ def config_job(values: dict[str, Any], work: Work, options: Sequence[str]) -> Jo
         path = _local_corpus(name, work)
         return _carry(files, path, stem) if path else name
 
-    for split in SPLITS:
+    patterns = _carry_texts(files, work)
+    for split in (*SPLITS, "avoid"):
         listed = isinstance(given := values["data"].get(split), list)
         for number, corpus in enumerate(given if listed else [given or {}], 1):
             stem = f"{split}-{number}" if listed else split
+            if corpus.get("text"):
+                corpus["text"] = [patterns.get(name, name) for name in corpus["text"]]
             for key in filter(corpus.get, ("source", "target", "path")):
                 corpus[key] = carried(corpus[key], f"{stem}-{key}")
             for place, name in enumerate(corpus.get("references", ()) if corpus.get("target") else ()):
                 corpus["references"][place] = carried(name, f"{stem}-target-{place + 2}")
+    for place in _carry_tokenizers(files, work).values():
+        values = with_value(values, ["tokenizer", "file"], place)
     for name in work.models:
         values = with_value(values, ["model", "pretrained"], _carry_model(files, name, "files/model"))
     return Job(["-m", "s2sjax", "train", "config.yaml", *options], {"config.yaml": dump_yaml(values)}, files)
@@ -88,7 +111,8 @@ def table_job(path: Path, others: Mapping[str, Path], work: Work, options: Seque
     Its text stays as it is, since its runs are named by it. A variable says where each file has gone.
     """
     files: dict[str, Path] = {}
-    written, places = {f"table/{path.name}": path.read_bytes()}, {}
+    written = {f"table/{path.name}": path.read_bytes()}
+    places = _carry_texts(files, work) | _carry_tokenizers(files, work)
     for number, (name, other) in enumerate(others.items()):
         places[name] = f"like/{number}.yaml"
         written[places[name]] = other.read_bytes()
@@ -172,6 +196,35 @@ def _carry(files: dict[str, Path], path: Path, stem: str) -> str:
     suffixes = [suffix for suffix in Path(outer).suffixes[-2:] if re.fullmatch(r"\.[A-Za-z0-9]+", suffix)]
     files[there := f"files/{stem}{''.join(suffixes)}"] = Path(outer)
     return f"{there}/{member}" if member else there
+
+
+def _carry_texts(files: dict[str, Path], work: Work) -> dict[str, str]:
+    """Adds the local raw text to the payload, and returns for each of its names a pattern that matches there.
+
+    A file that several names match is carried once, so that training still leaves out one that valid names.
+    """
+    is_local = (name for name in work.text_names if name not in DOWNLOADS or _local_corpus(name, work))
+    found = {name: locate_all(name, work.beside) for name in is_local if not is_remote(name)}
+    sizes = {path: size for matched in found.values() for path, size in matched.items()}
+    if (total := sum(sizes.values())) > _MOST_TEXT_BYTES:
+        raise UserError(
+            f"every worker would get a copy of {total / 2**30:,.1f} GiB of raw text; "
+            "put it in a bucket, and name that under text"
+        )
+    marks = {name: f"in{number}_" for number, name in enumerate(found)}
+    for number, path in enumerate(sorted(sizes)):
+        folder = f"{number:06d}-" + "".join(marks[name] for name in found if path in found[name])
+        files[f"files/text/{folder}/{re.sub(r'[^A-Za-z0-9.-]', '_', Path(path).name)}"] = Path(path)
+    return {name: f"files/text/*{mark}*/*" for name, mark in marks.items()}
+
+
+def _carry_tokenizers(files: dict[str, Path], work: Work) -> dict[str, str]:
+    places = {}
+    for number, name in enumerate(itertools.filterfalse(is_remote, work.tokenizer_files)):
+        path = Path(locate(name, work.beside))
+        check_file(str(path := path / "spiece.model" if path.is_dir() else path))
+        files[places.setdefault(name, f"files/tokenizer-{number}.model")] = path
+    return places
 
 
 def _carry_model(files: dict[str, Path], name: str, there: str) -> str:

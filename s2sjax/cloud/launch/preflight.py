@@ -21,9 +21,10 @@ from s2sjax.cloud.launch.environment import Environment
 from s2sjax.cloud.launch.job import Work, no_safetensors
 from s2sjax.cloud.launch.tpu import Tpu
 from s2sjax.cloud.launch.wheel import PYTHON, Code
-from s2sjax.data.catalog import locate
+from s2sjax.data.catalog import DOWNLOADS, locate, locate_all
 from s2sjax.data.corpus import CorpusConfig
 from s2sjax.data.locator import Locator
+from s2sjax.data.text_config import TextConfig
 from s2sjax.data.tfds import is_prepared
 from s2sjax.errors import TransientError, UserError, is_transient
 from s2sjax.files import as_path, check_file, is_remote
@@ -33,6 +34,7 @@ from s2sjax.retries import with_retries
 _WORKERS_PLATFORM = "x86_64-manylinux_2_35"  # Ubuntu 22.04
 _PREPARE = "run s2sjax prepare with --out DIR on a cheap machine, and give --prepared DIR"
 _WRITING_SCOPE = r"cloud-platform$|devstorage\.(read_write|full_control)|storage-(rw|full)"
+_TFDS_FOLDER = "TFDS_DATA_DIR"
 _MISSING = r"matched no objects|not found: 404"
 
 _log = logging.getLogger(__name__)
@@ -46,11 +48,23 @@ class _Withheld(UserError):
     """The Hub has not given us a model."""
 
 
-def check_tfds_is_ready(work: Work, *, only_warn: bool) -> None:
+def check_tfds_is_ready(work: Work, environment: Environment, *, only_warn: bool) -> None:
     """Refuses a TFDS data set that each worker would have to prepare. It needs no network."""
     if lacking := [corpus.tfds for corpus in _tfds_corpora(work) if not is_remote(corpus.data_dir or "")]:
         with _or_warn(*[UserError] * only_warn):
             raise UserError(f"every worker would download and prepare {lacking[0]} while billed; {_PREPARE}")
+    for text in work.texts:
+        if text.tfds and not is_remote(_data_dir(text, environment)):
+            with _or_warn(*[UserError] * only_warn):
+                raise UserError(
+                    f"the workers stream {text.tfds} from a bucket; copy it to one, and name that "
+                    f"with data_dir or with --env {_TFDS_FOLDER}=gs://BUCKET/FOLDER"
+                )
+
+
+def _data_dir(text: TextConfig, environment: Environment) -> str:
+    """Returns the folder in which the workers will look for a text of TFDS."""
+    return text.data_dir or {**environment.plain, **environment.secrets}.get(_TFDS_FOLDER) or ""
 
 
 def check_for_tpu(tpu: Tpu, work: Work, out: str, code: Code, environment: Environment) -> None:
@@ -65,11 +79,11 @@ def check_for_tpu(tpu: Tpu, work: Work, out: str, code: Code, environment: Envir
     if any(scopes) and not any(re.search(_WRITING_SCOPE, scope) for scope in scopes):
         raise UserError(f"the TPU's scopes let it write to no bucket: {', '.join(scopes)}")
     try:
-        _check_buckets(work, out, account or _default_account(tpu))
+        _check_buckets(work, out, environment, account or _default_account(tpu))
     except _Unknown as error:
         _log.warning(f"Checking with your rights, which the workers' service account may lack, since {error}")
         with _or_warn(_Unknown):
-            _check_buckets(work, out)
+            _check_buckets(work, out, environment)
     with _or_warn(TransientError):
         _check_models(work)
     with _or_warn(TransientError):
@@ -80,7 +94,7 @@ def check_for_jobset(work: Work, out: str, code: Code, environment: Environment)
     """Checks what can be checked from here. The pods' account, token and package index may differ."""
     _log.info("Checking the bucket, the data and the packages, with your rights and not the pods'")
     with _or_warn(_Unknown, TransientError):
-        _check_buckets(work, out, tries=1)
+        _check_buckets(work, out, environment, tries=1)
     with _or_warn(_Withheld, TransientError):
         _check_models(work)
     with _or_warn(UserError):
@@ -95,9 +109,13 @@ def check_for_slurm(work: Work) -> None:
         for need in work.needs:
             if not (as_path(os.path.expanduser(work.prepared)) / need.receipt(work.beside)).exists():
                 raise _not_prepared(work.prepared)
-    for name in [*work.outputs, *(() if work.prepared else work.corpus_files)]:
+    for name in [*work.outputs, *work.tokenizer_files, *(() if work.prepared else work.corpus_files)]:
         with _or_warn(UserError):
             check_file(locate(name, work.beside))
+    for name in work.text_names:
+        with _or_warn(UserError):
+            if name not in DOWNLOADS and not is_remote(name):
+                locate_all(name, work.beside)
     for corpus in _tfds_corpora(work):
         if not is_prepared(str(corpus.tfds), Locator(work.beside).located(corpus).data_dir):
             _log.warning(f"The GPUs will wait while {corpus.tfds} is downloaded; to spare them, {_PREPARE}")
@@ -120,7 +138,7 @@ def _default_account(tpu: Tpu) -> str:
     raise _Unknown("gcloud did not name the project's default one")
 
 
-def _check_buckets(work: Work, out: str, account: str = "", tries: int = 5) -> None:
+def _check_buckets(work: Work, out: str, environment: Environment, account: str = "", tries: int = 5) -> None:
     def ask(missing: UserError, verb: str, *names: str) -> str:
         try:
             return with_retries(lambda: gcloud.run(gcloud.storage(verb, *names, account=account), 120), tries)
@@ -141,7 +159,10 @@ def _check_buckets(work: Work, out: str, account: str = "", tries: int = 5) -> N
         re.sub(r"(?i)(\.zip)/.*", r"\1", name) for name in (*work.corpus_files, *work.inputs, *work.outputs)
     ]
     names += [f"{name.rstrip('/')}/{part}" for name in work.models for part in ("config.yaml", "checkpoints")]
-    names += [f"{str(c.data_dir).rstrip('/')}/{str(c.tfds).replace(':', '/')}" for c in _tfds_corpora(work)]
+    names += [*work.text_names, *work.tokenizer_files]
+    data_sets = [(corpus.data_dir, corpus.tfds) for corpus in _tfds_corpora(work)]
+    data_sets += [(_data_dir(text, environment), text.tfds) for text in work.texts if text.tfds]
+    names += [f"{str(place).rstrip('/')}/{str(name).replace(':', '/')}" for place, name in data_sets]
     if folder := (work.prepared or "").rstrip("/"):
         for receipt in dict.fromkeys(need.receipt(work.beside) for need in work.needs):
             listed = json.loads(ask(_not_prepared(folder), "cat", f"{folder}/{receipt}"))
