@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from s2sjax.data.config import DataConfig
 from s2sjax.data.corpus import CorpusConfig
+from s2sjax.data.text_config import TextConfig
 from s2sjax.data.tokenizers.config import TokenizerConfig
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.models.config import (
@@ -27,6 +28,7 @@ PAGE = Path(__file__).with_name("config.md")
 SECTIONS: dict[str, type[Settings]] = {
     "data": DataConfig,
     "A corpus": CorpusConfig,
+    "A corpus of text": TextConfig,
     "tokenizer": TokenizerConfig,
     "model": ModelConfig,
     "A pretrained model": PretrainedConfig,

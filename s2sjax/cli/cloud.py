@@ -67,13 +67,16 @@ def plan(
         jax.config.update("jax_disable_most_optimizations", True)  # of machine code, which will never run
     from s2sjax.cloud.plan import report
     from s2sjax.cloud.plan.devices import compile_devices
+    from s2sjax.cloud.plan.programs import with_sized_vocabulary
     from s2sjax.cloud.plan.smallest import smallest as smallest_fit
     from s2sjax.cloud.plan.wording import format_plan
+    from s2sjax.data.locator import Locator
     from s2sjax.training.config_file import read_config_file, with_changes
     from s2sjax.training.run_config import RunConfig
 
     settings = RunConfig.parse(with_changes(read_config_file(config), changes or ()))
     target.check_mesh(settings.parallel)
+    settings = with_sized_vocabulary(settings, Locator(Path(config)))
 
     def devices_of(each: Any) -> Sequence[Any]:
         return jax.devices()[: each.chips] if estimate else compile_devices(each)

@@ -68,6 +68,6 @@ def _visible(folder: Path) -> list[Path]:
 
 def _holds_hashes(path: Path) -> bool:
     try:
-        return bool(re.fullmatch("[0-9a-f]{64}", json.loads(read_bytes(path))["train"]))
+        return bool(re.fullmatch("[0-9a-f]{32,64}", json.loads(read_bytes(path))["train"]))
     except (ValueError, KeyError, TypeError, RecursionError):
         return False

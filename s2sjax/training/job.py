@@ -256,7 +256,11 @@ def _warn_of_unused_keys(config: RunConfig, model: Seq2Seq, devices: Strategy) -
             "must exchange activations in every attention; choose one that does"
         )
     if config.parallel.divides_weights:
-        shardings = {name: devices.sharding(name, shape) for name, shape in matrices.items()}
+        shardings = {
+            name: devices.sharding(name, shape)
+            for name, shape in matrices.items()
+            if ".relative." not in name
+        }
         if whole := [
             name for name, sharding in shardings.items() if sharding and sharding.is_fully_replicated
         ]:

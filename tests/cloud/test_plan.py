@@ -63,6 +63,12 @@ def test_the_planned_step_has_aligned_rows_and_its_micro_batches_all_count(h100s
     assert "stablehlo.all_reduce" in step.lowered.as_text()  # pmap's own, where a mesh would leave it to XLA
 
 
+def test_a_corpus_of_text_is_planned_with_its_own_lengths():
+    config = RunConfig.parse(SMALL | {"data": {"train": {"text": "c4"}}, "train": {"batch_tokens": 4096}})
+    rows, source, target = programs.batch_rows(config, programs.abstract_bundle(config))
+    assert (rows, source) == (8, 512) and target == pytest.approx(114, abs=2)  # as in T5
+
+
 def test_a_model_too_large_for_a_chip_is_searched_in_the_fewest_shards_that_fit_and_the_advice_suits(h100s):
     halves = dict.fromkeys(("encoder", "decoder"), STACK | {"heads": 4})
     config = RunConfig.parse(SMALL | {"model": SMALL["model"] | halves})

@@ -10,8 +10,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from s2sjax.cloud.plan.costs import held_bytes
 from s2sjax.data.batches import Batch
+from s2sjax.data.denoising import row_shape
+from s2sjax.data.locator import Locator
 from s2sjax.data.pairs import Pairs
 from s2sjax.data.tokenizers.base import Tokenizer
+from s2sjax.data.tokenizers.config import TokenizerConfig
 from s2sjax.data.tokenizers.trained import TrainedTokenizer
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.jobs import as_request
@@ -41,6 +44,7 @@ from s2sjax.training.preparation import row_lengths
 from s2sjax.training.run_config import RunConfig
 from s2sjax.training.start import to_train
 from s2sjax.training.step import Learner
+from s2sjax.training.vocabulary import given_tokenizer
 
 
 class Program(NamedTuple):
@@ -92,12 +96,22 @@ def abstract_pretrained(
     return Bundle(abstract_model(shape, size, tokenizer.specials.unknown), tokenizer, [shape], defaults)
 
 
+def with_sized_vocabulary(config: RunConfig, locator: Locator) -> RunConfig:
+    """Puts the size of `tokenizer.file` in its place, which is all that a plan needs of it."""
+    if not config.tokenizer.file:
+        return config
+    sized = TokenizerConfig(vocab_size=given_tokenizer(config, locator).vocab_size)
+    return config.model_copy(update={"tokenizer": sized})
+
+
 def batch_rows(config: RunConfig, bundle: Bundle) -> tuple[int, int, int]:
-    """The rows of a batch, and the lengths of their sources and targets, at the longest that are allowed."""
-    source, target = (
-        min(config.data.max_length, limit) for limit in (bundle.source_limit, bundle.target_limit)
-    )
-    return max(1, config.train.batch_tokens // max(source, target)), source, target
+    """The rows of the batch with the most tokens, and the lengths of its sources and targets."""
+    lengths = [row_shape(text) for text in config.data.texts("train")]
+    if config.data.corpora("train"):
+        longest = config.data.max_length
+        lengths.append((min(longest, bundle.source_limit), min(longest, bundle.target_limit)))
+    shapes = ((max(1, config.train.batch_tokens // max(each)), *each) for each in lengths)
+    return max(shapes, key=lambda shape: (shape[0] * (shape[1] + shape[2]), shape[1]))
 
 
 def train_step(config: RunConfig, bundle: Bundle, devices: Sequence[Any]) -> Program:
