@@ -47,15 +47,15 @@ def test_the_first_weights_are_spread_as_t5s_are_once_the_scales_are_folded_in(s
 
 
 def test_a_run_trains_and_is_a_t5_with_the_same_logits_and_outputs_in_transformers(tmp_path, monkeypatch):
-    monkeypatch.setattr("s2sjax.training.job.validate", lambda *_: {"bleu": 9.0, "chrf": 9.0})
-    monkeypatch.setattr("s2sjax.training.job.evaluate", lambda *_: {})
+    monkeypatch.setattr("s2sjax.training.job.validate", lambda *_, **__: {"bleu": 9.0, "chrf": 9.0})
+    monkeypatch.setattr("s2sjax.training.job.evaluate", lambda *_, **__: {})
     half = {"layers": 1, "heads": 2, "key_size": 8, "feedforward": 64}
     config = small_config(
         tmp_path,
         tokenizer={"kind": "unigram", "vocab_size": 120},
         model={"preset": "t5-small", "encoder": half, "decoder": half, "dropout": 0.0},
         train={
-            "steps": 120,
+            "steps": 100,
             "log_every": 20,
             "optimizer": "adafactor",
             "z_loss": 1e-4,

@@ -96,8 +96,8 @@ def test_a_prefix_goes_before_every_source_and_the_plain_path_matches_too(checkp
 
 def test_a_fine_tuned_run_exports_to_transformers(copy, tmp_path, monkeypatch, caplog):
     """The first mBART, whose start token depends on the language."""
-    monkeypatch.setattr("s2sjax.training.job.validate", lambda *_: {"bleu": 9.0, "chrf": 9.0})
-    monkeypatch.setattr("s2sjax.training.job.evaluate", lambda *_: {})
+    monkeypatch.setattr("s2sjax.training.job.validate", lambda *_, **__: {"bleu": 9.0, "chrf": 9.0})
+    monkeypatch.setattr("s2sjax.training.job.evaluate", lambda *_, **__: {})
     source = copy("mbart")
     config = {
         "data": dict.fromkeys(("train", "valid"), write_pairs(tmp_path / "pairs.tsv", PAIRS[:5] * 8)),

@@ -84,8 +84,8 @@ def test_outputs_match_transformers_in_rows_that_are_refilled(
 
 
 def test_t5gemma_fine_tunes_with_lora_and_a_new_token_and_exports(checkpoint, tmp_path, monkeypatch):
-    monkeypatch.setattr("s2sjax.training.job.validate", lambda *_: {"bleu": 9.0, "chrf": 9.0})
-    monkeypatch.setattr("s2sjax.training.job.evaluate", lambda *_: {})
+    monkeypatch.setattr("s2sjax.training.job.validate", lambda *_, **__: {"bleu": 9.0, "chrf": 9.0})
+    monkeypatch.setattr("s2sjax.training.job.evaluate", lambda *_, **__: {})
     pairs = write_pairs(tmp_path / "pairs.tsv", PAIRS[:5] * 8)
     config = {
         "data": {"train": pairs, "valid": pairs, "drop_overlap": False},
