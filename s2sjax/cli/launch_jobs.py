@@ -20,7 +20,7 @@ from s2sjax.inference.config import DecodeConfig
 from s2sjax.inference.task import Task
 from s2sjax.tables.needs import needs_of
 from s2sjax.tables.plan import Cell, parts_of
-from s2sjax.tables.provenance import COMMIT, commit
+from s2sjax.tables.provenance import COMMIT, DECODE_FILES, commit
 from s2sjax.tables.table_file import ancestors, like_name
 from s2sjax.training.config_file import read_config_file, with_changes
 from s2sjax.training.needs import run_need
@@ -72,7 +72,7 @@ def _of_config(path: Path, options: JobOptions) -> Submission:
             jax.eval_shape(partial(to_train, config), (bundle := abstract_bundle(config)).model)
             Task.of(bundle._replace(defaults=[*bundle.defaults, _readable(config.decode)]))
 
-    needs, inputs = [run_need(config)], _glossaries([config.decode])
+    needs, inputs = [run_need(config)], _named_files([config.decode])
     work = Work(path, needs, options.prepared, inputs, models, [config.parallel], try_model)
     work = work._replace(tokenizers=_tokenizer_files([config]))
     changes = [f"--set={change}" for change in options.changes or ()]
@@ -92,7 +92,10 @@ def _of_table(path: Path, cells: Sequence[Cell], options: JobOptions) -> Submiss
     runs = [training.run for cell in cells for training in cell.trial(0).stages]
     meshes = [run.parallel for run in runs]
     outputs = list(dict.fromkeys(cell.recipe.outputs for cell in cells if cell.recipe.outputs))
-    inputs, try_models = _glossaries(recipe.decode for recipe in used), partial(_try_decoding, models, None)
+    inputs, try_models = (
+        _named_files([recipe.decode for recipe in used]),
+        partial(_try_decoding, models, None),
+    )
     work = Work(path, needs_of(cells), options.prepared, inputs, models, meshes, try_models)
     work = work._replace(outputs=outputs, tokenizers=_tokenizer_files(runs))
     chosen = [f"--scale={options.scale or 'full'}", f"--seeds={options.seeds or 1}", *options.shared]
@@ -104,6 +107,9 @@ def _of_table(path: Path, cells: Sequence[Cell], options: JobOptions) -> Submiss
             raise UserError(
                 f"row {peers[0]} needs PyTorch, which a TPU's workers lack; name others with --row"
             )
+        for name in _named_files([recipe.decode for recipe in used], ["glossary"]):
+            if not is_remote(name):
+                read_glossary(name)
         others = {like_name(depth): other for depth, other in enumerate(ancestors(path))}
         carried = job.table_job(path, others, work, chosen)
         return carried._replace(variables={**carried.variables, COMMIT: commit()})
@@ -153,15 +159,17 @@ def _tokenizer_files(runs: Iterable[RunConfig]) -> list[str]:
     return list(dict.fromkeys(run.tokenizer.file for run in runs if run.tokenizer.file))
 
 
-def _glossaries(sections: Iterable[Mapping[str, Any]]) -> list[str]:
-    """Lists the glossary files that these `decode` sections name."""
-    given = (section.get("glossary") for section in sections)
+def _named_files(sections: Sequence[Mapping[str, Any]], keys: Sequence[str] = DECODE_FILES) -> list[str]:
+    """Lists the files that these `decode` sections name, such as glossaries."""
+    given = (section.get(key) for section in sections for key in keys)
     return list(dict.fromkeys(name for name in given if isinstance(name, str)))
 
 
 def _readable(options: dict[str, Any], encoding: str = "utf-8") -> dict[str, Any]:
-    """Puts a glossary's terms in place of its file. Only the workers read one that is in a bucket."""
-    for name in _glossaries([options]):
+    """Puts a glossary's terms in place of its file. Only the workers read a file that is in a bucket."""
+    if any(map(is_remote, _named_files([options], ["allowed"]))):
+        options = options | {"allowed": None}
+    for name in _named_files([options], ["glossary"]):
         source, target = languages_asked_for(options)
         read = partial(read_glossary, name, encoding, source_language=source, target_language=target)
         return options | {"glossary": {} if is_remote(name) else read()}
@@ -181,6 +189,6 @@ def _words(command: Any, given: Sequence[str]) -> list[Word]:
         elif (found := value if equals else next(rest, None)) is None:
             raise UserError(f"{flag} needs a value")
         else:
-            is_file = options[flag].metavar == "FILE" or flag == "--glossary"
+            is_file = options[flag].metavar == "FILE" or flag.removeprefix("--") in DECODE_FILES
             words.append(Word(options[flag].opts[0], found, "file" if is_file else ""))
     return words

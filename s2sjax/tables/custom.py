@@ -35,7 +35,7 @@ class Custom(NamedTuple):
         for name in (name for name in self.systems if name not in named):
             if name in table.rows:
                 raise UserError(f"the table has a row {name}, whose recipe lacks system: {name}")
-            row = Row(title=name, recipe={"system": name}, skip=proofs)
+            row = Row.parse({"title": name, "recipe": {"system": name}, "skip": proofs})
             table = table.model_copy(update={"rows": table.rows | {name: row}})
         for name in self.metrics:
             if all(column.metric != name for column in table.columns.values()):

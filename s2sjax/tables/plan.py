@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from s2sjax.errors import UserError, suggestion
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.metrics.scoring import ScoreOptions
+from s2sjax.search.config import For
 from s2sjax.tables.column_metric import OF_MODEL_SCORES, bleu_order
-from s2sjax.tables.recipe import RANDOM_STRATEGIES, Recipe, Split, Training, Trial
+from s2sjax.tables.recipe import Recipe, Split, Training, Trial
 from s2sjax.tables.sweep import Point, points
 from s2sjax.tables.table_file import ANY_MODEL, Column, Table, recipe_of, stage_recipe
 
@@ -76,7 +77,7 @@ class Cell(NamedTuple):
         recipe, forced = self.recipe, self.metric == "perplexity"
         offsets = range(repeat * recipe.ensemble, (repeat + 1) * recipe.ensemble) if recipe.trains else ()
         decode = {} if not recipe.has_model else recipe.reading_options if forced else recipe.decode
-        if (search := DecodeConfig.layered(decode)).strategy in RANDOM_STRATEGIES:
+        if (search := DecodeConfig.layered(decode)).purpose is For.SAMPLING:
             decode = decode | {"seed": search.seed + repeat}
         return Trial(self.row, recipe, tuple(map(self.stage.training, offsets)), decode, forced, self.split)
 
@@ -166,7 +167,7 @@ def _check_metric(column: Column, recipe: Recipe) -> None:
 
 
 def _is_exact(recipe: Recipe) -> bool:
-    return recipe.system == "s2sjax" and recipe.decode.get("strategy") == "exact"
+    return recipe.system == "s2sjax" and DecodeConfig.layered(recipe.decode).purpose is For.EXACT
 
 
 def _with_exact(cell: Cell, cells: Sequence[Cell]) -> Cell:

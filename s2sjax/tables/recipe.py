@@ -19,7 +19,6 @@ from s2sjax.tables.table_file import ANY_MODEL, Changes, Name
 from s2sjax.training.run_config import RunConfig
 
 SYSTEMS = ("s2sjax", "transformers", "lead")  # any other is the caller's
-RANDOM_STRATEGIES = ("sample", "stochastic-beam")
 
 Split = Literal["valid", "test"]
 

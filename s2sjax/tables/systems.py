@@ -22,10 +22,11 @@ from s2sjax.metrics.survey import present
 from s2sjax.models.weights import named_weights
 from s2sjax.parallel import hosts
 from s2sjax.report.wording import describe_decoding
+from s2sjax.search.config import For
 from s2sjax.tables import peer
 from s2sjax.tables.custom import Custom
 from s2sjax.tables.provenance import pairs_hash
-from s2sjax.tables.recipe import RANDOM_STRATEGIES, Recipe, Trial
+from s2sjax.tables.recipe import Recipe, Trial
 from s2sjax.tables.store import resumed
 
 Line = tuple[str, ...]  # a source and its references
@@ -84,7 +85,7 @@ class Systems(NamedTuple):
         else:
             search = Task.of(bundle, trial.options).config
             # A sample depends on its line's number, and timing needs every shape compiled.
-            afresh = search.strategy in RANDOM_STRATEGIES or recipe.timed_passes
+            afresh = search.purpose is For.SAMPLING or recipe.timed_passes
             answers = _searched(model, pairs, None if afresh else progress, scored)
             facts["search"], again = describe_decoding(search), partial(model.generate, sources)
         facts |= answers.facts

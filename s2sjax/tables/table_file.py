@@ -12,6 +12,7 @@ from pydantic import Field, PositiveInt
 from s2sjax.data.catalog import carried
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
+from s2sjax.search.config import For
 from s2sjax.settings import Settings
 from s2sjax.tables.column_metric import Best, best_of, column_metric
 from s2sjax.tables.sweep import Point, as_changes, check_sweep, in_words, points, row_name, value_at
@@ -278,8 +279,10 @@ def overlaid(base: Any, top: Any, key: str = "") -> Any:
 def _decode_options(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
     """Lays `top` over `base` as `generate` lays a caller's options over a model's."""
     config = DecodeConfig.layered(base, DecodeConfig.in_effect(top, [ANY_MODEL, base]))
-    kept = config.model_fields_set & {"strategy", *base, *top}
-    return config.model_dump(mode="json", include=kept if config.strategy == "beam" else kept - {"beam_size"})
+    implied = ["strategy", "mbr", "utility", *["samples"] * (config.strategy == "stochastic-beam")]
+    kept = config.model_fields_set & {*implied, *base, *top}
+    has_beam = config.purpose in (For.BEAM, For.EXACT)
+    return config.model_dump(mode="json", include=kept if has_beam else kept - {"beam_size"})
 
 
 def _scaled_down(table: Table, small: Any) -> Table:

@@ -18,7 +18,6 @@ import typer
 import yaml
 from packaging.requirements import Requirement
 
-import s2sjax
 from s2sjax.cli import launched
 from s2sjax.cli.launch_jobs import JobOptions, read_submission
 from s2sjax.cloud.launch.job import pack
@@ -58,7 +57,9 @@ def test_the_workers_get_jax_for_tpus_at_our_version_and_no_other_extra(tmp_path
     import jax
 
     if not checkout:  # the installer's record is then all that there is
-        monkeypatch.setattr(s2sjax, "__file__", str(tmp_path / "s2sjax/__init__.py"))
+        monkeypatch.setattr(
+            "s2sjax.cloud.launch.wheel.__file__", str(tmp_path / "s2sjax/cloud/launch/wheel.py")
+        )
     code = this_code()
     (tmp_path / "wheel").write_bytes(code.wheel)
     about = zipfile.Path(
@@ -130,12 +131,15 @@ def test_a_run_that_is_continued_travels_and_a_revision_or_a_bucket_is_only_name
     np.testing.assert_equal(*(read_weights(RunFolder(run)) for run in (section(job)["pretrained"], trained)))
 
 
-def test_a_glossary_travels_inside_a_config_and_beside_a_command(cloud):
+def test_a_glossary_or_a_list_of_outputs_travels_with_a_config_and_with_a_command(cloud):
     Path("terms.tsv").write_text("dog\tHund\n")
     job = carried(["config.yaml"], changes=["decode.glossary=terms.tsv"])
     assert yaml.safe_load(job.written["config.yaml"])["decode"] == {"glossary": {"dog": "Hund"}}
-    job = carried(["generate", "org/model", "--input=gs://bucket/in", "--glossary", "terms.tsv"])
-    assert job.files == {job.arguments[-1].removeprefix("--glossary="): Path("terms.tsv").absolute()}
+    for flag in ("--glossary", "--allowed"):
+        job = carried(["generate", "org/model", "--input=gs://bucket/in", flag, "terms.tsv"])
+        assert job.files == {job.arguments[-1].removeprefix(f"{flag}="): Path("terms.tsv").absolute()}
+    job = carried(["config.yaml"], changes=["decode.allowed=terms.tsv"])
+    assert job.files[yaml.safe_load(job.written["config.yaml"])["decode"]["allowed"]].name == "terms.tsv"
 
 
 def test_a_carried_table_names_the_same_work_and_finds_its_files(cloud, monkeypatch, tmp_path):

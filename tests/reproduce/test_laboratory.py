@@ -1,7 +1,9 @@
 """Tables with the caller's code, files of outputs, sweeps and the columns that study a search."""
 
 import json
+import re
 import statistics
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -10,6 +12,7 @@ import sacrebleu
 import s2sjax
 from s2sjax.demo.grammar import make_pairs
 from s2sjax.errors import UserError
+from s2sjax.inference.config import DecodeConfig
 from s2sjax.tables import plots
 from s2sjax.tables.plan import plan
 from s2sjax.tables.results import Results
@@ -168,6 +171,61 @@ def test_a_sweep_of_training_keys_trains_each_point_and_shares_that_with_the_tes
     ]
     assert len({trial.key for both in trials for trial in both}) == 8
     assert len({trial.trainings[0].key for both in trials for trial in both}) == 2
+
+
+@pytest.mark.parametrize(
+    ("decode", "expected"),
+    [
+        ({"mbr": "bleu"}, {"strategy": "sample", "mbr": True, "utility": "bleu"}),
+        ({"strategy": "stochastic-beam", "beam_size": 6}, {"strategy": "stochastic-beam", "samples": 6}),
+        (
+            {"strategy": "exact", "beam_size": 6},
+            {"strategy": "exact", "beam_size": 6, "length_penalty": "none"},
+        ),
+    ],
+)
+def test_what_a_rows_options_imply_outlasts_further_changes(decode, expected, tmp_path):
+    rows = {"a": {"recipe": {"decode": decode}, "sweep": {"decode.max_length": [9]}}}
+    path = table(tmp_path, rows, recipe={"model": {"pretrained": "a/b"}, "decode": {"beam_size": 2}})
+    [cell] = plan(read_table(path, "full"))
+    assert DecodeConfig.layered(cell.trial(0).options).model_dump(include=set(expected)) == expected
+
+
+def test_search_errors_are_the_outputs_that_the_model_finds_less_likely_than_its_proved_best(
+    trained, tmp_path
+):
+    exact = {"strategy": "exact", "max_length": 20}
+    rows = {"references": {"recipe": {"system": "mine"}, "skip": ["proved"]}, "exact": {}}
+    columns = {key: {"title": key} for key in ("search-errors", "model-score", "proved")}
+    path = table(tmp_path, rows, columns, {"model": {"pretrained": str(trained)}, "decode": exact})
+    results = s2sjax.reproduce(path, tmp_path / "out", systems={"mine": first_words}, rows="references")
+    model = s2sjax.load(trained, raw=True, **exact)
+    best = [record["text"] for record in model.records(SOURCES)]
+    wrong = sum(found != target for found, target in zip(best, TARGETS, strict=True))
+    assert 0 < wrong < 12
+    assert scores(results, "search-errors") == pytest.approx(
+        {"references": 100 * wrong / 12, "exact": 0}, abs=1e-3
+    )
+    for row, outputs in (("references", TARGETS), ("exact", best)):
+        mean = statistics.fmean(record["log_prob"] for record in model.score(SOURCES, outputs))
+        assert scores(results, "model-score")[row] == pytest.approx(mean, abs=1e-3)
+    assert scores(results, "proved") == {"exact": 100}
+
+    [stored_scores] = tmp_path.glob("out/work/outputs/exact-*/model_scores.json")
+    right = [found == target for found, target in zip(best, TARGETS, strict=True)]
+    stored_scores.write_text(json.dumps(json.loads(stored_scores.read_text()) | {"proved": right}))
+    figure = run(path, tmp_path / "out", rows=["exact"]).results.figure("references", "search-errors")
+    assert figure.score == 0 and f"of:{12 - wrong} proved" in figure.signature
+
+
+def test_the_manuals_example_scores_a_search_of_the_callers(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table(tmp_path, {"copy": {"recipe": {"system": "lead"}}}, recipe={"model": {"pretrained": str(trained)}})
+    Path("toy.yaml").rename("table.yaml")
+    page = (Path(__file__).parents[2] / "docs/papers.md").read_text("utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], ran := {})
+    outputs = ran["shortest"](s2sjax.load(trained, raw=True), SOURCES)
+    assert scores(ran["results"])["shortest"] == bleu(outputs)
 
 
 SWEEP = {"sweep": {"decode.beam_size": [2, 3]}}

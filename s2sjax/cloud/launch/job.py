@@ -12,7 +12,6 @@ from s2sjax import machine
 from s2sjax.cloud.launch.wheel import PYTHON, Code
 from s2sjax.data.catalog import CARRIED, DOWNLOADS, data_folder, locate, locate_all
 from s2sjax.data.config import SPLITS
-from s2sjax.data.glossary import read_glossary
 from s2sjax.data.text_config import TextConfig
 from s2sjax.data.yaml_values import dump_yaml
 from s2sjax.errors import UserError
@@ -35,7 +34,7 @@ class Work(NamedTuple):
     beside: Path  # where its corpora are looked for first
     needs: Sequence[Need] = ()
     prepared: str | None = None
-    inputs: Sequence[str] = ()  # files that are no corpus, which for a config or a table are glossaries
+    inputs: Sequence[str] = ()  # files that are no corpus, such as glossaries
     models: Sequence[str] = ()
     meshes: Sequence[ParallelConfig] = ()
     # Opens those of the models that are in no bucket, and tries the job's options on them.
@@ -79,7 +78,11 @@ class Job(NamedTuple):
 def config_job(values: dict[str, Any], work: Work, options: Sequence[str]) -> Job:
     """Makes the job of training a checked config, whose paths are changed to those in the payload."""
     files: dict[str, Path] = {}
-    if not all(map(is_remote, work.inputs)):  # the run is to open without its glossary's file
+    local = [name for name in work.inputs if not is_remote(name)]
+    if (name := values.get("decode", {}).get("allowed")) in local:
+        check_file(name)
+        values = with_value(values, ["decode", "allowed"], _carry(files, Path(name).absolute(), "allowed"))
+    if values.get("decode", {}).get("glossary") in local:  # the run is to open without its glossary's file
         terms = RunConfig.parse(values).with_terms().decode["glossary"]
         values = with_value(values, ["decode", "glossary"], terms)
 
@@ -122,7 +125,7 @@ def table_job(path: Path, others: Mapping[str, Path], work: Work, options: Seque
     for name in work.models:
         _carry_model(files, name, name)
     for name in itertools.filterfalse(is_remote, work.inputs):
-        read_glossary(name)
+        check_file(name)
         files[name] = Path(name).absolute()
     for name in (*work.models, *work.inputs):
         if not (is_remote(name) or is_hub_id(name) or re.fullmatch(_PLAIN_PATH, name)):

@@ -12,8 +12,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-import s2sjax
-
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 _EXTRA = "tpu"
@@ -31,7 +29,7 @@ class Code(NamedTuple):
 
 def this_code() -> Code:
     """Zips the package as a wheel, reproducibly. An installed package has no project for a build tool."""
-    package = Path(s2sjax.__file__).parent
+    package = Path(__file__).parents[2]
     version, requirements = _declared(package.parent / "setup.cfg")
     paths = (path.relative_to(package.parent) for path in sorted(package.rglob("*")) if path.is_file())
     files = {
