@@ -3,7 +3,7 @@
 import bisect
 import html
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from s2sjax.data.languages import T5_TRANSLATION
@@ -27,6 +27,7 @@ class Line(NamedTuple):
     number: int
     text: str
     target_prefix: str = ""
+    on_text: Callable[[str], object] | None = None
 
 
 class Part(NamedTuple):
@@ -74,6 +75,8 @@ class Cutter:
             keeps_markup = translates and not config.keep_special_tokens
         if not (splits or keeps_markup or translates):
             part = self._part(line, 0, opening, text, [], translates=False, escapes=False)
+            if config.n_best == self._task.search.beams == 1 and self._task.search.strategy != "beam":
+                part = part._replace(input=part.input._replace(on_text=line.on_text))
             return Layout(line, [part], None, translates, keeps_markup)
 
         pieces = find_markup(text) if keeps_markup else []

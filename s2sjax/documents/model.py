@@ -17,6 +17,7 @@ from s2sjax.data.text import TextFile
 from s2sjax.documents.lines import Line
 from s2sjax.documents.records import Record, line_record, pair_record
 from s2sjax.documents.tally import Loss, Tally
+from s2sjax.documents.traits import Traits
 from s2sjax.documents.translation import Documents, FinishedLine
 from s2sjax.errors import UserError
 from s2sjax.inference.generator import Generator
@@ -48,6 +49,11 @@ class TextModel:
     def specials(self) -> Specials:
         """The ids that the vocabulary reserves: a named tuple of `pad`, `unknown`, `start` and `end`."""
         return self._task({}).bundle.tokenizer.specials
+
+    @functools.cached_property
+    def traits(self) -> Traits:
+        """Its `translates`, `has_attention`, `strategy`, `beams`, and languages: `sources` and `targets`."""
+        return Traits(self._task({}))
 
     def tokenize(self, texts: Iterable[str], **options: Any) -> Tokens:
         """Sources as `model` reads them, padded to the longest.
@@ -141,6 +147,7 @@ class TextModel:
         *,
         attention: bool = False,
         target_prefixes: Iterable[str] | None = None,
+        on_text: Callable[[int, str], object] | None = None,
         **options: Any,
     ) -> list[Record]:
         """As `records`, for a coroutine, in the way of `generate_async`.
@@ -149,9 +156,13 @@ class TextModel:
             texts: The sources.
             attention: As for `records`.
             target_prefixes: As for `generate`.
+            on_text: Another thread calls it with a text's index and its output so far, where that can only
+                grow: in greedy search or a single sample, of a line that is decoded whole.
             options: Keys of a config's `decode` section.
         """
         task, lines = self._task(options), list(_lines(texts, target_prefixes))
+        if on_text:
+            lines = [line._replace(on_text=functools.partial(on_text, i)) for i, line in enumerate(lines)]
         record = _recorder(task, attention)
         finished = await Documents(self._generator, task, detailed=True).run_async(lines)
         return await asyncio.to_thread(lambda: list(_shown(task, finished, record)))

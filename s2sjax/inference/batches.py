@@ -25,7 +25,7 @@ from s2sjax.search.rules import Rules
 
 # Between two looks at what has arrived or been cancelled, a core does about so many multiplications.
 _WORK_BETWEEN_LOOKS, _LEAST_ROWS_OF_WORK = 10**10, 16
-_MOST_STEPS, _STEPS_ON_A_CHIP, _STEPS_ON_A_MESH = 32, 8, 4
+_MOST_STEPS, _STEPS_ON_A_CHIP, _STEPS_ON_A_MESH, _STEPS_OF_A_STREAM = 32, 8, 4, 2
 _TOKENS_TO_ENCODE = 256  # enough for the CPU's kernels
 
 
@@ -182,6 +182,8 @@ class OpenBatch(ClosedBatch):
         hypotheses = self._task.search.beams * (self._count if engine.has_kernels else self._shape.rows)
         if backlog and engine.copies > 1:
             return _STEPS_ON_A_MESH
+        if not backlog and any(job.input.on_text for job in self.jobs):
+            return _STEPS_OF_A_STREAM
         if engine.platform != "cpu":
             return _STEPS_ON_A_CHIP
         steps = max(1, _WORK_BETWEEN_LOOKS // (engine.size * max(hypotheses, _LEAST_ROWS_OF_WORK)))
@@ -234,6 +236,8 @@ class OpenBatch(ClosedBatch):
         self._counts.all += rows * int(taken.sum())
         outgrown, rooms = [], []
         for row, (job, length) in enumerate(zip(self._rows, step.tolist(), strict=True)):
+            if job and job.input.on_text and not done[row]:
+                job.show(found.tokens[row, 0, :length].tolist())
             if job and (done[row] or length == room):
                 self._rows[row] = None
                 self._counts.live += length

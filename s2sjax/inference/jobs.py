@@ -55,6 +55,11 @@ class Job:
         proved = bool(found.proved) if isinstance(found, ExactHypotheses) else None
         return Result(self.input, self.source, outputs, proved)
 
+    def show(self, ids: list[int]) -> None:
+        """Gives the caller the text so far. It stops at an unknown token, which is filled in at the end."""
+        if self.input.on_text and self.task.bundle.tokenizer.specials.unknown not in ids:
+            self.input.on_text(self.task.text(ids, self.source))
+
     def options(self, room: int) -> Options:
         prefix = self.constraints.prefix
         own = self.task.rules(room).options if prefix is None else Options.of(self.task.search, room, prefix)

@@ -1,5 +1,6 @@
 """What goes into the generator, and what comes out."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ class Input(NamedTuple):
     limit: int | None = None  # the most tokens of its output, if fewer than the options allow
     inspect: bool = False  # whether each output needs its `inspected`
     align: bool = False  # likewise, with the attention of a Transformer's first layer
+    on_text: Callable[[str], object] | None = None  # a worker gives it the one output as it grows
 
 
 class Inspected(NamedTuple):
