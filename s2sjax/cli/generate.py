@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
@@ -67,6 +68,9 @@ def generate(
         raise UserError(
             f"--{searching[0].replace('_', '-')} steers a search, and with --target there is none"
         )
+    name = os.path.realpath("/dev/stdin") if source == "-" else source
+    if re.search(r"(?i)\.(x?html?|md|markdown|pot?|xlf|xliff|srt|vtt)$", name):
+        raise UserError(f"{name} is not one text a line; use s2sjax translate MODEL FILE --out FILE")
     if source == "-" and sys.stdin.isatty():
         options["batch_size"] = 1  # so that each line is answered as it is typed
     inputs = [source, target, target_prefixes, options.get("glossary"), options.get("allowed")]
