@@ -28,7 +28,9 @@ from s2sjax.cli.launch import launch
 from s2sjax.cli.report import report
 from s2sjax.cli.reproduce import reproduce
 from s2sjax.cli.score import evaluate, score
+from s2sjax.cli.serve import serve
 from s2sjax.cli.train import train
+from s2sjax.cli.translate import translate
 from s2sjax.errors import TRY_AGAIN, UserError, exit_status, first_line, is_transient
 from s2sjax.settings import transformers_hint
 
@@ -55,7 +57,7 @@ app = typer.Typer(
 )
 for command in (demo, train, distill, generate, evaluate, score, data, chat, report, export, reproduce):
     app.command(cls=_Command)(command)
-for command in (prepare, plan, launch, status):
+for command in (translate, serve, prepare, plan, launch, status):
     app.command(cls=_Command)(command)
 app.add_typer(bench, name="bench")
 

@@ -1,0 +1,1 @@
+"""The server: two protocols and a page, on the public interface of a model."""
