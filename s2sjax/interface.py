@@ -179,6 +179,13 @@ class TopK(NamedTuple):
         return TopK(jnp.append(self.log_probs, log_probs, -1), jnp.append(self.tokens, tokens, -1))
 
 
+class Scan(NamedTuple):
+    """Asks, in place of a beam's likeliest tokens, for the first by id that are likely enough."""
+
+    start: Int[Array, "batch beam"]  # the least id, or -1 for a beam that wants its likeliest
+    floor: Float[Array, "batch beam"]  # the log-probability that a token must pass
+
+
 @runtime_checkable
 class Accelerated(Protocol):
     """What a model may offer besides, to be searched faster. Each method has a plain twin in `search`."""
@@ -197,6 +204,7 @@ class Accelerated(Protocol):
         barred: Int[Array, " batch"],
         asked: Int[Array, "batch beam asked"] | None = None,
         allowed: UInt32[Array, "batch beam words"] | None = None,
+        scan: Scan | None = None,
     ) -> tuple[TopK, Float[Array, "batch beam source"] | None, State]:
         """`step`, the log-softmax and its top-k, with the attention.
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from s2sjax.interface import Memory, Prediction, State, Tokens, TopK
+from s2sjax.interface import Memory, Prediction, Scan, State, Tokens, TopK
 from s2sjax.kernels.attention import KernelAttention
 from s2sjax.kernels.calls import Live, call, floats, live_rows
 from s2sjax.kernels.packing import Packed
@@ -25,20 +25,21 @@ def _top_k(
     live: Live,
     banned: Array,
     own: tuple[Any, Any],
-    allowed: Array | None,
+    narrowing: tuple[Array | None, ...],
     count: int,
     *asked: Array,
 ) -> Any:
     """The best logits, their tokens, the logsumexp of all logits, and the logits of any tokens asked for.
 
-    `own` has each row's forced token and its barred one. `allowed` has a bit for each of a row's tokens.
+    `own` has each row's forced token and its barred one. `narrowing` has the bits of its allowed tokens,
+    and the two parts of a `Scan`. Any may be None.
     """
     shape = (*live.shape, min(count, len(banned)))
     results = (floats(*shape), jax.ShapeDtypeStruct(shape, jnp.int32), floats(*live.shape, 1))
     results += tuple(floats(*tokens.shape) for tokens in asked)  # type: ignore[assignment]
     forced, barred = (jnp.broadcast_to(tokens, live.shape).astype(jnp.int32) for tokens in own)
-    bits = jnp.zeros(0, jnp.uint32) if allowed is None else allowed
-    return call(kernel, results, *inputs, live, banned, forced, barred, bits, *asked)
+    given = (jnp.zeros(0) if each is None else each for each in narrowing)
+    return call(kernel, results, *inputs, live, banned, forced, barred, *given, *asked)
 
 
 class PackedLinear(nnx.Module):
@@ -124,6 +125,7 @@ class KernelModel(nnx.Module):
         barred: Array,
         asked: Array | None = None,
         allowed: Array | None = None,
+        scan: Scan | None = None,
     ) -> tuple[TopK, Array | None, State]:
         (last, attention, _), state = self.model.step(memory, state, tokens)
         if self.head is None:
@@ -132,14 +134,21 @@ class KernelModel(nnx.Module):
             kernel, inputs = "dense_top_k", (*self.head.packed[:4], last)  # type: ignore[assignment]
         live, more = live_rows(self.live, tokens.shape), [] if asked is None else [asked]
         logits, likeliest, total, *answers = _top_k(
-            kernel, inputs, live, banned, (forced[:, None], barred[:, None]), allowed, count, *more
+            kernel,
+            inputs,
+            live,
+            banned,
+            (forced[:, None], barred[:, None]),
+            (allowed, *(scan or (None, None))),
+            count,
+            *more,
         )
         best = TopK(logits - total, likeliest)
         return best if asked is None else best.then(answers[0] - total, asked), attention, state
 
     def top_k(self, log_probs: Float[Array, "batch beam vocab"], count: int) -> TopK:
         live, banned = live_rows(self.live, log_probs.shape[:-1]), jnp.zeros(log_probs.shape[-1], bool)
-        return TopK(*_top_k("top_k", (log_probs,), live, banned, (-1, -1), None, count)[:2])
+        return TopK(*_top_k("top_k", (log_probs,), live, banned, (-1, -1), (None,) * 3, count)[:2])
 
     def draw(self, u: Array, logits: Array, temperature: Array, top_p: Array | None) -> Array:
         given = (temperature, 1.0 if top_p is None else top_p)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from s2sjax.interface import IMPOSSIBLE, Accelerated, TopK
+from s2sjax.interface import IMPOSSIBLE, Accelerated, Scan, TopK
 from s2sjax.search.problem import Problem, SearchState, Step, is_possible, latest, token_at
 from s2sjax.search.trie import Bits, Nodes, unpacked
 
@@ -33,17 +33,22 @@ def next_top_k(
     live: Live,
     count: int,
     asked: Int[Array, "batch beam asked"] | None = None,
+    scan: Scan | None = None,
 ) -> tuple[TopK, Attention, SearchState]:
     """The likeliest of `next_log_probs`: `count` of them, or the whole of a smaller vocabulary.
 
-    The tokens that are `asked` for follow them, and -1 among those is impossible.
+    The tokens that are `asked` for follow them, and -1 among those is impossible. A `scan` chooses others.
     """
     model, rules = problem.model_for(live), problem.rules
     by_history = problem.options.repetition_penalty is not None or rules.banned_phrases is not None
     needs_all = by_history or rules.no_repeat_ngram or rules.renormalize or rules.process or rules.end_tokens
     if not isinstance(model, Accelerated) or needs_all:
         log_probs, attention, state = next_log_probs(problem, history, state, step, live)
-        best = problem.top_k(log_probs, live, min(count, log_probs.shape[-1]))
+        keys = log_probs if scan is None else _scan_order(log_probs, scan)
+        best = problem.top_k(keys, live, min(count, log_probs.shape[-1]))
+        if scan is not None:
+            chosen = jnp.take_along_axis(log_probs, best.tokens, -1)
+            best = best._replace(log_probs=jnp.where(is_possible(best.log_probs), chosen, IMPOSSIBLE))
         if asked is not None:
             best = best.then(
                 jnp.where(asked < 0, IMPOSSIBLE, jnp.take_along_axis(log_probs, asked, -1)), asked
@@ -53,13 +58,22 @@ def next_top_k(
     inputs = latest(history, step, problem.specials.start)
     forced, barred = _forced_token(problem, step), _barred_token(problem, step)
     nodes, allowed = _in_trie(problem, state.nodes, inputs, step)
+    if scan is not None:  # a forced token may cost nothing, whatever the floor
+        scan = scan._replace(start=jnp.where(forced[:, None] < 0, scan.start, -1))
     best, attention, after = model.step_top_k(
-        problem.memory, state.model, inputs, count, rules.banned, forced, barred, asked, allowed
+        problem.memory, state.model, inputs, count, rules.banned, forced, barred, asked, allowed, scan
     )
     if rules.beam_rule.prompted:  # where a forced token costs nothing
         free = (forced >= 0)[:, None, None] & is_possible(best.log_probs)
         best = best._replace(log_probs=jnp.where(free, 0, best.log_probs))
     return best, attention, SearchState(after, nodes)
+
+
+def _scan_order(log_probs: Scores, scan: Scan) -> Scores:
+    """Keys whose top-k are the tokens that the scan asks for."""
+    ids, start = jnp.arange(log_probs.shape[-1]), scan.start[..., None]
+    passes = (ids >= start) & (log_probs > scan.floor[..., None]) & is_possible(log_probs)
+    return jnp.where(start < 0, log_probs, jnp.where(passes, -ids, IMPOSSIBLE))
 
 
 def _in_trie(

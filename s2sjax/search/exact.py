@@ -2,9 +2,10 @@
 
 A prefix's log-probability only falls as it grows, so one that is below the bound leads to nothing better. A
 model's state cannot go back, and one prefix at a time would leave a device idle. So the tree is searched in
-sweeps from its root, as in beam-stack search (Zhou and Hansen 2005). The first sweep is a beam search, and
-sets the bound. A later one follows all prefixes above the bound, in the order of their ids. If they outgrow
-the beam it keeps the first, and the next sweep takes up the rest. When none is left, the result is proved.
+sweeps from its root, as in beam-stack search (Zhou and Hansen 2005). The first two are beam searches, a
+narrow one and a wide one, which raise the bound. A later one takes the prefixes above the bound in the order
+of their ids. If they outgrow the beam it keeps the first, and the next sweep takes up the rest. The result is
+proved when a sweep has left out nothing that could beat it.
 """
 
 from typing import NamedTuple
@@ -13,8 +14,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from s2sjax.interface import IMPOSSIBLE, TopK, can_refill, take_beams
-from s2sjax.search.constraints import next_log_probs
+from s2sjax.interface import IMPOSSIBLE, Scan, TopK, can_refill, take_beams
+from s2sjax.search.constraints import next_top_k
 from s2sjax.search.expansion import Beams, extend, finish, first_beams, normalised
 from s2sjax.search.problem import (
     Hypotheses,
@@ -28,6 +29,8 @@ from s2sjax.search.problem import (
 )
 
 Prefix = Int[Array, "batch max_length"]  # padded with zeros, so it comes before all that start with it
+
+_BEAM_SWEEPS = 2
 
 
 class ExactHypotheses(NamedTuple):
@@ -43,12 +46,12 @@ class ExactHypotheses(NamedTuple):
 class Sweep(NamedTuple):
     """One descent from the root."""
 
+    number: Int[Array, " batch"]
     depth: Step
     beams: Beams
-    is_first: Bool[Array, " batch"]
     start: Prefix  # earlier sweeps have covered all that comes before it
-    rest: Prefix  # the first that this one had no room for
-    has_rest: Bool[Array, " batch"]
+    rest: Prefix  # where the next one starts
+    left_out: Float[Array, " batch"]  # no prefix that it had no room for can lead to a higher score
 
 
 class ExactProgress(NamedTuple):
@@ -63,85 +66,97 @@ class ExactProgress(NamedTuple):
 
 def _begin(problem: Problem) -> ExactProgress:
     rules, limits = problem.rules, jnp.asarray(problem.request.limits)
-    (beams, state), zero, no = first_beams(problem), jnp.zeros_like(limits), jnp.zeros(len(limits), bool)
-    sweep = Sweep(zero, beams, ~no, beams.tokens[:, 0], beams.tokens[:, 0], ~no)
+    (beams, state), zero = first_beams(problem), jnp.zeros_like(limits)
     result = Hypotheses.none(len(limits), rules.n_best, rules.max_length)
-    return ExactProgress(zero, state, sweep, result, zero, no, limits == 0)
+    sweep = Sweep(zero, zero, beams, beams.tokens[:, 0], beams.tokens[:, 0], result.scores[:, 0])
+    return ExactProgress(zero, state, sweep, result, zero, zero > 0, limits == 0)
 
 
 def _advance(problem: Problem, now: ExactProgress) -> ExactProgress:
-    beams, depth = now.sweep.beams, now.sweep.depth
-    live = is_possible(beams.log_probs) & ~now.done[:, None]
-    log_probs, _, state = next_log_probs(problem, beams.tokens, now.state, depth, live)
-    totals = jnp.where(live[..., None], beams.log_probs[..., None] + log_probs, IMPOSSIBLE)
+    sweep, depth, at_limit = now.sweep, now.sweep.depth, now.sweep.depth + 1 >= problem.request.limits
+    live = is_possible(sweep.beams.log_probs) & ~now.done[:, None]
+    by_id = (sweep.number >= _BEAM_SWEEPS) & ~at_limit
+    onward, endings, state = _offers(problem, now, live, by_id)
 
-    costs = jnp.where(live[..., None], log_probs[..., problem.end_tokens], IMPOSSIBLE)
-    endings = TopK(costs, jnp.full(costs.shape, problem.end_tokens))
-    ended, _ = extend(beams, endings, depth, problem.rules.n_best)
+    # An output that reaches the limit counts as it is.
+    children, parents = _children(sweep, onward, by_id)
+    ended, _ = extend(sweep.beams, endings, depth, problem.rules.n_best)
     result = _admit_new(now.result, finish(problem, ended, depth + 1))
-    children, parents = _children(problem, now.sweep, totals, live, bound=result.scores[:, -1])
-    at_limit = depth + 1 >= problem.request.limits
     result = _admit_new(result, finish(problem, children, depth + 1).only(at_limit[:, None]))
 
-    sweep = _deeper(problem, now.sweep, children, at_limit)
-    is_over = ~is_possible(sweep.beams.log_probs).any(1)
-    expanded = now.expanded + jnp.where(sweep.is_first, 0, live.sum(1))
-    proved = now.proved | (is_over & ~sweep.has_rest & ~now.done)
+    sweep = _deeper(problem, sweep, children, at_limit)
+    is_over, bound = ~is_possible(sweep.beams.log_probs).any(1), result.scores[:, -1]
+    proved = now.proved | (is_over & (sweep.left_out <= bound) & ~now.done)
+    expanded = now.expanded + jnp.where(sweep.number > 0, live.sum(1), 0)
     done = now.done | proved | (expanded >= problem.options.budget)
     sweep, state = _restarted(problem, sweep, problem.reorder(state, parents[:, :-1]), is_over | done)
     return ExactProgress(jnp.maximum(now.step, sweep.depth), state, sweep, result, expanded, proved, done)
 
 
-def _admit_new(result: Hypotheses, found: Hypotheses) -> Hypotheses:
-    """Admits the outputs that no earlier sweep has found."""
-    found = found.best(result.scores.shape[1]).only(jnp.bool(True))
-    return result.admit(found.only(~found.matches(result).any(-1)))
+def _best_penalty(problem: Problem, length: Step) -> Float[Array, " batch"]:
+    """The most favourable length penalty from this length on. Each is monotonic, so it is at an extreme."""
+    unit = jnp.ones(len(length))
+    return 1 / jnp.minimum(*(normalised(problem, unit, end) for end in (length, problem.request.limits)))
+
+
+def _offers(
+    problem: Problem, now: ExactProgress, live: Bool[Array, "batch beam"], by_id: Bool[Array, " batch"]
+) -> tuple[TopK, TopK, SearchState]:
+    """Runs the model one step: each beam's tokens that could still beat the bound, and its end tokens."""
+    sweep, beams, depth = now.sweep, now.sweep.beams, now.sweep.depth
+    floor = (now.result.scores[:, -1] * _best_penalty(problem, depth + 1))[:, None] - beams.log_probs
+    unwritten = jnp.arange(sweep.start.shape[-1]) >= depth[:, None, None]
+    on_edge = ((beams.tokens == sweep.start[:, None]) | unwritten).all(-1)
+    least = jnp.where(on_edge, token_at(sweep.start[:, None], depth), 0)
+
+    ends = len(problem.end_tokens)
+    asked, scan = (
+        jnp.full((*live.shape, ends), problem.end_tokens),
+        Scan(jnp.where(by_id[:, None], least, -1), floor),
+    )
+    count = problem.rules.beams + 1 + ends
+    best, _, state = next_top_k(problem, beams.tokens, now.state, depth, live, count, asked, scan)
+    log_probs, tokens = jnp.where(live[..., None], best.log_probs, IMPOSSIBLE), best.tokens
+    wanted = (log_probs > floor[..., None]) & (tokens >= least[..., None]) & ~problem.ends(tokens)
+    onward = TopK(jnp.where(wanted, log_probs, IMPOSSIBLE)[..., :-ends], tokens[..., :-ends])
+    return onward, TopK(log_probs[..., -ends:], asked), state
 
 
 def _children(
-    problem: Problem,
-    sweep: Sweep,
-    totals: Float[Array, "batch beam vocab"],
-    live: Bool[Array, "batch beam"],
-    bound: Float[Array, " batch"],
+    sweep: Sweep, onward: TopK, by_id: Bool[Array, " batch"]
 ) -> tuple[Beams, Int[Array, "batch count"]]:
-    """The extensions that could still beat the bound, one more than the beam holds, and their parents.
-
-    They are the first by their ids. In the first sweep, and at the length limit, they are the likeliest.
-    """
-    (batch, width, vocab), depth, limits = totals.shape, sweep.depth, problem.request.limits
-    # Every length penalty is monotonic, so an output does best by ending either at once or at the limit.
-    soonest, latest = (normalised(problem, -jnp.ones(batch), end) for end in (depth + 1, limits))
-    floor = jnp.where(is_possible(bound), bound / -jnp.maximum(soonest, latest), IMPOSSIBLE)
-
-    written = jnp.arange(sweep.start.shape[-1]) < depth[:, None, None]
-    on_edge = ((sweep.beams.tokens == sweep.start[:, None]) | ~written).all(-1)
-    least, ids = jnp.where(on_edge, token_at(sweep.start[:, None], depth), 0), jnp.arange(vocab)
-    wanted = is_possible(totals) & (totals > floor[:, None, None])
-    wanted &= (ids >= least[..., None]) & ~problem.ends(ids)
-
-    by_probability = (sweep.is_first | (depth + 1 >= limits))[:, None, None]
-    keys = jnp.where(wanted, jnp.where(by_probability, totals, -ids), IMPOSSIBLE)
-    keys, tokens = problem.top_k(keys, live, min(width + 1, vocab))
-    totals = jnp.where(is_possible(keys), jnp.take_along_axis(totals, tokens, -1), IMPOSSIBLE)
+    """The first extensions or the likeliest, one more than the beam holds, and their parents."""
+    batch, width, each = onward.tokens.shape
+    totals = jnp.maximum(sweep.beams.log_probs[..., None] + onward.log_probs, IMPOSSIBLE).reshape(batch, -1)
     # Of equal keys top_k takes the first, and so keeps the order of the beams and of each one's tokens.
-    keys = jnp.where(by_probability, totals, is_possible(totals)).reshape(batch, -1)
-    places = jax.lax.top_k(keys, width + 1)[1]
-    parents = places // tokens.shape[-1]
-    new, totals = take_beams((tokens.reshape(batch, -1), totals.reshape(batch, -1)), places)
-    return Beams(append(take_beams(sweep.beams.tokens, parents), new, depth), totals, None), parents
+    _, places = jax.lax.top_k(jnp.where(by_id[:, None], is_possible(totals), totals), width + 1)
+    new, totals = take_beams((onward.tokens.reshape(batch, -1), totals), places)
+    tokens = append(take_beams(sweep.beams.tokens, places // each), new, sweep.depth)
+    return Beams(tokens, totals, None), places // each
+
+
+def _admit_new(result: Hypotheses, found: Hypotheses) -> Hypotheses:
+    """Admits the outputs that no earlier sweep has found."""
+    found = found.best(result.scores.shape[1])
+    return result.admit(found.only(~found.matches(result).any(-1)))
 
 
 def _deeper(problem: Problem, sweep: Sweep, children: Beams, at_limit: Bool[Array, " batch"]) -> Sweep:
-    """Goes on with the children that there is room for, and notes the first that is left."""
-    width = jnp.where(sweep.is_first, problem.options.first_width, problem.rules.beams)
-    kept = (jnp.arange(problem.rules.beams) < width[:, None]) & ~at_limit[:, None]
-    overflows = is_possible(children.log_probs[:, -1]) & ~at_limit & ~sweep.is_first
+    """Goes on with the children that there is room for, and notes what is left out."""
+    most, by_id = problem.rules.beams, sweep.number >= _BEAM_SWEEPS
+    width = jnp.where(sweep.number == 0, jnp.minimum(problem.options.first_width, most), most)[:, None]
+    log_probs = jnp.where(at_limit[:, None], IMPOSSIBLE, children.log_probs)
+    kept = jnp.where(jnp.arange(most) < width, log_probs[:, :-1], IMPOSSIBLE)
+
+    first_left = take_beams(log_probs, width)[:, 0]
+    overflows = is_possible(first_left)
+    # In the order of ids, those that come after it may be likelier.
+    hope = jnp.where(by_id, 0, first_left / _best_penalty(problem, sweep.depth + 1))
     return sweep._replace(
         depth=sweep.depth + 1,
-        beams=Beams(children.tokens[:, :-1], jnp.where(kept, children.log_probs[:, :-1], IMPOSSIBLE), None),
-        rest=jnp.where(overflows[:, None], children.tokens[:, -1], sweep.rest),
-        has_rest=sweep.has_rest | overflows,
+        beams=Beams(children.tokens[:, :-1], kept, None),
+        rest=jnp.where((overflows & by_id)[:, None], children.tokens[:, -1], sweep.rest),
+        left_out=jnp.maximum(sweep.left_out, jnp.where(overflows, hope, IMPOSSIBLE)),
     )
 
 
@@ -149,17 +164,18 @@ def _restarted(
     problem: Problem, sweep: Sweep, state: SearchState, is_over: Bool[Array, " batch"]
 ) -> tuple[Sweep, SearchState]:
     """Starts the next sweep where one is over. If the model cannot refill a row, all rows start together."""
-    (beams, fresh), batch, no = first_beams(problem), len(is_over), jnp.zeros_like(is_over)
+    (beams, fresh), batch = first_beams(problem), len(is_over)
     if can_refill(problem.model):
         state = problem.refill(state, jnp.where(is_over, jnp.arange(batch), batch), fresh)
     else:
         state = jax.lax.cond(is_over.all(), lambda: fresh, lambda: state)
-        is_over = no | is_over.all()
+        is_over = jnp.full(batch, is_over.all())
 
     def either(new: Array, old: Array) -> Array:
         return jnp.where(jnp.expand_dims(is_over, range(1, old.ndim)), new, old)
 
-    following = Sweep(jnp.zeros_like(sweep.depth), beams, no, sweep.rest, sweep.rest, no)
+    nothing = jnp.full_like(sweep.left_out, IMPOSSIBLE)
+    following = Sweep(sweep.number + 1, 0 * sweep.depth, beams, sweep.rest, sweep.rest, nothing)
     return jax.tree.map(either, following, sweep), state
 
 

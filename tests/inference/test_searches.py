@@ -24,9 +24,10 @@ def test_exact_search_is_never_beaten_by_a_beam_and_says_what_it_has_proved(mode
         assert ours["hypotheses"][0]["log_prob"] >= theirs["hypotheses"][0]["log_prob"] - 1e-4
     assert "budget" not in caplog.text
 
-    hurried = list(model.records(SOURCES, raw=True, strategy="exact", budget=1))
-    assert all(not r["proved"] and r["lost"][0]["kind"] == "unproved" and r["text"] for r in hurried)
-    assert "ran out of budget, so a better output may exist: 40" in caplog.text
+    hurried = list(model.records(SOURCES, raw=True, strategy="exact", budget=1, beam_size=1, min_length=9))
+    unproved = [record for record in hurried if not record["proved"]]
+    assert unproved and all(r["lost"][0]["kind"] == "unproved" and r["text"] for r in unproved)
+    assert f"ran out of budget, so a better output may exist: {len(unproved)}," in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -58,8 +58,8 @@ void Dense(const Arrays& a) {
 TopK top_k_job(const Arrays& a, int first) {
   const bool asks = a.result_count() == 4;
   const int live = first, banned = first + 1, forced = first + 2, barred = first + 3, allowed = first + 4,
-            asked = first + 5, scores = asked + asks, tokens = scores + 1, sums = scores + 2,
-            answers = scores + 3;
+            starts = first + 5, floors = first + 6, asked = first + 7, scores = asked + asks,
+            tokens = scores + 1, sums = scores + 2, answers = scores + 3;
   TopK job{a.data<bool>(live),
            a.data<bool>(banned),
            a.data<int32_t>(forced),
@@ -72,6 +72,7 @@ TopK top_k_job(const Arrays& a, int first) {
            a.shape(scores, -1)};
   if (asks) job.asked = a.data<int32_t>(asked), job.answers = a.data(answers), job.asks = a.shape(asked, -1);
   if (a.size(allowed)) job.allowed = a.data<uint32_t>(allowed), job.words = a.shape(allowed, -1);
+  if (a.size(starts)) job.starts = a.data<int32_t>(starts), job.floors = a.data(floors);
   return job;
 }
 

@@ -31,6 +31,11 @@ struct TopK {
   Size asks = 0;
   const uint32_t* allowed = nullptr;  // [rows, words]: a bit for each token that a row may take at all
   Size words = 0;
+  // [rows]: a row that scans gets the first tokens from its start whose log-probabilities pass its floor.
+  const int32_t* starts = nullptr;
+  const float* floors = nullptr;
+
+  bool scans(Size row) const { return starts && starts[row] >= 0; }
 
   // The bits of the 32 tokens among which this one is.
   uint32_t word(Size row, Size token) const {
@@ -49,7 +54,8 @@ class Ranking {
         chunks(round_up(job.vocab, kChunk) / kChunk),
         parts(Helpers::get().parts_for(bytes)),
         sums_(places.size() * chunks),
-        best_(places.size() * parts * job.count, Candidate{kImpossible, 0}) {
+        best_(places.size() * parts * job.count, Candidate{kImpossible, 0}),
+        scanned_(job.starts ? places.size() * parts : 0) {
     std::fill_n(job.answers, job.rows * job.asks, kImpossible);
   }
 
@@ -70,6 +76,15 @@ class Ranking {
     for (Size i = place * job_.asks; i < (place + 1) * job_.asks; ++i) {
       const Size token = job_.asked[i];
       if (token >= first && token < first + size && is_allowed(token)) job_.answers[i] = logits[token - first];
+    }
+
+    if (job_.scans(place)) {  // The normaliser is not known yet, but it is at least the highest logit.
+      Scanned& own = scanned_[row * parts + part];
+      own.peak = std::max(own.peak, peak);
+      const float least = own.peak + job_.floors[place] - kRounding;
+      for (Size i = std::max<Size>(0, job_.starts[place] - first); i < size && peak > least; ++i)
+        if (logits[i] > least && is_allowed(first + i)) own.tokens.push_back({logits[i], int32_t(first + i)});
+      return;
     }
 
     // A heap, with the worst of the best on top.
@@ -104,6 +119,7 @@ class Ranking {
       Candidate* best = &best_[row * parts * job_.count];
       std::make_heap(best, best + parts * job_.count);
       std::sort_heap(best, best + parts * job_.count);
+      if (job_.scans(places[row])) take_scanned(row, best);
       for (Size i = 0; i < job_.count; ++i) {
         job_.scores[places[row] * job_.count + i] = best[i].score;
         job_.tokens[places[row] * job_.count + i] = best[i].token;
@@ -115,6 +131,22 @@ class Ranking {
   struct Sum {
     float peak, total;  // of e^(logit - peak)
   };
+  struct Scanned {
+    float peak = kImpossible;
+    std::vector<Candidate> tokens;
+  };
+  static constexpr float kRounding = 1e-2;
+
+  void take_scanned(Size row, Candidate* first) const {
+    const float normaliser = job_.normalisers[places[row]], floor = job_.floors[places[row]];
+    std::vector<Candidate> passing;
+    for (int part = 0; part < parts; ++part)
+      for (const Candidate& each : scanned_[row * parts + part].tokens)
+        if (each.score - normaliser > floor) passing.push_back(each);
+    std::partial_sort_copy(passing.begin(), passing.end(), first, first + job_.count,
+                           [](const Candidate& a, const Candidate& b) { return a.token < b.token; });
+  }
+
   const TopK job_;
 
  public:
@@ -125,6 +157,7 @@ class Ranking {
  private:
   std::vector<Sum> sums_;
   std::vector<Candidate> best_;
+  std::vector<Scanned> scanned_;
 };
 
 inline void top_k(const TopK& job, const float* logits) {
