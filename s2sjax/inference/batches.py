@@ -20,6 +20,7 @@ from s2sjax.inference.task import Task
 from s2sjax.interface import Memory, Seq2Seq, Specials, Tokens
 from s2sjax.parallel.shards import on_host
 from s2sjax.search import refill
+from s2sjax.search.config import For
 from s2sjax.search.problem import Hypotheses, Problem
 from s2sjax.search.rules import Rules
 
@@ -27,6 +28,7 @@ from s2sjax.search.rules import Rules
 _WORK_BETWEEN_LOOKS, _LEAST_ROWS_OF_WORK = 10**10, 16
 _MOST_STEPS, _STEPS_ON_A_CHIP, _STEPS_ON_A_MESH, _STEPS_OF_A_STREAM = 32, 8, 4, 2
 _TOKENS_TO_ENCODE = 256  # enough for the CPU's kernels
+_PLACES_FOR_A_LIVE_PREFIX = 4  # in exact search, whose bound leaves most of them empty
 
 
 @dataclasses.dataclass
@@ -135,7 +137,10 @@ class OpenBatch(ClosedBatch):
 
     @staticmethod
     def most_rows(engine: Engine, task: Task, length: int, room: int) -> int:
-        return engine.capacity.rows(task.config.batch_size, task.search.beams, length, room)
+        capacity = engine.capacity
+        if engine.has_kernels and task.search.purpose is For.EXACT:
+            capacity = capacity._replace(hypotheses=capacity.hypotheses * _PLACES_FOR_A_LIVE_PREFIX)
+        return capacity.rows(task.config.batch_size, task.search.beams, length, room)
 
     def compile(self) -> None:
         self._reshape(may_shrink=False)

@@ -12,7 +12,7 @@ MAX_BEAM_SIZE = 1024
 MAX_LENGTH = 4096
 # These may stand beside another strategy, as they do in a checkpoint's settings, ready for a later beam.
 BEAM_SHAPE = frozenset({"beam_size", "beam_rule"})
-_EXACT_WIDTH = 32  # the prefixes that exact search expands side by side
+_EXACT_WIDTH = 64  # the prefixes that exact search expands side by side
 
 
 class For(enum.Enum):
