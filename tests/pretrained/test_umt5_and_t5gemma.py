@@ -92,6 +92,7 @@ def test_t5gemma_fine_tunes_with_lora_and_a_new_token_and_exports(checkpoint, tm
         "model": {"pretrained": str(checkpoint("t5gemma")[0]), "lora": {"rank": 2}, "add_tokens": ["Zork"]},
         "train": {"steps": 20, "batch_tokens": 300, "learning_rate": 0.02, "warmup_steps": 0, "log_every": 5},
     }
+    config["train"]["scan_layers"] = True
     train(config, run := tmp_path / "run")
     _, first, *_, last = records(run)
     assert last["loss"] < 0.8 * first["loss"]

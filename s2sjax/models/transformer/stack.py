@@ -116,7 +116,7 @@ class TransformerEncoder(Stack):
         batch, length = source.ids.shape
         first, *noises = noise.split(1 + len(self.layers))
         x = first.dropout(self.positions.add(x, source.positions, length), self.dropout)
-        bias, windows = self.positions.bias(length), self.positions.windows_in(length)
+        bias, windows = self.positions.bias(length), self.positions.windows_in(length, len(self.layers))
 
         def apply(x: Stream, parts: tuple[EncoderLayer, Window, Noise]) -> Stream:
             layer, window, layer_noise = parts
@@ -195,7 +195,7 @@ class TransformerDecoder(Stack):
         first, *noises = noise.split(1 + len(self.layers))
         x = first.dropout(self.positions.add(x, inputs.positions, length), self.dropout)
         own_source = Segments(inputs.segments, memory.segments)
-        bias, windows = self.positions.bias(length), self.positions.windows_in(length)
+        bias, windows = self.positions.bias(length), self.positions.windows_in(length, len(self.layers))
 
         def apply(
             below: tuple[Stream, AttentionWeights], parts: tuple[DecoderLayer, KeysValues, Window, Noise]
@@ -231,7 +231,7 @@ class TransformerDecoder(Stack):
         ages = (turn - jnp.arange(slots) // beams) % ring
         bias = None if self.positions.relative is None else self.positions.relative(-ages[None])
         own_source = Segments(jnp.ones((batch, 1), memory.segments.dtype), memory.segments)
-        caches, windows = [], self.positions.windows_in(ring)
+        caches, windows = [], self.positions.windows_in(ring, len(self.layers))
         for layer, source, cache, window in zip(
             self.layers, memory.layers, state.caches, windows, strict=True
         ):

@@ -90,7 +90,7 @@ class Positions(nnx.Module):
         places = config.length_limit if self.kind == "learned" else None
         self.learned = Embedding(places, width, rngs=rngs) if places else None
         self.relative = None if config.relative_per_layer else build_bias(config, causal=causal, rngs=rngs)
-        self.windows = tuple(itertools.islice(itertools.cycle(config.windows), config.layers))
+        self.windows = config.windows
         self.norm = build_norm(config, width) if config.embedding_norm else None
 
     def add(self, x: Stream, positions: Int[Array, "..."], length: int) -> Stream:
@@ -104,7 +104,8 @@ class Positions(nnx.Module):
     def bias(self, length: int) -> Float[Array, "heads length length"] | None:
         return None if self.relative is None else self.relative.within(length)
 
-    def windows_in(self, length: int) -> list[Int[Array, ""] | None]:
+    def windows_in(self, length: int, layers: int) -> list[Int[Array, ""] | None]:
         """Each layer's window in a row of this length. All are None where none would hide a token."""
-        windows = [length if window is None else min(window, length) for window in self.windows]
+        repeated = itertools.islice(itertools.cycle(self.windows), layers)
+        windows = [length if window is None else min(window, length) for window in repeated]
         return [None if min(windows) >= length - 1 else jnp.int32(window) for window in windows]
