@@ -49,6 +49,9 @@ class Windows(grain.DatasetIterator[list[Ids]]):
         self._block, self._stripe = state["block"], state["stripe"]
         self._unread: Stripes | None = None
 
+    def close(self) -> None:
+        self._unread = None  # which closes its file
+
     def __next__(self) -> list[Ids]:
         random = np.random.default_rng([*self._key, self._block, self._stripe])
         documents: list[str] = []
@@ -103,6 +106,7 @@ class Lane:
 
     def close(self) -> None:
         self._windows.close()
+        del self._windows  # or Grain would close it again while Python exits, and fail aloud
 
 
 class TextBatches:

@@ -180,9 +180,9 @@ def test_a_folder_or_a_pattern_gives_its_files_without_notes_and_hidden_ones(tmp
     assert documents(corpus(["inner", "*", "b.txt"])) == ["inner/a.txt", "b.txt"]
 
 
-def test_text_as_windows_saves_it_reads_the_same(tmp_path):
+def test_text_as_windows_or_an_old_mac_saves_it_reads_the_same(tmp_path):
     (tmp_path / "a.txt").write_bytes("\r\n".join(DOCUMENTS).encode("utf-8-sig"))
-    (tmp_path / "b.txt").write_bytes("\r\n".join(DOCUMENTS).encode("cp1252"))
+    (tmp_path / "b.txt").write_bytes("\r".join(DOCUMENTS).encode("cp1252"))
     assert documents(corpus(tmp_path / "a.txt")) == DOCUMENTS
     assert documents(corpus(tmp_path / "b.txt", encoding="cp1252")) == DOCUMENTS
 

@@ -93,7 +93,7 @@ def _plain_text(reading: Reading, shard: Shard, wanted: range) -> Stripes:
         text = _decoded(content, reading.encoding, shard, start)
         if "\0" in text:
             raise UserError(f"{shard.path}, byte {start + content.find(0):,}: a NUL, so this is not text")
-        yield text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+        yield re.sub("\r\n?", "\n", text).removesuffix("\n").split("\n") if text else []
 
 
 def _json_lines(reading: Reading, shard: Shard, wanted: range) -> Stripes:
