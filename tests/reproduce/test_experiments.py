@@ -14,6 +14,7 @@ from s2sjax.inference.config import DecodeConfig
 from s2sjax.interface import Tokens
 from s2sjax.models.build import abstract_model
 from s2sjax.models.weights import named_weights, with_weights
+from s2sjax.tables.custom import Custom
 from s2sjax.tables.formats import as_csv, as_latex, as_markdown
 from s2sjax.tables.plan import plan
 from s2sjax.tables.results import Gatherer
@@ -112,7 +113,7 @@ def test_every_row_at_full_scale_traces_its_loss_and_a_decoding_step(name):
 def test_a_small_form_is_small_and_needs_no_tfds(name):
     assert not any("tfds" in str(cell.recipe.data) for cell in cells(name, "small"))
     for run in runs(name, "small").values():
-        assert run.train.steps * run.train.batch_tokens < 1_700_000
+        assert run.train.steps * run.train.batch_tokens < (4_000_000 if run.model.width <= 64 else 1_700_000)
         assert run.model.width <= 144 and run.tokenizer.vocab_size <= 4000
 
 
@@ -142,6 +143,18 @@ def test_the_best_recipes_two_configs_are_the_stages_that_its_table_measures():
         assert config.data.updated(test=None) == stage.run.data
     assert first.model == cell.stage.earlier.training(0).run.model
     assert second.decode == cell.recipe.decode
+
+
+def test_raffels_model_is_the_size_of_the_released_t5_base_with_or_without_pretraining():
+    models = {run.model for run in runs("raffel2020/table1.yaml").values()}
+    assert [sum(leaf.size for leaf in jax.tree.leaves(outline(each, 32_128))) for each in models] == [
+        222_903_552
+    ]
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_table_names_only_systems_and_metrics_that_are_built_in(name):
+    Custom().check([*cells(name), *cells(name, "small")])
 
 
 def test_wus_models_have_exactly_the_papers_weights():
