@@ -91,7 +91,7 @@ rows:
     title: Pre-trained
     published_as: Baseline
     parameters: 220000000
-    recipe: {continues: c4}
+    recipe: {continues: c4, model: {add_characters: false}}
     published: {cnndm: 19.24, en-de: 26.98, en-fr: 39.82, en-ro: 27.65}
   scratch:
     title: No pre-training
