@@ -35,8 +35,8 @@ def with_hosts(*, training: bool = False) -> Callable[[Command], Command]:
         ]
 
         @functools.wraps(command)
-        def wrapped(distributed: bool, **values: Any) -> None:
-            place: Any = tuple(values.pop(name) for name in _PLACE)
+        def wrapped(distributed: bool = False, **values: Any) -> None:
+            place: Any = tuple(values.pop(name, None) for name in _PLACE)
             if not distributed and place == (None, None, None):
                 return command(**values)
             if "-" in (values.get(name) for name in ("source", "target", "target_prefixes")):
