@@ -19,8 +19,8 @@ _MARKUP = regex.compile(
   | (?P<address> <(?:(?&url)|(?&email))> | (?&url) | (?&email) | (?&path) | (?&file)
       | (?<![\w@])@\w{2,}+ | (?<!\S)(?:--|/)[a-z][\w=-]++ )
   | (?P<placeholder>
-        (?i:<(?P<code>code|kbd|samp|var|math|ph|bpt|ept|xliff:g)(?&attributes)(?<!/)>
-            (?:(?!<(?:code|samp|var|math|ph|bpt|ept|xliff:g)\b).){0,2000}?</(?P=code)>)
+        (?i:<(?P<code>code|kbd|samp|tt|var|math|ph|bpt|ept|xliff:g)(?&attributes)(?<!/)>
+            (?:(?!<(?:(?P=code)|code|samp|math|ph|bpt|ept|xliff:g)\b).){0,2000}?</(?P=code)\s*>)
       | `[^`\s][^`\n]*+` | <%(?:(?!<%).)*?%> | [$%\#]?(?&braces) | <extra_id_\d++> | <mask>
       | (?<![\w$])\$[A-Za-z_]\w*+ | (?<![\w$])\$\d(?![\w$-]|[.,]\d|\ (?i:[a-z]+illion|thousand|hundred))
       | (?<!\d)%[A-Za-z_]\w++%(?!\w) | %[A-Z_][A-Z_\d]++%

@@ -25,8 +25,10 @@ SAMPLES = {
 <style>p { color: red }</style><script>if (a<b) say("hello there")</script>
 <nav><a href="/">«home»</a> | <a href="/more">«more»</a></nav><!-- a note -->
 <p class='wide'>«the» <b>«old»</b> «man reads¦
-   a book» &amp; «runs» <code>git
- log</code> «daily.»<br>«next line»
+   a book» &amp; «runs» <code>git <var>your</var>
+ log</code> <TT
+>and ls</TT
+> «daily.»<br>«next line»
 <pre>keep <b>this</b></i>
 too</pre><div translate="no"><div>a name</div><p>and this</div>
 <ul><li>«one item»<li><a title="two
