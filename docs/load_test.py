@@ -23,7 +23,7 @@ import psutil
 MODEL, PREFIX = "google-t5/t5-small", "translate English to German: "
 OPTIONS = {"prefix": PREFIX, "precision": "int8", "beam_size": 4}
 CLIENTS, BATCH = 32, 32
-RATES, SECONDS_AT_A_RATE, SECONDS_OF_OVERLOAD = (2, 8, 14, 20, 26, 32), 10, 60
+RATES, SECONDS_AT_A_RATE, SECONDS_OF_OVERLOAD = (2, 8, 16, 24, 32), 8, 50
 CORES = len(psutil.Process().cpu_affinity() or [])
 
 Answer = tuple[int, float, str]  # the status, the seconds since the request was due, and the text

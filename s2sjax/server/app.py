@@ -1,11 +1,13 @@
 """The routes, and what every request goes through: the key, the limits, the metrics and the errors."""
 
 import asyncio
+import itertools
 import logging
 import re
 import secrets
 import signal
 import socket
+import sys
 import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -36,11 +38,14 @@ _log = logging.getLogger(__name__)
 
 def run(service: Service, listener: socket.socket) -> None:
     """Warms the model up, and serves it until SIGTERM or Ctrl-C. Requests that are under way are finished."""
-    service.model.warm_up(_WARM_LENGTH)
-    host, port, *_ = listener.getsockname()
-    _log.info(f"Serving {service.name} at http://{f'[{host}]' if ':' in host else host}:{port}")
+    model, (host, port, *_) = service.model, listener.getsockname()
+    model.warm_up(_WARM_LENGTH)
     for name in ("s2sjax", "python_multipart"):  # their warnings quote texts
         logging.getLogger(name).setLevel(logging.ERROR)
+    language: Any = {"target_language": model.traits.targets[0]} if model.traits.targets else {}
+    for words, aligned in itertools.product((1, _WARM_LENGTH // 2), {False, model.traits.has_attention}):
+        list(model.records(["one " * words], alignments=aligned, **language))  # as markup and records need
+    print(f"Serving at http://{f'[{host}]' if ':' in host else host}:{port}", file=sys.stderr)
     signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again once it has drained
     config = uvicorn.Config(create_app(service), http="h11", ws="none", access_log=False, log_level="error")
     uvicorn.Server(config).run([listener])
