@@ -27,7 +27,16 @@ def decode(
     source_language: Annotated[str | None, typer.Option(help="For a multilingual model.")] = None,
     target_language: Annotated[str | None, typer.Option(help="For a multilingual model.")] = None,
     beam_size: Annotated[int, typer.Option(help="1 is greedy search.")] = 4,
-    batch_size: Annotated[int, typer.Option(help="Sentences decoded together.")] = 32,
+    samples: Annotated[int | None, typer.Option(min=2, help="Draw this many in place of a beam.")] = None,
+    top_k: Annotated[int | None, typer.Option(help="For --samples.")] = None,
+    epsilon: Annotated[float | None, typer.Option(help="For --samples.")] = None,
+    mbr: Annotated[bool, typer.Option("--mbr", help="Also time s2sjax as it chooses by chrF.")] = False,
+    allowed: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also time s2sjax with only these outputs allowed.")
+    ] = None,
+    batch_size: Annotated[
+        int | None, typer.Option(help="Sentences decoded together: 32, or enough for 128 samples.")
+    ] = None,
     max_length: Annotated[int, typer.Option(help="The most new tokens.")] = 64,
     min_length: Annotated[int | None, typer.Option(help="The fewest, to make outputs equally long.")] = None,
     plot: Annotated[str | None, typer.Option(metavar="FILE", help="Sweep, and draw it here.")] = None,
@@ -51,6 +60,8 @@ def decode(
     config = DecodeBenchConfig.parse(settings | ({"sweep": True} if plot else {}))
     if plot_load and not config.rate:
         raise UserError("--plot-load needs --rate")
+    if samples and (reference or config.sweep):
+        raise UserError("--reference and --sweep are for beam search, so they do not go with --samples")
     from s2sjax.cli.aligned_files import read_aligned
 
     lines = read_aligned([source, reference], encoding)
@@ -60,10 +71,12 @@ def decode(
     from s2sjax.bench.display import format_decoding
     from s2sjax.files import replacing
 
-    given = {"prefix": prefix, "min_length": min_length}
+    given: dict[str, Any] = {"samples": samples} if samples else {"beam_size": beam_size}
+    given |= {"prefix": prefix, "min_length": min_length, "max_length": max_length}
     given |= {"source_language": source_language, "target_language": target_language}
-    options: dict[str, Any] = {"beam_size": beam_size, "batch_size": batch_size, "max_length": max_length}
-    options |= {key: value for key, value in given.items() if value is not None}
+    given |= {"top_k": top_k, "epsilon": epsilon, "mbr": mbr or None, "allowed": allowed}
+    given["batch_size"] = max(1, 128 // (samples or 4)) if batch_size is None else batch_size
+    options = {key: value for key, value in given.items() if value is not None}
     sources, references = lines[source], lines[reference] if reference else None
     with contextlib.ExitStack() as stack:
         # Opened now, so that a file that cannot be written is found before the work.

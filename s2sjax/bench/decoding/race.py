@@ -25,6 +25,7 @@ class Measurement(NamedTuple):
     seconds: list[float]
     peak_bytes: int | None
     live: float | None = None
+    steps: int | None = None
 
     @property
     def rate(self) -> float:
@@ -42,7 +43,9 @@ def race(
     for name, passes in take_turns(systems, repeats, workload).items():
         last, seconds = passes[-1], [sum(each.seconds) for each in passes]
         tokens = sum(map(len, tokenizer.encode_targets(last.outputs)))
-        measured[name] = Measurement(*warmed[name], last.outputs, tokens, seconds, last.peak_bytes, last.live)
+        measured[name] = Measurement(
+            *warmed[name], last.outputs, tokens, seconds, last.peak_bytes, last.live, last.steps
+        )
     return measured
 
 

@@ -80,6 +80,8 @@ def bench_decode(
 def _entries(model: str, config: DecodeBenchConfig, options: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
     """Gives each row of the report its system and precision. Refuses a peer that would do other work."""
     entries: dict[str, tuple[str, str]] = {f"s2sjax-{each}": ("s2sjax", each) for each in config.precision}
+    for variant in filter(options.get, ("mbr", "allowed")):
+        entries |= {f"s2sjax-{each}-{variant}": (variant, each) for each in config.precision}
     peers = _LIBRARIES | {"closed-batches": ("closed-batches", config.precision[0])}
     peers["python-loop"] = ("python-loop", config.precision[0].replace("fast", "auto"))
     for name in config.peer:
@@ -90,6 +92,10 @@ def _entries(model: str, config: DecodeBenchConfig, options: Mapping[str, Any]) 
                 f"{name} is not told the languages, so it would do other work; "
                 "leave that peer out, or give a language's tag with --prefix"
             )
+        if "samples" in options and name in ("transformers", "python-loop"):
+            raise UserError(f"{name} is timed only in beam search; leave that peer out, or --samples")
+        if name in _LIBRARIES and options.get("epsilon"):
+            raise UserError(f"{name} has no epsilon sampling, so it would do other work; use --top-k")
         if name in _LIBRARIES and is_run(model):
             raise UserError(f"{name} cannot open a run folder; it needs a Hugging Face model")
         entries[name] = peers[name]
@@ -123,6 +129,8 @@ def _figures(
         figures["compile_seconds"] = round(max(0, own.first_seconds - statistics.median(own.seconds)), 1)
     if own.live is not None:
         figures["live_rows"] = round(own.live, 3)
+    if own.steps:
+        figures["step_ms"] = round(1000 * statistics.median(own.seconds) / own.steps, 3)
     if references is not None:
         figures["bleu"] = score(own.outputs, [references], ["bleu"])["bleu"]["score"]
     if name not in peers:

@@ -12,6 +12,8 @@ from s2sjax import machine
 
 SYSTEMS = {
     "s2sjax": "s2sjax.bench.decoding.systems.ours:Ours",
+    "mbr": "s2sjax.bench.decoding.systems.ours:WithMbr",
+    "allowed": "s2sjax.bench.decoding.systems.ours:WithAllowed",
     "closed-batches": "s2sjax.bench.decoding.systems.ours:ClosedBatches",
     "python-loop": "s2sjax.bench.decoding.systems.ours:PythonLoop",
     "transformers": "s2sjax.bench.decoding.systems.pytorch:Transformers",
@@ -35,6 +37,12 @@ class Workload(NamedTuple):
     target_language: str | None = None
     limits: Sequence[int] | None = None  # for each line, a `max_length` of its own
     one_by_one: bool = False  # whether each line is finished, and timed, before the next begins
+    samples: int = 1  # above 1, they take the place of the beam, and all of them are outputs
+    top_k: int | None = None
+    epsilon: float = 0.0
+    # Each of these adds a system of ours, which alone is told it.
+    mbr: bool = False
+    allowed: str | None = None
 
 
 class Pass(NamedTuple):
@@ -42,6 +50,7 @@ class Pass(NamedTuple):
     seconds: list[float]  # of each call of `generate`
     peak_bytes: int | None
     live: float | None = None  # the share of rows that were live, over all steps, if the system tells
+    steps: int | None = None  # of all sentences, likewise
 
 
 class System(abc.ABC):

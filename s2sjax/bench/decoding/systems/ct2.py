@@ -57,15 +57,24 @@ class CTranslate2(System):
         assert self._translator is not None
         tokenizer = self._tokenizer
         sources = tokenizer([workload.prefix + line for line in workload.lines]).input_ids
+        search: dict[str, Any] = {"beam_size": workload.beam_size}
+        if workload.samples > 1:
+            search = {
+                "beam_size": 1,
+                "num_hypotheses": workload.samples,
+                "sampling_topk": workload.top_k or 0,
+            }
         results = self._translator.translate_batch(
             [tokenizer.convert_ids_to_tokens(ids) for ids in sources],
             max_batch_size=workload.batch_size,  # it sorts by length itself
-            beam_size=workload.beam_size,
+            **search,
             length_penalty=workload.alpha,
             no_repeat_ngram_size=workload.no_repeat_ngram,
             max_input_length=0,
             max_decoding_length=workload.max_length,
             min_decoding_length=workload.min_length,
         )
-        outputs: list[Any] = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
+        outputs: list[Any] = [
+            tokenizer.convert_tokens_to_ids(each) for result in results for each in result.hypotheses
+        ]
         return [text.strip() for text in tokenizer.batch_decode(outputs, skip_special_tokens=True)]

@@ -23,12 +23,6 @@ from s2sjax.search.problem import Hypotheses, Problem, Request, Step
 from s2sjax.search.rules import BeamRule, Rules
 
 
-def _options(workload: Workload) -> dict[str, Any]:
-    keys = ("prefix", "beam_size", "batch_size", "max_length", "min_length")
-    languages = ("source_language", "target_language")
-    return {"raw": True, "n_best": 1, **{key: getattr(workload, key) for key in (*keys, *languages)}}
-
-
 class Ours(System):
     _engine = Engine
 
@@ -37,27 +31,41 @@ class Ours(System):
         self.generator = Generator(open_models([model]), cached=False, engine=self._engine)
         self._model = TextModel(self.generator, self._precision)
 
+    def _options(self, workload: Workload) -> dict[str, Any]:
+        keys = ["prefix", "batch_size", "max_length", "min_length", "source_language", "target_language"]
+        keys += ["samples", "top_k", "epsilon"] if workload.samples > 1 else ["beam_size"]
+        whole = {"temperature": 1, "top_p": 1} if workload.samples > 1 else {}
+        return {
+            "raw": True,
+            "n_best": workload.samples,
+            **whole,
+            **{key: getattr(workload, key) for key in keys},
+        }
+
     def generate(self, workload: Workload) -> list[str]:
         if workload.limits:
             return [result.text for result in self.results(workload)]
-        return self._model.generate(workload.lines, **_options(workload))
+        if workload.samples > 1:
+            return [*itertools.chain(*self._model.stream(workload.lines, **self._options(workload)))]
+        return self._model.generate(workload.lines, **self._options(workload))
 
     def results(self, workload: Workload) -> list[Result]:
         """Runs the searches of `generate`, and keeps their tokens and log-probabilities for a check."""
-        task = self.generator.task(self._precision, _options(workload))
+        task = self.generator.task(self._precision, self._options(workload))
         pairs = itertools.zip_longest(workload.lines, workload.limits or ())
         inputs = [Input(text, line, limit=limit) for line, (text, limit) in enumerate(pairs, 1)]
         return list(self.generator.run(task, inputs))
 
     def run(self, workload: Workload) -> Pass:
-        scheduler = self.generator.scheduler(self.generator.task(self._precision, _options(workload)))
+        scheduler = self.generator.scheduler(self.generator.task(self._precision, self._options(workload)))
         before, timed, after = scheduler.row_steps(), super().run(workload), scheduler.row_steps()
-        return timed._replace(live=(after.live - before.live) / max(1, after.all - before.all))
+        steps = after.live - before.live
+        return timed._replace(live=steps / max(1, after.all - before.all), steps=steps)
 
     def serve(self, workload: Workload, arrivals: Sequence[float]) -> list[float]:
         async def request(line: str, arrival: float, started: float) -> float:
             await asyncio.sleep(started + arrival - time.perf_counter())
-            await self._model.generate_async([line], **_options(workload))
+            await self._model.generate_async([line], **self._options(workload))
             return time.perf_counter() - started
 
         async def requests(started: float) -> list[float]:
@@ -67,14 +75,24 @@ class Ours(System):
         return asyncio.run(requests(time.perf_counter()))
 
     def warm_up_for_load(self, workload: Workload) -> None:
-        sources = self.generator.task(self._precision, _options(workload)).encode(workload.lines)
-        self._model.warm_up(max(len(source.ids) for source in sources), **_options(workload))
+        sources = self.generator.task(self._precision, self._options(workload)).encode(workload.lines)
+        self._model.warm_up(max(len(source.ids) for source in sources), **self._options(workload))
 
     def compile(self, workload: Workload) -> float:
         return sum(self.run(workload).seconds)
 
     def hardware(self) -> dict[str, object]:
         return machine.describe()
+
+
+class WithMbr(Ours):
+    def _options(self, workload: Workload) -> dict[str, Any]:
+        return super()._options(workload) | {"mbr": True}
+
+
+class WithAllowed(Ours):
+    def _options(self, workload: Workload) -> dict[str, Any]:
+        return super()._options(workload) | {"allowed": workload.allowed}
 
 
 class _ClosedEngine(Engine):
