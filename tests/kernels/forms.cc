@@ -99,6 +99,18 @@ void check_dense(Size rows, Size inputs, Size outputs) {
     std::stable_sort(ranked.begin(), ranked.end(), [](auto a, auto b) { return a.score > b.score; });
     for (Size i = 0; i < count; ++i) expect("top-k", tokens[row * count + i], ranked[i].token, 0);
   }
+
+  // Every row scans from the middle, among the odd tokens of a mask that stops short of the vocabulary.
+  const Size words = outputs / 32;
+  const std::vector<uint32_t> odd(rows * words + 1, 0xAAAAAAAA);
+  const std::vector<int32_t> starts(rows, outputs / 2);
+  const std::vector<float> floors(rows, -INFINITY);
+  TopK scan = job;
+  scan.allowed = odd.data(), scan.words = words, scan.starts = starts.data(), scan.floors = floors.data();
+  dense_top_k<Format>(scan, layer, x.data());
+  for (Size row = 0; row < rows; ++row)
+    for (Size o = outputs / 2 | 1, i = 0; live[row] && o < 32 * words && i < count; o += 2)
+      if (!banned[o] && o != barred[row]) expect("scan", tokens[row * count + i++], o, 0);
 }
 
 void check_softmax(Size vocab) {

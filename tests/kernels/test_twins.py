@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from s2sjax.interface import IMPOSSIBLE
+from s2sjax.interface import IMPOSSIBLE, Scan
 from s2sjax.kernels import library
 from s2sjax.kernels.attention import KernelAttention, KernelBias
 from s2sjax.kernels.layers import KernelModel, KernelNorm, PackedLinear
@@ -123,6 +123,32 @@ def test_top_k_equals_a_stable_sort_of_the_log_softmax_and_is_followed_by_what_w
     expected = np.where(order < 0, IMPOSSIBLE, np.take_along_axis(table, order, -1))
     np.testing.assert_allclose(best.log_probs, expected, rtol=1e-6, atol=1e-5)
     np.testing.assert_array_equal(best.tokens[expected > IMPOSSIBLE], order[expected > IMPOSSIBLE])
+
+
+def test_a_row_gets_only_its_allowed_tokens_and_if_it_scans_the_first_above_its_floor():
+    vocab, count, none = 3001, 9, np.full(3, -1)
+    x, weight = normal(0, (3, 4, 20), (vocab, 20))
+    live, banned, listed = some(1, 3, 4), ~some(2, vocab), some(3, 3, 4, 2944)
+    listed[0, :, 40:2900] = False
+    bits, model = (
+        np.packbits(listed, -1, "little").view(np.uint32),
+        KernelModel(Echo(), packed_linear(weight, None, "float32", None)),
+    )
+    scan = Scan(
+        np.tile(np.int32([-1, 0, 700, 2930]), (3, 1)), np.float32([[-20], [-6], [-np.inf]]).repeat(4, 1)
+    )
+    step = jax.jit(KernelModel.step_top_k, static_argnums=4)
+    best = step(model.only(live), None, x, live, count, banned, none, none, None, bits, scan)[0]
+
+    table, allowed = log_softmax(x @ weight.T), np.pad(listed, ((0, 0), (0, 0), (0, 57))) & ~banned
+    for row in zip(*np.nonzero(live), strict=True):
+        tokens = np.flatnonzero(allowed[row])
+        if scan.start[row] < 0:
+            tokens = tokens[np.argsort(-table[row][tokens])]
+        else:
+            tokens = tokens[(tokens >= scan.start[row]) & (table[row][tokens] > scan.floor[row])]
+        found = np.asarray(best.log_probs[row]) > IMPOSSIBLE
+        assert np.asarray(best.tokens[row])[found].tolist() == tokens[:count].tolist()
 
 
 @pytest.mark.parametrize(

@@ -140,6 +140,28 @@ def test_bleu_and_speed_are_measured_at_each_beam_size_and_drawn():
     assert png(plot_beams(points)).startswith(b"\x89PNG")
 
 
+def test_every_sample_counts_as_work_and_choosing_among_them_is_timed_apart(
+    checkpoint, tmp_path, monkeypatch, peers_here
+):
+    from tests.pretrained.checkpoints import SOURCES
+
+    monkeypatch.setattr("s2sjax.bench.decoding.run.Process", in_this_process)
+    (tmp_path / "source").write_text("\n".join(SOURCES[:2]), "utf-8")
+    options = f"--input {tmp_path}/source --max-length 8 --repeats 1 --latency-lines 0 --json --top-k 1 --mbr"
+    command = [
+        "bench",
+        "decode",
+        str(checkpoint("marian")[0]),
+        *options.split(),
+        "--samples=3",
+        "--peer=ctranslate2",
+    ]
+    systems = json.loads(CliRunner().invoke(app, command, catch_exceptions=False).stdout)["systems"]
+    assert list(systems) == ["s2sjax-float32", "s2sjax-float32-mbr", "ctranslate2"]
+    [tokens] = {figures["tokens"] for figures in systems.values()}
+    assert tokens % 3 == 0 and all(figures["identical"] == 1 for figures in systems.values())
+
+
 @pytest.mark.parametrize(
     ("text", "options", "cause"),
     [
