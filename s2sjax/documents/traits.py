@@ -7,6 +7,10 @@ from s2sjax.pretrained.languages import TAG, Coded, code_of
 class Traits:
     def __init__(self, task: Task) -> None:
         tokenizer, (source, target) = task.bundle.tokenizer, task.languages
+        source, target = (
+            source or task.bundle.languages.get("source"),
+            target or task.bundle.languages.get("target"),
+        )
         sources, targets = [], sorted(code_of(tag) for tag in tokenizer.tags if TAG.fullmatch(tag))
         if isinstance(tokenizer, Coded):
             sources = targets = sorted(map(code_of, tokenizer._codes))

@@ -22,6 +22,7 @@ class Bundle(NamedTuple):
     members: Sequence[ModelConfig | CustomModel]  # several for an ensemble
     defaults: Sequence[Mapping[str, Any]] = ()  # its own decoding options, as layers
     family: str = ""  # a checkpoint's model_type, such as t5. Its own settings are then the first layer.
+    languages: Mapping[str, str] = {}  # `source` and `target`, if a checkpoint's files name them
     # `in_languages` sets these two.
     tagged: Tagging = Tagging()  # joins a source, its prefix and the target language's tag
     first_token: int | None = None  # the target language's code, where every output must open with it

@@ -10,7 +10,7 @@ from s2sjax.errors import UserError
 from s2sjax.files import is_remote
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.config import DecodeConfig
-from s2sjax.inference.placement import mesh_here, onto
+from s2sjax.inference.placement import onto, reading_mesh
 from s2sjax.interface import Seq2Seq
 from s2sjax.models.build import abstract_model
 from s2sjax.models.config import ModelConfig
@@ -36,9 +36,8 @@ def for_decoding(options: Options, *, across_hosts: bool = False, members: int =
     def layout(shapes: Seq2Seq, own: Sequence[Options]) -> Onto | None:
         layers = ({key: layer[key] for key in _DECIDE_LAYOUT if key in layer} for layer in (*own, options))
         config = DecodeConfig.layered(*layers)
-        mesh = mesh_here(shapes, config.precision, config.shards, across_hosts=across_hosts, like=members)
-        # Shards are read by all hosts together, which one that decodes by itself cannot ask of the others.
-        return onto(mesh) if mesh.shape["tensor"] > 1 and mesh.size == jax.device_count() else None
+        mesh = reading_mesh(shapes, config.precision, config.shards, across_hosts=across_hosts, like=members)
+        return onto(mesh) if mesh else None
 
     return layout if jax.device_count() > 1 else None  # which spares tracing the model
 
@@ -68,27 +67,29 @@ def open_run(
 ) -> Bundle:
     from s2sjax.runs import checkpoints  # Orbax takes a second to import
 
-    stored, origin = folder.read_config(), folder.read_origin()
-    # A run translates only if it says so, whatever model it began as.
-    own = [{"translation": False}, *map(_for_these_devices, (*origin.decode, stored["decode"]))]
-
     def shapes() -> Seq2Seq:
         described = folder.is_described()
         return _shapes(Description(folder.pretrained)) if described else _unweighted(folder, build).model
 
-    weights = checkpoints.read_weights(folder, checkpoint, layout(shapes(), own) if layout else None)
+    places = layout(shapes(), _own_options(folder)) if layout else None
+    return run_bundle(folder, checkpoints.read_weights(folder, checkpoint, places), build)
+
+
+def run_bundle(folder: RunFolder, weights: Weights, build: Builder | None = None) -> Bundle:
     if folder.is_described():
         bundle = pretrained_bundle(Description(folder.pretrained), weights)
     else:
         bundle = _unweighted(folder, build)
         bundle = bundle._replace(model=with_weights(bundle.model, weights))
-    return bundle._replace(defaults=[*bundle.defaults, *own])
+    return bundle._replace(defaults=[*bundle.defaults, *_own_options(folder)])
 
 
-def _for_these_devices(options: Options) -> Options:
-    """Leaves out a run's `shards` where the machine that opens it has too few devices for them."""
-    fits = not isinstance(shards := options.get("shards"), int) or jax.device_count() % max(shards, 1) == 0
-    return options if fits else {**options, "shards": None}
+def _own_options(folder: RunFolder) -> list[Options]:
+    """Lists a run's layers of decoding options. It translates only if it says so, whatever it began as."""
+    own = folder.read_config()["decode"]
+    if isinstance(shards := own.get("shards"), int) and jax.device_count() % max(shards, 1):
+        own = own | {"shards": None}  # it was trained on a larger machine
+    return [{"translation": False}, *folder.read_origin().decode, own]
 
 
 def _unweighted(folder: RunFolder, build: Builder | None) -> Bundle:
@@ -143,7 +144,7 @@ def _open(name: str, checkpoint: str, build: Builder | None, layout: Layout | No
     if checkpoint != "best":
         raise UserError(f"{name} is not a run folder, so it has no checkpoint {checkpoint!r}")
     weights = read_weights(description, layout(_shapes(description), []) if layout else None)
-    return pretrained_bundle(description, weights)
+    return pretrained_bundle(description, weights)._replace(languages=description.languages)
 
 
 def _vocabulary(bundle: Bundle) -> object:

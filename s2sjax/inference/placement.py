@@ -39,10 +39,7 @@ def decoding_mesh(
     """Groups the devices by `shards`, or by the fewest whose `free` bytes each have room for their share."""
     possible = possible_shards(model, len(devices), per_host)
     if shards is None:
-        needed = _WEIGHT_BYTES[precision] * sum(weight.size for weight in jax.tree.leaves(model))
-        shards = next(
-            (count for count in possible if needed / count <= free * _SHARE_FOR_WEIGHTS), possible[-1]
-        )
+        shards = next((count for count in possible if _fits(model, precision, count, free)), possible[-1])
     elif shards not in possible:
         undivided = "the model's heads"
         if len(devices) % shards or min(shards % per_host, per_host % shards):
@@ -55,22 +52,49 @@ def decoding_mesh(
     return Mesh(arranged(sizes, devices) if shards > per_host else by_host(devices).reshape(sizes), _AXES)
 
 
-def mesh_here(
-    model: Seq2Seq, precision: str, shards: int | None, *, across_hosts: bool, like: int = 1
-) -> Mesh:
-    """Chooses the mesh for a model, or for an ensemble of so many `like` it, on the devices that are here.
+def mesh_here(model: Seq2Seq, precision: str, shards: int | None, *, across_hosts: bool) -> Mesh:
+    """Chooses the mesh on the devices that are here. Weights that were read onto one stay on it."""
+    meshes = (getattr(getattr(leaf, "sharding", None), "mesh", None) for leaf in jax.tree.leaves(model))
+    devices, free = _here(shards, across_hosts)
+    if precision == "float32":
+        shards = shards or next((m.shape["tensor"] for m in meshes if m and m.axis_names == _AXES), None)
+    return decoding_mesh(model, precision, devices, jax.local_device_count(), free, shards)
 
-    Those are this host's, unless all hosts call this together, as they must where `shards` needs them.
+
+def reading_mesh(
+    model: Seq2Seq, precision: str, shards: int | None, *, across_hosts: bool, like: int = 1
+) -> Mesh | None:
+    """Chooses the mesh that a model is read onto, with room for so many `like` it, or None to read it whole.
+
+    It is read as float32, which may need more shards than the precision that it will decode at.
     """
-    per_host = jax.local_device_count()
-    together = across_hosts or (shards or 1) > per_host
+    (devices, free), per_host = _here(shards, across_hosts), jax.local_device_count()
+    mesh = decoding_mesh(model, precision, devices, per_host, free / like, shards)
+    # Shards are read by all hosts together, which one that decodes by itself cannot ask of the others.
+    if mesh.shape["tensor"] == 1 or mesh.size < jax.device_count():
+        return None
+    if precision == "float32":
+        return mesh
+    fewest = decoding_mesh(model, "float32", devices, per_host, free / like, None)
+    mesh = max(mesh, fewest, key=lambda each: each.shape["tensor"])
+    return mesh if _fits(model, "float32", mesh.shape["tensor"], free / like) else None
+
+
+def _here(shards: int | None, across_hosts: bool) -> tuple[Sequence[Any], float]:
+    """Gives the devices to decode on, and the bytes that each has free.
+
+    They are this host's, unless all hosts call this together, as they must where `shards` needs them.
+    """
     memory = jax.local_devices()[0].memory_stats()
     free = memory["bytes_limit"] - memory["bytes_in_use"] if memory else math.inf
-    devices, free = (jax.devices(), min(hosts.gather(free))) if together else (jax.local_devices(), free)
-    # Weights that were read in shards stay as they are.
-    meshes = (getattr(getattr(leaf, "sharding", None), "mesh", None) for leaf in jax.tree.leaves(model))
-    shards = shards or next((m.shape["tensor"] for m in meshes if m and m.axis_names == _AXES), None)
-    return decoding_mesh(model, precision, devices, per_host, free / like, shards)
+    if across_hosts or (shards or 1) > jax.local_device_count():
+        return jax.devices(), min(hosts.gather(free))
+    return jax.local_devices(), free
+
+
+def _fits(model: Seq2Seq, precision: str, shards: int, free: float) -> bool:
+    needed = _WEIGHT_BYTES[precision] * sum(weight.size for weight in jax.tree.leaves(model))
+    return needed / shards <= free * _SHARE_FOR_WEIGHTS
 
 
 def own_part(mesh: Mesh) -> Mesh:

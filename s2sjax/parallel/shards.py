@@ -29,6 +29,8 @@ def divided(array: Any, sharding: Sharding) -> jax.Array:
     """Gives this host's devices their shards of an array, each in a buffer of its own that may be donated."""
     if isinstance(array, jax.Array) and array.sharding == sharding:
         return array
+    if spans_hosts(array):
+        return jax.device_put(array, sharding)
     whole = np.asarray(array)
     return jax.make_array_from_callback(whole.shape, sharding, lambda index: np.array(whole[index]))
 

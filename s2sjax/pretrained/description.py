@@ -63,8 +63,9 @@ class Description:
         if isinstance(self.tokenizer, Coded) and self.tokenizer.first_token is not None:
             self.decode_options["forced_first_token"] = self.tokenizer.first_token
         self.model_type: str = config["model_type"]
-        if self.model_type == "marian":
-            self.decode_options = self._marian_languages() | self.decode_options
+        # A fine-tune keeps the tokenizer's files, whatever it has learnt to translate since.
+        is_stated = self.model_type == "marian" and OWN_KEY not in config
+        self.languages = self._marian_languages() if is_stated else {}
         if OWN_KEY in config:  # an export translates only if its run did
             self.decode_options.setdefault("translation", False)
         elif self._is_translator():
@@ -80,11 +81,7 @@ class Description:
         # Any tag but Marian's own is from a fine-tune, which may have trained both directions.
         is_fixed = {"source": all(tag.startswith(">>") for tag in tags), "target": not tags}
         named = {side: str(self._tokenizer_config.get(f"{side}_lang")) for side in is_fixed if is_fixed[side]}
-        return {
-            f"{side}_language": code
-            for side, code in named.items()
-            if len(code) == 2 and langcodes.tag_is_valid(code)
-        }
+        return {side: code for side, code in named.items() if len(code) == 2 and langcodes.tag_is_valid(code)}
 
     def _is_translator(self) -> bool:
         """Whether it is Marian or is told a target language. A minimum length marks a summariser."""

@@ -12,6 +12,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
@@ -49,6 +50,18 @@ def read_weights(folder: RunFolder, choice: str = "best", onto: Onto | None = No
     """Returns the weights to decode with, with any adapters merged. See `Checkpoints.weights`."""
     kept = folder.read_config()["train"]["keep_checkpoints"]
     return merged(Checkpoints(folder.path).weights(choice, kept, onto))
+
+
+def read_shapes(folder: RunFolder) -> Arrays:
+    """Returns the shapes of what `read_weights` would, and reads no array."""
+    if not (steps := folder.checkpoint_steps()):
+        raise UserError(f"{folder} has no checkpoint yet")
+    path = Checkpoints(folder.path).path(steps[-1]) / "weights"
+    with explain_read_faults(path), contextlib.closing(ocp.PyTreeCheckpointHandler()) as handler:
+        stored = handler.metadata(epath.Path(path)).items()
+    return jax.eval_shape(
+        merged, {name: jax.ShapeDtypeStruct(each.shape, each.dtype) for name, each in stored}
+    )
 
 
 class Checkpoints:
@@ -143,7 +156,8 @@ class Checkpoints:
         total: Arrays = {}
         for step in steps:
             weights = merged(self._weights(step, onto))
-            total = {name: total.get(name, 0) + weight / len(steps) for name, weight in weights.items()}
+            for name in list(weights):  # one at a time, so that there is never a third copy
+                total[name] = total.get(name, 0) + weights.pop(name) / len(steps)
         return total
 
     def _read_if_whole(self, step: int, for_training: bool, onto: Onto | None) -> Checkpoint | None:

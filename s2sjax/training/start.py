@@ -218,7 +218,8 @@ def _continued(
         raise UserError(f"model.pretrained needs a built-in model, and that of {run} was built in Python")
     if run.holds_work() and not run.read_json(RESULTS):
         _log.warning(f"{run} has not finished training, so this run begins with its best checkpoint so far")
-    origin = origin._replace(decode=[*origin.decode, stored["decode"]])
+    inherited = {key: value for key, value in stored["decode"].items() if key != "shards"}  # of its machine
+    origin = origin._replace(decode=[*origin.decode, inherited])
     if run.is_described():
         description, weights = Description(run.pretrained), checkpoints.read_weights(run, onto=onto)
         bundle, files = _fitted(config, model, pairs, description, weights, origin.decode)

@@ -29,6 +29,7 @@ from s2sjax.training.text_validation import HeldOutText
 
 Scores = dict[str, dict[str, Any]]
 
+VALIDATION_OPTIONS = {"strategy": "greedy", "n_best": 1, "raw": True, "precision": "float32"}
 _METRIC_OF = {"loss": "bleu", "bleu": "bleu", "chrf": "chrf", "rougeL": "rouge"}
 
 _log = logging.getLogger(__name__)
@@ -134,7 +135,7 @@ def validate(
     if not valid:
         return of_text
     sources, targets = valid.sources, valid.targets
-    task = Task.of(bundle, {"strategy": "greedy", "n_best": 1, "raw": True, "precision": "float32"})
+    task = Task.of(bundle, VALIDATION_OPTIONS)
 
     def measure(own: slice) -> list[tuple[str, float, int]]:
         results = generator.run(task, [Input(text) for text in sources[own]])

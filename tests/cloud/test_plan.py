@@ -85,10 +85,10 @@ def test_a_model_too_large_for_a_chip_is_searched_in_the_fewest_shards_that_fit_
     def advice(state, weights, rest):
         sizes = {"weight_bytes_per_chip": weights, "bytes_per_chip": state + weights + rest}
         train = {"state_bytes_per_chip": state, "mesh": {"data": 8}, "optimizer": "sgd"}
-        return _search_advice({"train": train, "decode": search.sizes | sizes})
+        return _search_advice({"train": train}, search.sizes | sizes)
 
     assert "parallel.fsdp" in advice(3, 2, 1) and "decode.batch_size" in advice(1, 2, 3)
-    assert advice(1, 3, 2).endswith("set decode.precision: bfloat16, or set decode.shards: 4.")
+    assert advice(1, 3, 2).endswith("memory; set decode.shards: 4.")
 
 
 @pytest.mark.parametrize(("size", "weights"), [("small", 76_961_152), ("xxl", 11_135_332_352)])

@@ -10,11 +10,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import pytest
 
 import s2sjax
 from s2sjax import UserError
-from s2sjax.inference import batches
+from s2sjax.inference import batches, placement
 from s2sjax.inference.jobs import Job, as_request
 from s2sjax.inference.placement import decoding_mesh
 from s2sjax.inference.shapes import Capacity
@@ -195,6 +196,17 @@ def test_shards_that_do_not_divide_the_devices_or_the_heads_are_refused(model):
     for devices, cause in ((2, "this host's 2 devices"), (8, "the model's heads")):
         with pytest.raises(UserError, match=f"shards 4 does not divide {cause}; it can be 1 or 2$"):
             decoding_mesh(model.model, "float32", [None] * devices, devices, 1e9, shards=4)
+
+
+@pytest.mark.parametrize(("room", "shards"), [(4.4, 2), (2.2, None)])
+def test_a_model_is_read_in_shards_only_where_they_have_room_for_it_as_float32(
+    model, monkeypatch, room, shards
+):
+    weights, devices = sum(each.size for each in jax.tree.leaves(model.model)), [jax.devices()[0]] * 2
+    monkeypatch.setattr(placement, "_here", lambda *_: (devices, room * weights))
+    monkeypatch.setattr(jax, "local_device_count", lambda: 2)
+    mesh = placement.reading_mesh(model.model, "int8", 2, across_hosts=False)
+    assert (mesh and mesh.shape["tensor"]) == shards
 
 
 def test_a_batch_that_grows_gives_no_row_the_prefix_of_its_first_caller(model):

@@ -234,8 +234,9 @@ def test_marian_knows_the_single_languages_that_its_tokenizer_names(copy, stated
     folder = copy("marian", tokenizer_config=dict(zip(("source_lang", "target_lang"), stated, strict=True)))
     if not tagged:
         (folder / "vocab.json").write_text((folder / "vocab.json").read_text().replace(">>fr<<", "fr!"))
-    options = Description(folder).decode_options
-    assert (options.get("source_language"), options.get("target_language")) == expected
+    described = Description(folder)
+    assert (described.languages.get("source"), described.languages.get("target")) == expected
+    assert "source_language" not in described.decode_options  # which a fine-tune would inherit
 
 
 def test_t5s_own_keys_for_its_activation_prevail_as_in_transformers(copy):

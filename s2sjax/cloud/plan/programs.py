@@ -18,7 +18,7 @@ from s2sjax.data.tokenizers.config import TokenizerConfig
 from s2sjax.data.tokenizers.trained import TrainedTokenizer
 from s2sjax.inference.bundle import Bundle
 from s2sjax.inference.jobs import as_request
-from s2sjax.inference.loading import is_run, open_run
+from s2sjax.inference.loading import is_run, run_bundle
 from s2sjax.inference.placement import (
     decoding_mesh,
     on_mesh,
@@ -37,6 +37,7 @@ from s2sjax.parallel.strategy import Replicated, Sharded
 from s2sjax.pretrained.adaptation import adapted
 from s2sjax.pretrained.description import Description
 from s2sjax.pretrained.hub import find_folder, read_json
+from s2sjax.runs.checkpoints import read_shapes
 from s2sjax.runs.folder import RunFolder
 from s2sjax.search.run import search
 from s2sjax.training.flops import matmul_flops
@@ -76,7 +77,7 @@ def abstract_pretrained(
 ) -> Bundle:
     """Opens a run or a Hugging Face model with shapes in place of weights, and adds these tokens and tags."""
     run = RunFolder(name) if is_run(name) else None
-    earlier = run and open_run(run)
+    earlier = run and run_bundle(run, read_shapes(run))
     if earlier and isinstance(earlier.tokenizer, TrainedTokenizer):
         tokenizer: Tokenizer = earlier.tokenizer.with_tokens(tokens, tags)
         size = tokenizer.vocab_size

@@ -7,15 +7,16 @@ _ESTIMATE = "ESTIMATE from the CPU compiler. An accelerator's memory use and col
 
 
 def format_plan(plan: dict[str, Any]) -> str:
-    train, decode = plan["train"], plan["decode"]
+    train, decode, valid = plan["train"], plan["decode"], plan.get("validation")
     mesh = " x ".join(f"{axis} {size}" for axis, size in train["mesh"].items())
     chips = f"{plan['chips']} chips in {plan['topology']}" if plan["chips"] > 1 else "1 chip"
     rows = [
         ("Hardware", f"{plan['hardware']}: {chips}, as {mesh}"),
         ("Model", f"{plan['parameters']:,} weights; {_size(train['state_bytes_per_chip'])} of state a chip"),
         *_program("Train step", train, _train_memory(train)),
-        *_program(f"Search ({decode['strategy']})", decode, _search_memory(plan)),
+        *_program(f"Search ({decode['strategy']})", decode, _search_memory(plan, decode)),
         *([("", _kernels(decode))] if decode["loops"] else []),
+        *(_program("Validation", valid, _search_memory(plan, valid)) if valid else []),
         ("Step time", f"at least {1000 * plan['min_step_seconds']:.3g} ms, bound by {plan['bound_by']}"),
     ]
     if plan["estimate"]:
@@ -28,8 +29,7 @@ def format_plan(plan: dict[str, Any]) -> str:
     )
     if not train["fits"]:
         lines.append(_train_advice(plan))
-    if not decode["fits"]:
-        lines.append(_search_advice(plan))
+    lines += [_search_advice(plan, search) for search in (decode, valid) if search and not search["fits"]][:1]
     if "smallest" in plan:
         lines.append(_smallest(plan["smallest"]))
     return "\n".join([_ESTIMATE] * plan["estimate"] + lines)
@@ -54,8 +54,8 @@ def _train_memory(train: dict[str, Any]) -> dict[str, int]:
     return {"weights": weights, "the optimiser's state": state - weights, "gradients and activations": rest}
 
 
-def _search_memory(plan: dict[str, Any]) -> dict[str, int]:
-    search, state = plan["decode"], plan["train"]["state_bytes_per_chip"]
+def _search_memory(plan: dict[str, Any], search: dict[str, Any]) -> dict[str, int]:
+    state = plan["train"]["state_bytes_per_chip"]
     form = f"in {search['shards']} shards" if search["shards"] > 1 else "whole"
     form += f" on {search['hosts']} hosts" * (search["hosts"] > 1)
     weights = search["weight_bytes_per_chip"]
@@ -83,13 +83,12 @@ def _train_advice(plan: dict[str, Any]) -> str:
     return f"Activations take most of the step's memory; {', or '.join([*keys, 'lower data.max_length'])}."
 
 
-def _search_advice(plan: dict[str, Any]) -> str:
-    """Does the same for a search."""
-    search, (weights, rest, state) = plan["decode"], _search_memory(plan).values()
+def _search_advice(plan: dict[str, Any], search: dict[str, Any]) -> str:
+    """Does the same for a search. A lower precision is no remedy, since validation is in float32."""
+    weights, rest, state = _search_memory(plan, search).values()
     if state > max(weights, rest):
         return f"The training state takes most of the search's memory; {_state_advice(plan)}."
-    keys = ["set decode.precision: bfloat16"] * (search["precision"] == "float32")
-    keys += [f"set decode.shards: {search['most_shards']}"] * (search["shards"] < search["most_shards"])
+    keys = [f"set decode.shards: {search['most_shards']}"] * (search["shards"] < search["most_shards"])
     if rest >= weights:
         keys = ["lower decode.batch_size or decode.max_length", *keys]
         return f"Caches take most of the search's memory; {', or '.join(keys)}."
