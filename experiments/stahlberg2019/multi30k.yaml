@@ -26,7 +26,7 @@ baseline: greedy
 rows:
   greedy: {title: Greedy, skip: [proved], recipe: {decode: {strategy: greedy}}}
   beam: {title: Beam search, skip: [proved], sweep: {decode.beam_size: [2, 4, 10, 30, 100]}}
-  exact: {title: Exact, recipe: {decode: {strategy: exact}}}
+  exact: {title: Exact, recipe: {decode: {strategy: exact, budget: 200000}}}
 
 plots:
   bleu: {y: bleu, x: decode.beam_size}

@@ -28,7 +28,7 @@ rows:
   their-exact: {title: Exact, quoted: true, published: {bleu: 2.1, ratio: 0.06, errors: 0.0, empty: 51.8}}
   greedy: {title: Greedy, skip: [proved], recipe: {decode: {strategy: greedy}}}
   beam: {title: Beam search, skip: [proved], sweep: {decode.beam_size: [2, 4, 10, 30, 100]}}
-  exact: {title: Exact, recipe: {decode: {strategy: exact}}}
+  exact: {title: Exact, recipe: {decode: {strategy: exact, budget: 200000}}}
 
 plots:
   bleu: {y: bleu, x: decode.beam_size}
