@@ -20,7 +20,7 @@ _MARKUP = regex.compile(
       | (?<![\w@])@\w{2,}+ | (?<!\S)(?:--|/)[a-z][\w=-]++ )
   | (?P<placeholder>
         (?i:<(?P<code>code|kbd|samp|tt|var|math|ph|bpt|ept|xliff:g)(?&attributes)(?<!/)>
-            (?:(?!<(?:(?P=code)|code|samp|math|ph|bpt|ept|xliff:g)\b).){0,2000}?</(?P=code)\s*>)
+            (?:(?!<(?:(?P=code)|code|samp|math|ph|bpt|ept|xliff:g)\b).)*?</(?P=code)\s*>)
       | `[^`\s][^`\n]*+` | <%(?:(?!<%).)*?%> | [$%\#]?(?&braces) | <extra_id_\d++> | <mask>
       | (?<![\w$])\$[A-Za-z_]\w*+ | (?<![\w$])\$\d(?![\w$-]|[.,]\d|\ (?i:[a-z]+illion|thousand|hundred))
       | (?<!\d)%[A-Za-z_]\w++%(?!\w) | %[A-Z_][A-Z_\d]++%

@@ -114,6 +114,11 @@ class Restoration:
             return self._replace_aligned(words, place)
         if not read:
             return False
+        if kind == "entity" and len(spelt := split_words(read)) > 1:  # it read the entity itself, as & copy ;
+            texts = [word.text for word in words]
+            for i in (i for i in range(len(words)) if texts[i : i + len(spelt)] == spelt):
+                words[i : i + len(spelt)] = [self._kept(place, words[i].before, words[i].confidence)]
+                return True
         pattern = _QUOTE if regex.fullmatch(_QUOTE, read) else regex.escape(read)
         if kind != "entity":
             pattern = rf"^{read}(?=\p{{Ll}}*$)"  # as in "Xs Konto"

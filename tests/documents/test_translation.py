@@ -55,6 +55,7 @@ T5_CASES = {
     "Use x < 5.": "Verwenden Sie x < 5.",
     "Your balance is 1,250,000.75 euros.": "Ihr Gesamtbetrag beträgt 1.250.000,75 Euro.",
     "1. It is 10<sup>6</sup> cells.": "1. Es handelt sich um 10<sup>6</sup>-Zellen.",
+    "Copyright &copy; 2001": "Copyright &copy; 2001",
     "Hello {name}": "Hallo {name}",
     "<p>A <b>dog</b> runs.</p>": "<p>Ein <b>Hund</b> läuft.</p>",
     '<a href="/">house</a><a href="/c">contact</a>': '<a href="/">Haus</a><a href="/c">Kontakt</a>',
