@@ -32,6 +32,8 @@ def translate(
         paths = [os.path.join(out, os.path.relpath(name, shared)) for name in files]
     for path in paths:
         check_apart(path, files)
+        if re.search(r"(?i)\.(po|xlf|xliff)$", path) and as_path(path).exists():
+            raise UserError(f"{path} exists, and its translations would be lost; remove it, or name another")
     translator = load_model([model], checkpoint, options | {"keep_markup": True})
     if not translator.traits.translates:
         raise UserError("this model is not set to translate; give --translation, or T5 its --prefix")

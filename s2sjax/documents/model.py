@@ -52,7 +52,7 @@ class TextModel:
 
     @functools.cached_property
     def traits(self) -> Traits:
-        """Its `translates`, `has_attention`, `strategy`, `beams`, and languages: `sources` and `targets`."""
+        """Whether it `translates`, from which `sources` into which `targets`, and with how many `beams`."""
         return Traits(self._task({}))
 
     def tokenize(self, texts: Iterable[str], **options: Any) -> Tokens:

@@ -18,4 +18,5 @@ class Traits:
                 source, target = source or own.get("src_lang"), own["tgt_lang"]
         self.sources, self.targets = [source] if source else sources, [target] if target else targets
         self.translates, self.has_attention = task.translates, task.bundle.has_attention
-        self.strategy, self.beams = task.search.strategy, task.search.beams
+        self.strategy, self.source_limit = task.search.strategy, task.bundle.source_limit
+        self.beams = task.search.beam_size if self.strategy == "beam" else 1

@@ -1,13 +1,14 @@
 """The routes, and what every request goes through: the key, the limits, the metrics and the errors."""
 
 import asyncio
-import itertools
+import gc
 import logging
 import re
 import secrets
 import signal
 import socket
 import sys
+import time
 import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -29,26 +30,27 @@ from s2sjax.server import completions, libretranslate
 from s2sjax.server.service import Service
 
 LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
-_MOST_BYTES, _SECONDS_TO_UPLOAD, _WARM_LENGTH = 2**21, 60, 64
+_MOST_BYTES, _SECONDS_TO_UPLOAD, _MOST_CONNECTIONS, _WARM_LENGTH = 2**21, 60, 1024, 64
 _JSON_OBJECT = pydantic.TypeAdapter(dict[str, Any])
 _SECONDS = prometheus.Histogram("s2sjax_request_seconds", "How long requests took.", ["route", "status"])
 _UNDER_WAY = prometheus.Gauge("s2sjax_requests_under_way", "Requests that are waiting or being decoded.")
-_log = logging.getLogger(__name__)
 
 
 def run(service: Service, listener: socket.socket) -> None:
     """Warms the model up, and serves it until SIGTERM or Ctrl-C. Requests that are under way are finished."""
-    model, (host, port, *_) = service.model, listener.getsockname()
-    model.warm_up(_WARM_LENGTH)
+    model, traits, (host, port, *_) = service.model, service.model.traits, listener.getsockname()
+    model.warm_up(min(_WARM_LENGTH, traits.source_limit))
     for name in ("s2sjax", "python_multipart"):  # their warnings quote texts
         logging.getLogger(name).setLevel(logging.ERROR)
-    language: Any = {"target_language": model.traits.targets[0]} if model.traits.targets else {}
-    for words, aligned in itertools.product((1, _WARM_LENGTH // 2), {False, model.traits.has_attention}):
-        list(model.records(["one " * words], alignments=aligned, **language))  # as markup and records need
+    aligned: dict[str, Any] = {"alignments": traits.has_attention}
+    for options in ({}, aligned, aligned | service.for_alternatives(3)):  # completions, markup and the page
+        list(model.records(["Hello."], **options, target_language=next(iter(traits.targets), None)))
+    gc.freeze()
+    gc.set_threshold(1000)  # or the cycles that requests leave behind would pile up for minutes
     print(f"Serving at http://{f'[{host}]' if ':' in host else host}:{port}", file=sys.stderr)
     signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again once it has drained
-    config = uvicorn.Config(create_app(service), http="h11", ws="none", access_log=False, log_level="error")
-    uvicorn.Server(config).run([listener])
+    settings: Any = {"http": "h11", "ws": "none", "limit_concurrency": _MOST_CONNECTIONS}
+    uvicorn.Server(uvicorn.Config(create_app(service), log_level="critical", **settings)).run([listener])
 
 
 def create_app(service: Service) -> Starlette:
@@ -75,8 +77,7 @@ class _Endpoint:
     handler: Callable[[Service, Request, dict[str, Any]], Awaitable[Response]]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, loop = Request(scope, receive), asyncio.get_running_loop()
-        started = loop.time()
+        request, started = Request(scope, receive), time.perf_counter()
         try:
             fields = await asyncio.wait_for(_fields(request), _SECONDS_TO_UPLOAD)
             _authorize(request, fields, self.service.api_key)
@@ -91,7 +92,7 @@ class _Endpoint:
         except (Exception, asyncio.CancelledError) as error:
             response = _refusal(request, error)
             await response(scope, receive, send)
-        _SECONDS.labels(scope["path"], response.status_code).observe(loop.time() - started)
+        _SECONDS.labels(scope["path"], response.status_code).observe(time.perf_counter() - started)
 
 
 async def _fields(request: Request) -> dict[str, Any]:
@@ -113,9 +114,8 @@ def _authorize(request: Request, fields: dict[str, Any], key: str | None) -> Non
         raise HTTPException(401 if request.url.path.startswith("/v1/") else 403, "Invalid API key")
     # A browser lets any site send to this machine, even under that site's own name.
     own = f"{request.url.scheme}://{request.url.netloc}"
-    if not (
-        key or (LOOPBACK.fullmatch(request.url.hostname or "") and request.headers.get("origin", own) == own)
-    ):
+    is_local = LOOPBACK.fullmatch(request.url.hostname or "") and request.headers.get("origin", own) == own
+    if not (key or is_local):
         raise HTTPException(403, "without an API key, this server answers only its own machine and page")
 
 
@@ -129,7 +129,7 @@ def _refusal(request: Request, error: BaseException) -> Response:
     elif isinstance(error, ClientDisconnect | TimeoutError | asyncio.CancelledError):
         status, message = 408, "the client left, or was too slow"
     elif not isinstance(error, UserError):  # its message may quote a user's text, so that is not logged
-        _log.error("".join(traceback.format_tb(error.__traceback__)) + repr(type(error)))
+        print(*traceback.format_tb(error.__traceback__), type(error).__name__, sep="", file=sys.stderr)
         status, message = 500, "the server failed; its log says where"
     kind = {429: "rate_limit_error", 500: "server_error"}.get(status, "invalid_request_error")
     detailed = {"message": message, "type": kind, "param": None, "code": None}

@@ -57,17 +57,14 @@ async def complete(service: Service, request: Request, fields: dict[str, Any]) -
     chunks = (head | {"model": service.name} | chunk async for chunk in _chunks(service, query))
     first = await anext(chunks)  # so that a refusal still has its own status
 
-    async def events(chunk: dict[str, Any] | None) -> AsyncIterator[str]:
-        while chunk:
-            yield f"data: {json.dumps(chunk | {'usage': None})}\n\n"
-            if "usage" in chunk and query.stream_options.get("include_usage"):
-                yield f"data: {json.dumps(chunk | {'choices': []})}\n\n"
-            chunk = await anext(chunks, None)
+    async def events() -> AsyncIterator[str]:
+        yield f"data: {json.dumps(first)}\n\n"
+        async for chunk in chunks:
+            yield f"data: {json.dumps(chunk)}\n\n"
         yield "data: [DONE]\n\n"
 
-    if query.stream:
-        return StreamingResponse(events(first), media_type="text/event-stream")
-    return JSONResponse(first)
+    stream = StreamingResponse(events(), media_type="text/event-stream")
+    return stream if query.stream else JSONResponse(first)
 
 
 async def _chunks(service: Service, query: _Query) -> AsyncIterator[dict[str, Any]]:

@@ -26,12 +26,6 @@ class _Query(pydantic.BaseModel):
     format: Literal["text", "html", "", None] = None
     alternatives: int = pydantic.Field(0, ge=0, lt=MOST_BEAMS)
 
-    def search(self, service: Service) -> dict[str, Any]:
-        """Gives the options for the alternatives. They come in two sizes, since each must be compiled."""
-        count = 4 if self.alternatives < 4 else MOST_BEAMS
-        beams = max(count, service.model.traits.beams)
-        return {"beam_size": beams, "n_best": count} if self.alternatives else {}
-
 
 async def translate(service: Service, request: Request, fields: dict[str, Any]) -> Response:
     query, model = _Query.model_validate(fields), service.model
@@ -39,10 +33,11 @@ async def translate(service: Service, request: Request, fields: dict[str, Any]) 
     answer: dict[str, list[Any]] = {"alternatives": [[]] * len(texts)} if query.alternatives else {}
     if query.format == "html":
         pages = await asyncio.to_thread(lambda: [Document("q.html", text.encode(), None) for text in texts])
-        outputs = iter(await model.generate_async([s for page in pages for s in page.segments], **options))
+        segments = service.checked([segment for page in pages for segment in page.segments])
+        outputs = iter(await model.generate_async(segments, **options, keep_markup=True))
         answer["translatedText"] = await asyncio.to_thread(lambda: [page.text(outputs) for page in pages])
     elif query.alternatives:
-        found = await model.records_async(texts, **options, **query.search(service))
+        found = await model.records_async(texts, **options, **service.for_alternatives(query.alternatives))
         distinct = [list(dict.fromkeys(each["text"] for each in record["hypotheses"])) for record in found]
         answer["translatedText"] = [record["text"] for record in found]
         answer["alternatives"] = [each[1 : 1 + query.alternatives] for each in distinct]
@@ -60,9 +55,9 @@ async def translate_file(service: Service, request: Request, fields: dict[str, A
     if not (isinstance(file := fields.get("file"), UploadFile) and file.filename):
         raise UserError("file: send it with its name, as a part of a multipart form")
     document = await asyncio.to_thread(Document, file.filename, await file.read(), query.target)
-    outputs = await service.model.generate_async(service.checked(document.segments), **options)
+    segments, name = service.checked(document.segments), quote(file.filename.rpartition("/")[2])
+    outputs = await service.model.generate_async(segments, **options, keep_markup=True)
     _FILES[token] = await asyncio.to_thread(document.content, outputs)
-    name = quote(file.filename.rpartition("/")[2])
     return JSONResponse({"translatedFileUrl": f"{request.base_url}download_file/{token}/{name}"})
 
 
@@ -76,6 +71,7 @@ async def download_file(request: Request) -> Response:
 async def records(service: Service, request: Request, fields: dict[str, Any]) -> Response:
     """Answers as `generate --alignments` does, for a model of any task."""
     query = _Query.model_validate({"source": "auto", "target": ""} | fields)
-    options: dict[str, Any] = query.search(service) | {"alignments": service.model.traits.has_attention}
+    options = service.for_alternatives(query.alternatives)
     options |= service.direction(query.source, query.target) if query.target else {}
+    options["alignments"] = service.model.traits.has_attention
     return JSONResponse(await service.model.records_async(service.checked(query.q), **options))

@@ -30,13 +30,16 @@ class Service:
             raise UserError(f"the limit is {self.max_characters:,} characters, in {_MOST_TEXTS:,} texts")
         return texts
 
+    def for_alternatives(self, count: int) -> dict[str, Any]:
+        """Gives the options for so many alternatives. They come in two sizes, since each must be compiled."""
+        size = 4 if count < 4 else MOST_BEAMS
+        return {"beam_size": max(size, self.model.traits.beams), "n_best": size} if count else {}
+
     @functools.cached_property
     def languages(self) -> list[dict[str, Any]]:
         """Lists the languages as LibreTranslate does, by the codes that clients know: `de` for `deu_Latn`."""
         traits = self.model.traits
-        sources, targets = (
-            [_short(code, side) for code in side] for side in (traits.sources, traits.targets)
-        )
+        sources, targets = _short(traits.sources), _short(traits.targets)
         return [
             {"code": code, "name": langcodes.get(code).display_name(), "targets": targets * (code in sources)}
             for code in dict.fromkeys(sources + targets if traits.translates else [])
@@ -48,13 +51,11 @@ class Service:
         if not (traits.translates and traits.targets):
             raise UserError("the model has no languages; serve it with --target-language or T5's --prefix")
         for side, asked, known in ("source", source, traits.sources), ("target", target, traits.targets):
-            if len(known) > 1:
+            if known and (asked != "auto" or len(known) > 1):
                 options[f"{side}_language"] = token_for(asked, known, side)
-            elif known and (side, asked) != ("source", "auto"):
-                token_for(asked, known, side)
         return options
 
 
-def _short(code: str, codes: list[str]) -> str:
-    kin = [other for other in codes if other[:3] == code[:3]]  # zho_Hans and zho_Hant must stay apart
-    return (len(kin) == 1 and language_of(code)) or langcodes.standardize_tag(code)
+def _short(codes: list[str]) -> list[str]:
+    starts = [code[:3] for code in codes]  # zho_Hans and zho_Hant must stay apart
+    return [(starts.count(c[:3]) == 1 and language_of(c)) or langcodes.standardize_tag(c) for c in codes]

@@ -28,7 +28,7 @@ SAMPLES = {
    a book» &amp; «runs» <code>git <var>your</var>
  log</code> <TT
 >and ls</TT
-> «daily.»<br>«next line»
+> «daily.»<br><code>a<br>b</code><span translate=no>c<br>d</span><br>«next line»
 <pre>keep <b>this</b></i>
 too</pre><div translate="no"><div>a name</div><p>and this</div>
 <ul><li>«one item»<li><a title="two
@@ -227,6 +227,12 @@ def test_no_cue_is_left_empty():
     )
 
 
+def test_what_the_model_writes_into_a_page_stays_text():
+    assert (
+        translated("a.xhtml", "<p>R &amp; D</p>", lambda _: "F&E &amp; < 5") == "<p>F&amp;E &amp; &lt; 5</p>"
+    )
+
+
 def test_a_page_gets_entities_for_letters_that_its_encoding_lacks():
     page = '<html><meta charset="iso-8859-1"><p>{}'
     assert translated("a.html", page.format("door"), lambda _: "Tür") == page.format("T&#252;r")
@@ -305,6 +311,7 @@ def test_a_file_cannot_bring_in_another_one(tmp_path):
         ),
         ("a.srt", "Just a text.", "line 1: neither a cue"),
         ("a.vtt", plain(SAMPLES["a.vtt"]).replace("00:02.000 -->", "2 -->"), "line 12: this cue's times"),
+        ("a.vtt", plain(SAMPLES["a.vtt"]).replace("00:02.000 -->", "00:00:61.000 -->"), "line 12: this cue"),
         ("a.md", "a\ncaf\udce9", "line 2: not utf-8 text"),
         ("a.txt", "a\0b\0", "line 1: not utf-8 text"),
         ("a.docx", "", "no format that can be translated: .html"),
@@ -328,6 +335,8 @@ def test_the_command_keeps_folders_and_writes_nothing_unless_every_file_parses(t
     _, err = run(*command, "b/bad.srt", "--out", "fr", cwd=tmp_path, status=2)
     assert err.startswith("s2sjax: b/bad.srt: line") and not (tmp_path / "fr").exists()
     assert "is also an input" in run(*command, "--out", ".", cwd=tmp_path, status=2)[1]
+    (tmp_path / "fr.po").write_text("work")
+    assert "would be lost" in run(*command[:-1], "--out", "fr.po", cwd=tmp_path, status=2)[1]
     assert "s2sjax translate" in run("generate", trained, "--input", "a/index.md", cwd=tmp_path, status=2)[1]
     run(*command, "--out", "fr", cwd=tmp_path)
     first, second = s2sjax.load(trained, translation=True).generate(SOURCES[:2])

@@ -110,10 +110,10 @@ def test_a_greedy_output_is_streamed_as_it_grows_and_a_seed_decides_samples(trai
     model = s2sjax.load(trained, strategy="greedy", translation=False, batch_size=2)
     create, source = openai_client(serving(model)).completions.create, max(SOURCES, key=len)
     *chunks, last = create(model="demo", prompt=source, stream=True, stream_options={"include_usage": True})
-    pieces = [chunk.choices[0].text for chunk in chunks]
+    pieces = [chunk.choices[0].text for chunk in (*chunks, last)]
     assert len(pieces) > 2 and ["".join(pieces)] == model.generate([source])
-    assert [chunk.choices[0].finish_reason for chunk in chunks] == [None] * (len(pieces) - 1) + ["stop"]
-    assert not last.choices and last.usage.completion_tokens > len(pieces)
+    assert [chunk.choices[0].finish_reason for chunk in (*chunks, last)] == [None] * len(chunks) + ["stop"]
+    assert last.usage.completion_tokens > len(pieces)
     [short] = create(model="demo", prompt=source, max_tokens=2).choices
     assert (short.text, short.finish_reason) == (*model.generate([source], max_length=2), "length")
     drawn = create(model="demo", prompt=source, temperature=1.5, seed=7, n=2).choices
@@ -194,11 +194,12 @@ def test_a_client_that_leaves_has_its_work_cancelled(serving, stream):
     assert was_cancelled
 
 
-def test_a_fault_of_the_servers_own_is_logged_without_the_text(serving, caplog):
+def test_a_fault_of_the_servers_own_is_logged_without_the_text(serving, capsys, caplog):
     (model := Slow()).go.set()
     with pytest.raises(openai.InternalServerError):
         openai_client(serving(model)).completions.create(model="demo", prompt="secret")
-    assert "KeyError" in caplog.text and "secret" not in caplog.text.lower()
+    log = capsys.readouterr().err + caplog.text
+    assert "KeyError" in log and "secret" not in log.lower()
 
 
 def test_a_multilingual_models_languages_go_by_the_codes_that_clients_know():

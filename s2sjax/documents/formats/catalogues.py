@@ -104,10 +104,8 @@ def _add_target(unit: Any, translate: Translate) -> None:
             source.addnext(target := source.makeelement(re.sub("(seg-)?source$", "target", source.tag)))
             target.tail, source.tail = source.tail, unit.text
         target.text, target[:] = written.text, list(written)
-        if unit.tag.endswith("segment"):
-            unit.set("state", "translated")
-        else:
-            target.set("state", "needs-review-translation")
+        marked = unit if unit.tag.endswith("segment") else target
+        marked.set("state", "translated" if marked is unit else "needs-review-translation")
 
 
 def _tag_name(markup: str) -> str:

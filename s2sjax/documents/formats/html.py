@@ -1,10 +1,12 @@
 """HTML, in which the text from one block's tag to the next is a segment."""
 
+import html
 import itertools
 import re
 from html.parser import HTMLParser
 
 from s2sjax.documents.formats.segments import Translate, edited, reflowed, solid
+from s2sjax.documents.markup import find_markup
 
 _INLINE = re.compile(
     "a|abbr|acronym|b|bd[io]|big|cite|code|del|dfn|em|font|i|img|ins|kbd|mark|q|s|samp|small|span|strong"
@@ -13,6 +15,7 @@ _INLINE = re.compile(
 _KEPT = re.compile(r"""(?is)<(math|pre|script|style|svg|textarea)[\s>]|.*(\stranslate=["']?no|notranslate)""")
 _VOID = re.compile("area|base|br|col|embed|hr|input|link|meta|source|track")
 _SEGMENT = re.compile(r"(?s).+?(</a>(?=[\s|·•/-]*<a\s)|\Z)")  # the links of a menu make no sentence
+_BARE = re.compile(r"&(?!#?\w+;)|<(?![\w/!?%])")
 _WORDS = re.compile(r"[^ \t\n]+(?: [^ \t\n]+)*")
 
 
@@ -45,15 +48,19 @@ class _Tokens(HTMLParser):
 
 
 def fill_html(text: str, translate: Translate) -> str:
-    tokens, starts = _Tokens(), [0, *(found.end() for found in re.finditer("\n", text))]
-    tokens.feed(text)
+    # An inline element that stays whole, such as <code>, is one word to the parser, whatever tags it holds.
+    whole = [(a, b) for a, b, kind, _ in find_markup(text) if kind == "placeholder" and text[a] == "<"]
+    page, spaced = edited(text, [(a, b, "x" * (b - a)) for a, b in whole]), solid(text)
+    tokens, starts = _Tokens(), [0, *(found.end() for found in re.finditer("\n", page))]
+    tokens.feed(page)
     tokens.close()
     changes = [next(group) for _, group in itertools.groupby(tokens.found, lambda token: token[2])]
-    edges, runs = [starts[line - 1] + column for line, column, _ in changes], []
-    for start, end in zip(edges[1::2], [*edges[2::2], len(text)], strict=False):
-        for segment in _SEGMENT.finditer(text, start, end):
-            at = segment.start()
-            runs.append(
-                [(at + words.start(), at + words.end()) for words in _WORDS.finditer(solid(segment[0]))]
-            )
-    return edited(text, reflowed(text, runs, translate))
+    edges = [*(starts[line - 1] + column for line, column, _ in changes), len(text)]
+    prose = (_SEGMENT.finditer(page, *span) for span in zip(edges[1::2], edges[2::2], strict=False))
+    runs = ([w.span() for w in _WORDS.finditer(spaced, *each.span())] for each in itertools.chain(*prose))
+    return edited(text, reflowed(text, runs, lambda source: _escaped(translate(source), source)))
+
+
+def _escaped(output: str, source: str) -> str:
+    """Escapes each & and < that the model wrote, unless the page leaves its own bare."""
+    return output if _BARE.search(source) else _BARE.sub(lambda found: html.escape(found[0]), output)

@@ -128,7 +128,10 @@ function offer(select, languages) {
 function showModel() {
   call("v1/models").then(
     ({ data }) => (byId("model").textContent = data[0].id),
-    (error) => (byId("model").textContent = byId("key").value ? error.message : "This server needs a key."),
+    (error) => {
+      const lacksKey = !byId("key-field").hidden && !byId("key").value;
+      byId("model").textContent = lacksKey ? "This server needs a key." : error.message;
+    },
   );
 }
 
