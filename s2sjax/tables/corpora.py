@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from pydantic import Field, PositiveInt
 
@@ -31,6 +31,11 @@ class Preparation(Settings):
     source_words: PositiveInt | None = None  # the rest is cut off; a punctuation mark counts as a word
     target_words: PositiveInt | None = None  # in training only: a reference stays whole
     train_pairs: PositiveInt | None = None  # only the first so many of each training corpus
+
+    @property
+    def rewriting(self) -> dict[str, Any]:
+        """The keys that decide what becomes of a pair, for a hash."""
+        return self.model_dump(mode="json", exclude={"train_pairs"})
 
     def apply(self, pairs: Iterable[tuple[str, str]], *, training: bool) -> Iterator[Pair]:
         pairs, sizes = iter(pairs), itertools.cycle(self.join)
@@ -57,14 +62,17 @@ def rewritten(
         cut = split != "test" and not (split == "train" and data.hold_out.test)
         # Once pairs are joined, nothing shows which of them valid or test has.
         sifted = split == "train" and preparation.join != (1,) and data.drop_overlap == "texts"
-        avoided = data.corpora("valid", "test") if sifted else ()
+        # The sets under `avoid` are not rewritten, so they too are compared with the pairs as those come.
+        names = ["valid", "test"] * sifted + ["avoid"] * (split == "train")
+        held = {name: tuple(data.corpora(name)) for name in names if data.corpora(name)}
+        avoided = [each for corpora in held.values() for each in corpora]
         most = preparation.train_pairs if split == "train" else None
         keys = ["source", "target", *(f"target-{n + 2}" for n in range(len(corpus.references)))]
 
         def write(stream: IO[bytes]) -> None:
             sets: list[Iterable[tuple[str, str]]]
             if avoided:
-                sets = [_without_overlap(corpus, direction, data, locator)]
+                sets = [_without_overlap(corpus, direction, held, locator)]
             else:
                 sets = [direction.turned(locator.read(each)) for each in corpus.by_reference()]
             lines = zip(*(preparation.apply(each, training=cut) for each in sets), strict=True)
@@ -73,7 +81,7 @@ def rewritten(
                 stream.write(json.dumps(record).encode() + b"\n")
 
         first, *others = (identity(each, locator.beside, read_buckets=True) for each in (corpus, *avoided))
-        key = key_of([first, preparation.model_dump(mode="json"), cut, most, *others])
+        key = key_of([first, preparation.rewriting, cut, *[most] * bool(most), *others])
         name = f"corpora/{key}{'-reversed' * direction.reverse}.jsonl"
         make = partial(hosts.on_first, partial(own.file, name, "a corpus", write))
         what = f"the text of data.{split} as this table wants it"
@@ -105,11 +113,11 @@ def read_test(corpus: CorpusConfig, preparation: Preparation, locator: Locator) 
 
 
 def _without_overlap(
-    corpus: CorpusConfig, direction: Direction, data: DataConfig, locator: Locator
+    corpus: CorpusConfig, direction: Direction, held: dict[str, Any], locator: Locator
 ) -> Iterable[Pair]:
+    """Reads a corpus without the pairs that share a text with the `held` sets, given as keys of `data`."""
     way = _UNTAGGED | {"direction": "reverse" if direction.reverse else "forward"}
-    alone = DataConfig(train=corpus.model_copy(update=way), valid=data.valid, test=data.test)
-    splits = read_splits(alone, locator)
+    splits = read_splits(DataConfig(train=corpus.model_copy(update=way), **held), locator)
     for reason, count in splits.left_out.items():
-        _log.warning(f"Training pairs left out before joining, those {reason}: {count:,}")
+        _log.warning(f"Training pairs left out before they are rewritten, those {reason}: {count:,}")
     return splits.train

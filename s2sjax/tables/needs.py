@@ -4,6 +4,7 @@ import contextlib
 import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 from s2sjax.data.config import SPLITS, DataConfig, HoldOut
 from s2sjax.data.locator import Locator
@@ -30,7 +31,7 @@ def needs_of(cells: Sequence[Cell]) -> list[Need]:
             needs.append(Need([corpus], "test", partial(read_sets, [corpus])))
         elif not recipe.trains:
             data = DataConfig.parse(recipe.data)
-            settings = ["held out", recipe.prepare.model_dump(mode="json")]
+            settings = ["held out", _settings(recipe.prepare)]
             needs.append(Need(data.corpora(), settings, partial(_read, data, recipe.prepare)))
     return needs
 
@@ -42,7 +43,7 @@ def _of_training(training: Training) -> Need:
 
     need = run_need(training.run)._replace(make=make)
     if training.prepare != Preparation():
-        need = need._replace(settings=[need.settings, training.prepare.model_dump(mode="json")])
+        need = need._replace(settings=[need.settings, _settings(training.prepare)])
     if training.earlier is None:
         return need
     first = _of_training(training.earlier)  # which decides the tokenizer
@@ -71,6 +72,10 @@ def _without_text(run: RunConfig) -> RunConfig:
         run = run.changed("model", add_tokens=(*run.model.add_tokens, *objective_tokens(run.data)))
     pairs = {split: tuple(run.data.corpora(split)) for split in (*SPLITS, "avoid")}
     return run.changed("data", **pairs, hold_out=run.data.hold_out if pairs["train"] else HoldOut())
+
+
+def _settings(preparation: Preparation) -> dict[str, Any]:
+    return preparation.rewriting | preparation.model_dump(include={"train_pairs"}, exclude_none=True)
 
 
 def _read(data: DataConfig, preparation: Preparation, locator: Locator) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from s2sjax.data.config import DataConfig, HoldOut
 from s2sjax.errors import UserError, suggestion
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.metrics.scoring import ScoreOptions
@@ -136,6 +137,7 @@ class _Planner:
             raise UserError(
                 f"continues: {recipe.continues!r} is not an earlier row that trains one model, or a stage"
             )
+        _check_hold_out(recipe, known[recipe.continues])
         return Stage(name, recipe, self._validation, known[recipe.continues])
 
 
@@ -145,6 +147,18 @@ def _located(where: str) -> Iterator[None]:
         yield
     except UserError as error:
         raise UserError(f"{where}: {error}") from None
+
+
+def _check_hold_out(recipe: Recipe, earlier: Stage) -> None:
+    """Refuses to hold pairs out after raw text, which leaves no record by which to choose unseen ones."""
+    before = (DataConfig.parse(each.data) for each in earlier.recipes)
+    if DataConfig.parse(recipe.data).hold_out != HoldOut() and any(
+        data.texts("train") and data.drop_overlap for data in before
+    ):
+        raise UserError(
+            f"data.hold_out may take pairs that the raw text of {earlier.name} has; name data.valid and "
+            f"data.test, which it then avoids, or give {earlier.name} data.drop_overlap: false"
+        )
 
 
 def _check_choice(recipe: Recipe) -> None:
@@ -182,7 +196,7 @@ def _with_exact(cell: Cell, cells: Sequence[Cell]) -> Cell:
             if fits and other.trial(0).problem == problem:
                 return cell._replace(exact=other)
         raise UserError(
-            "search errors need a row with the same model and test set whose search is exact, "
+            "search errors need a row with the same model, precision and test set whose search is exact, "
             "with no length penalty or constraint"
         )
 

@@ -70,8 +70,13 @@ class InputHashes:
         self.model, self._beside = functools.cache(_model_hashes), beside
 
     def start(self, training: Training) -> str | None:
-        """Hashes the folder that a training's first stage fine-tunes, if there is one."""
-        name = getattr(training.stages[0].run.model, "pretrained", None)
+        """Hashes the folder that a training's first stage fine-tunes, or its tokenizer's file, if any."""
+        run = training.stages[0].run
+        if run.tokenizer.file:
+            with contextlib.suppress(UserError):  # it is on the Hub, or only in a prepared folder
+                path = locate(run.tokenizer.file, self._beside)
+                return _file_hash(path) or _file_hash(f"{path}/spiece.model")
+        name = getattr(run.model, "pretrained", None)
         return fingerprint(hashes) if name and (hashes := self.model(name)) else None
 
     def of(self, trial: Trial) -> Hashes:

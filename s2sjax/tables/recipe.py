@@ -233,9 +233,10 @@ class Trial(NamedTuple):
 
     @property
     def problem(self) -> dict[str, Any]:
-        """The model and its inputs, which two searches must share for their scores to be compared."""
+        """The model, its precision and its inputs, which searches must share to compare their scores."""
         searching = ("system", "arguments", "timed_passes", "decode")
         read = {
             key: self.decode.get(key) for key in (*_READING_OPTIONS, "source_language", "target_language")
         }
+        read["precision"] = DecodeConfig.layered(self.decode).precision
         return {key: value for key, value in self.config.items() if key not in searching} | read

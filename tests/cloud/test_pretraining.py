@@ -77,7 +77,7 @@ def test_a_worker_pretrains_once_without_the_test_set_and_finds_each_fine_tunes_
 
 def test_carried_text_keeps_its_order_and_a_file_that_two_names_match_stays_one(cloud, tmp_path, monkeypatch):
     Path("text").mkdir()
-    for name in ("b [1].txt", "a.txt.gz", "c.jsonl", "../spiece.model"):
+    for name in ("[1] é.txt", "a.txt.gz", "c.jsonl", "../spiece.model"):
         Path("text", name).write_text(name)
     data = {"train": {"text": ["text", "gs://bucket/more"]}, "valid": {"text": "text/*.jsonl"}}
     changes = [f"data={json.dumps(data)}", "tokenizer.file=spiece.model"]
@@ -88,7 +88,7 @@ def test_carried_text_keeps_its_order_and_a_file_that_two_names_match_stays_one(
     on_a_worker(job, monkeypatch, tmp_path)
     there = yaml.safe_load(job.written["config.yaml"])
     (train, remote), [valid] = (there["data"][split]["text"] for split in data)
-    assert [Path(path).read_text() for path in locate_all(train)] == ["a.txt.gz", "b [1].txt", "c.jsonl"]
+    assert [Path(path).read_text() for path in locate_all(train)] == ["[1] é.txt", "a.txt.gz", "c.jsonl"]
     assert [*locate_all(valid)] == [*locate_all(train)][2:] and remote == "gs://bucket/more"
     assert Path(there["tokenizer"]["file"]).read_text() == "../spiece.model"
 

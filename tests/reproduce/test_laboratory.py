@@ -250,6 +250,11 @@ SWEEP = {"sweep": {"decode.beam_size": [2, 3]}}
         ({}, {"plots": {"a": {"y": "bleu", "x": "decode.alpha"}}}, "no row's recipe has such a key"),
         ({}, {"columns": {"a": {"title": "Search errors"}}}, "whose search is exact"),
         ({"recipe": {"outputs": "a.txt"}}, {"columns": {"a": {"title": "Model score"}}}, "the row's skip"),
+        (
+            {"recipe": {"decode": {"strategy": "exact", "min_length": 2}}},
+            {"columns": {"a": {"title": "Search errors"}}},
+            "no length penalty or constraint",
+        ),
         ({"recipe": {"system": "leed"}}, {}, "did you mean 'lead'"),
     ],
 )

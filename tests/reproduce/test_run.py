@@ -21,8 +21,10 @@ from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
 from s2sjax.runs.folder import RunFolder
 from s2sjax.tables import peer
+from s2sjax.tables.plan import plan
 from s2sjax.tables.provenance import InputHashes, commit
 from s2sjax.tables.store import resumed
+from s2sjax.tables.table_file import read_table
 from s2sjax.training.loop import Loop
 from tests import jobs
 from tests.pretrained.test_bench import in_this_process
@@ -363,6 +365,17 @@ def test_a_hugging_face_folder_is_known_by_every_file_that_decides_its_outputs(n
     before = InputHashes().model(str(tmp_path))
     (tmp_path / name).write_text("[]")
     assert (InputHashes().model(str(tmp_path)) == before) == (name == "README.md")
+
+
+def test_a_training_is_known_by_the_contents_of_its_tokenizers_file(tmp_path):
+    table = tiny_table(tmp_path)
+    table["recipe"]["tokenizer"] = {"file": "own.model"}
+    [training] = plan(read_table(saved(table, tmp_path), "full"))[1].trial(0).trainings
+    starts = []
+    for content in ("one", "another", "one"):
+        (tmp_path / "own.model").write_text(content)
+        starts.append(InputHashes(tmp_path).start(training))
+    assert starts[0] == starts[2] != starts[1]
 
 
 def test_a_transformers_row_has_its_outputs_at_the_rows_settings(tmp_path, monkeypatch):

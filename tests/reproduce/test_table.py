@@ -281,6 +281,34 @@ def test_preparing_keeps_the_tags_weights_and_directions_of_a_list_of_corpora(tm
     )
 
 
+@pytest.mark.parametrize("prepare", [{"join": [2]}, {"source_words": 2, "target_words": 2}])
+def test_a_stage_of_pairs_avoids_the_test_set_before_its_pairs_are_rewritten(prepare, tmp_path):
+    table = tiny_table(tmp_path, rows={"a": {"title": "A", "recipe": {"continues": "first"}}}, baseline=None)
+    (tmp_path / "test.tsv").write_text(leak := "Secret source of ours\tHidden reference of ours\n")
+    (tmp_path / "more.tsv").write_text(f"one two three\tun deux trois\n{leak}four five\tquatre cinq\n")
+    table["stages"] = {
+        "first": {"data": {"train": {"path": "more.tsv", "header": False}}, "prepare": prepare}
+    }
+    stage = plan(read_table(saved(table, tmp_path), "full"))[0].trial(0).stages[0]
+    pairs = read_splits(rewritten(stage.run.data, stage.prepare, Locator(tmp_path), tmp_path / "work")).train
+    assert "four" in str(list(pairs)) and "Secret" not in str(list(pairs))
+
+
+def test_pairs_cannot_be_held_out_after_raw_text_that_may_have_them(tmp_path):
+    recipe = {"continues": "text", "data": {"hold_out": {"valid": 5}}}
+    table = tiny_table(tmp_path, rows={"a": {"title": "A", "recipe": recipe}}, baseline=None)
+    table["stages"] = {"text": {"data": {"train": {"text": "train.tsv"}}}}
+    with pytest.raises(UserError, match="may take pairs that the raw text of text has"):
+        plan(read_table(saved(table, tmp_path), "full"))
+
+
+def test_a_row_can_train_on_the_first_pairs_alone_and_keeps_its_whole_test_set(tmp_path):
+    data = DataConfig.parse(tiny_table(tmp_path)["recipe"]["data"])
+    whole = read_splits(data, Locator(tmp_path))
+    part = read_splits(rewritten(data, Preparation(train_pairs=3), Locator(tmp_path), tmp_path / "work"))
+    assert (list(part.train), part.test) == (list(whole.train)[:3], whole.test)
+
+
 def test_sentences_end_at_marks_and_lines_but_not_at_titles_initials_or_decimals():
     expected = ["Mr. J. Doe paid 3.5 dollars.", "“Why?”", "he asked .", "No mark", "The end"]
     assert sentences("Mr. J. Doe paid 3.5 dollars. “Why?” he asked . No mark\nThe end") == expected

@@ -217,7 +217,8 @@ def _carry_texts(files: dict[str, Path], work: Work) -> dict[str, str]:
     marks = {name: f"in{number}_" for number, name in enumerate(found)}
     for number, path in enumerate(sorted(sizes)):
         folder = f"{number:06d}-" + "".join(marks[name] for name in found if path in found[name])
-        files[f"files/text/{folder}/{re.sub(r'[^A-Za-z0-9.-]', '_', Path(path).name)}"] = Path(path)
+        # A name that began with a mark would pass for that of a hidden file.
+        files[f"files/text/{folder}/text-{re.sub(r'[^A-Za-z0-9.-]', '_', Path(path).name)}"] = Path(path)
     return {name: f"files/text/*{mark}*/*" for name, mark in marks.items()}
 
 
