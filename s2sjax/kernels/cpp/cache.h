@@ -4,6 +4,7 @@
 // do not depend on when it joined the batch, and the slots that it never reaches take no memory.
 #pragma once
 
+#include <cstring>
 #include <type_traits>
 #include <vector>
 
@@ -58,14 +59,19 @@ struct Seen {
   void find(const CacheAttention<Stored>& a, Size row) {
     const Size slots = a.keys.slots, filled = a.filled[row / a.beams];
     const Size used = a.live[row] ? std::min(filled + a.beams, slots) : 0;
-    places.resize(used + kLanes), in_ring.resize(used + 1);
-    count = 0;
-    for (int place = 0, ring = (a.slot + slots - filled % slots) % slots; place < used; ++place) {
-      places[count] = place, in_ring[count] = ring;
-      count += a.ancestry[row * slots + ring];
-      if (++ring == slots) ring = 0;
-    }
-    std::fill_n(&places[count], kLanes, places[0]);
+    const Size first = (a.slot + slots - filled % slots) % slots, before_wrap = std::min(used, slots - first);
+    const bool* mask = a.ancestry + row * slots;
+    places.clear(), in_ring.clear();
+    if (used) places.reserve(used / a.beams + kLanes), in_ring.reserve(used / a.beams);
+    // A beam sees one slot in `beams`, so most of a wide one's mask is passed over.
+    auto add = [&](Size from, Size to, Size shift) {
+      for (auto* at = mask + from; (at = static_cast<const bool*>(std::memchr(at, 1, mask + to - at))); ++at)
+        in_ring.push_back(at - mask), places.push_back(at - mask + shift);
+    };
+    add(first, first + before_wrap, -first);
+    add(0, used - before_wrap, before_wrap);
+    count = places.size();
+    if (count) places.resize(count + kLanes, int(places[0]));
   }
 };
 
