@@ -147,7 +147,7 @@ def test_every_sample_counts_as_work_and_choosing_among_them_is_timed_apart(
 
     monkeypatch.setattr("s2sjax.bench.decoding.run.Process", in_this_process)
     (tmp_path / "source").write_text("\n".join(SOURCES[:2]), "utf-8")
-    options = f"--input {tmp_path}/source --max-length 8 --repeats 1 --latency-lines 0 --json --top-k 1 --mbr"
+    options = f"--input {tmp_path}/source --max-length 8 --repeats 1 --latency-lines 0 --json --top-k 2 --mbr"
     command = [
         "bench",
         "decode",
@@ -158,8 +158,8 @@ def test_every_sample_counts_as_work_and_choosing_among_them_is_timed_apart(
     ]
     systems = json.loads(CliRunner().invoke(app, command, catch_exceptions=False).stdout)["systems"]
     assert list(systems) == ["s2sjax-float32", "s2sjax-float32-mbr", "ctranslate2"]
-    [tokens] = {figures["tokens"] for figures in systems.values()}
-    assert tokens % 3 == 0 and all(figures["identical"] == 1 for figures in systems.values())
+    ours, choosing, theirs = systems.values()
+    assert ours["tokens"] == choosing["tokens"] > 2 * 9 < theirs["tokens"]  # more than one output a line has
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,8 @@ class Ranking {
   Size size_of(Size chunk) const { return std::min(kChunk, job_.vocab - chunk * kChunk); }
 
   void add(int part, Size row, Size chunk, const float* logits) {
-    const Size size = size_of(chunk), first = chunk * kChunk, place = places[row], forced = job_.forced[place];
+    const Size size = size_of(chunk), first = chunk * kChunk;
+    const Size place = places[row], forced = job_.forced[place];
     auto is_allowed = [&](Size token) {
       const bool by_rules = forced < 0 ? !job_.banned[token] && token != job_.barred[place] : token == forced;
       return by_rules && (job_.word(place, token) >> token % 32 & 1);
@@ -75,7 +76,8 @@ class Ranking {
 
     for (Size i = place * job_.asks; i < (place + 1) * job_.asks; ++i) {
       const Size token = job_.asked[i];
-      if (token >= first && token < first + size && is_allowed(token)) job_.answers[i] = logits[token - first];
+      if (token >= first && token < first + size && is_allowed(token))
+        job_.answers[i] = logits[token - first];
     }
 
     if (job_.scans(place)) {  // The normaliser is not known yet, but it is at least the highest logit.
