@@ -33,6 +33,8 @@ STANDARD_INPUT = "-"
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 _NOT_DATA = re.compile(r"/$|(^|/)(\.|_|readme|licen[cs]e)", re.IGNORECASE)
+# Among many shards, only whole names are passed over: `README.md`, but not `licenses.jsonl`.
+_NOTE = re.compile(r"/$|(^|/)(\.|(_SUCCESS|(_common)?_metadata|(?i:(readme|licen[cs]e)(\.(md|txt|rst))?))$)")
 _MOST_BYTES_AT_ONCE = 2**26  # more are uploaded in parts
 
 
@@ -124,7 +126,7 @@ def list_files(name: str, folder: PathLike = ".") -> dict[str, int]:
             paths = (anchored(path, root) for path in glob.iglob(pattern, root_dir=root, recursive=True))
             sizes = {path: os.path.getsize(path) for path in paths if not os.path.isdir(path)}
     inner = {path: path.removeprefix(whole) if is_folder else os.path.basename(path) for path in sizes}
-    return {path: sizes[path] for path in sorted(sizes) if not _NOT_DATA.search(inner[path])}
+    return {path: sizes[path] for path in sorted(sizes) if not _NOTE.search(inner[path])}
 
 
 def split_zip(path: str) -> tuple[str, str]:

@@ -82,8 +82,6 @@ class DataConfig(Settings):
             raise ValueError("references is for valid and test; in train, give each target a pair of its own")
         if self.temperature != 1 and any(corpus.weight for corpus in train):
             raise ValueError("temperature and weight both say how often a corpus is drawn; keep one")
-        if self.texts("avoid") and not self.texts("train"):
-            raise ValueError("text under avoid is kept out of the training text, and train has none")
         for split in ("valid", "test"):
             if getattr(self, split) and getattr(self.hold_out, split):
                 raise ValueError(f"{split} and hold_out.{split} both give a {split} set; keep one")

@@ -15,13 +15,14 @@ from s2sjax.data.filters import NO_HASHES, Hashed, Hashes, Marks, Seen, among, g
 from s2sjax.data.locator import Locator
 from s2sjax.data.pairs import Pairs, Part
 from s2sjax.data.prepared import key_of
-from s2sjax.data.text_splits import Texts, read_texts
+from s2sjax.data.text_splits import Texts, held_documents, read_texts
 from s2sjax.errors import UserError
 from s2sjax.waiting import waiting
 
 _SAME = "that valid or test also has (data.drop_overlap)"
 _TURNED = "that valid or test has the other way round"
 _SHARING = "that share a source or a reference with valid or test (data.drop_overlap)"
+_IN_TEXT = "with a side that is a document of the held-out text"
 _AVOIDED = "that share a source or a reference with data.avoid"
 
 
@@ -147,6 +148,11 @@ def read_splits(
         del by_part
         if shunned:
             pool.drop(filters.sharing_a_text(hashed, Hashed.of(shunned), stock), _AVOIDED)
+        if documents := held_documents(config, locator):
+            pool.drop(
+                filters.sharing_a_text(hashed, Hashed.of(zip(documents, documents, strict=True)), stock),
+                _IN_TEXT,
+            )
         sources = Hashed.joined(pool.hashed(legacy_gist)).sources if legacy else hashed.sources
         used = filters.already_seen(hashed, before if config.drop_overlap else NO_HASHES, stock)
         for split, marks in _hold_out(sources, pool.kept, used, config.hold_out, warnings).items():

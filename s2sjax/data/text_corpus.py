@@ -21,7 +21,7 @@ from s2sjax.data.formats.shards import Reading, Shard, Stripes
 from s2sjax.data.locator import Locator
 from s2sjax.data.text_config import TextConfig
 from s2sjax.errors import UserError
-from s2sjax.files import is_compressed
+from s2sjax.files import file_identity, is_compressed
 
 # The places at which a corpus is read at once. It is fixed, so that no batch depends on the hosts.
 LANES = 64
@@ -32,6 +32,7 @@ _STRIPE_BYTES_PER_TOKEN = 64  # of a row, at least, since a stripe's last row is
 _STRIPES_AT_ONCE = {"parquet": 1024, "array_record": 64}
 _MOST_SAMPLED = 100_000  # stripes, which may be tiny files
 _MOST_CHECKED = 4096  # files
+_FEW_LANES, _LARGE_SHARD = 4, 2**28  # bytes
 
 
 class Block(NamedTuple):
@@ -106,9 +107,17 @@ class TextCorpus:
     def read(self, block: Block) -> Stripes:
         """Yields the documents of each stripe, without those that are avoided."""
         for documents in self.reading.stripes(*block):
-            yield (
-                [text for text in documents if gist(text) not in self.avoided] if self.avoided else documents
-            )
+            yield [*itertools.filterfalse(self._is_avoided, documents)] if self.avoided else documents
+
+    def _is_avoided(self, text: str) -> bool:
+        """Whether a document is held out, or is a row of a table that has such a cell."""
+        return not self.avoided.isdisjoint(map(gist, {text, *text.split("\t")}))
+
+    def crowded(self) -> list[Shard]:
+        """Lists the large compressed shards that many lanes share, each of which decompresses all of it."""
+        counts = np.diff(self._first_blocks).tolist()
+        shared = (shard for shard, count in zip(self.shards, counts, strict=True) if count > _FEW_LANES)
+        return [shard for shard in shared if is_compressed(shard.path) and shard.size > _LARGE_SHARD]
 
     def sample(self, characters: int) -> Iterator[list[str]]:
         """Yields stripes from all over the corpus, with about that many characters, or else all of them.
@@ -151,6 +160,10 @@ class TextCorpus:
 
     def without(self, shards: Sequence[Shard], gists: frozenset[str]) -> Self:
         """Leaves out whole shards, and documents by their gists."""
-        held = {(shard.path, shard.records) for shard in shards}
-        kept = tuple(shard for shard in self.shards if (shard.path, shard.records) not in held)
+
+        def identity(shard: Shard) -> object:
+            return file_identity(shard.path, 0) or shard.path, shard.records
+
+        held = set(map(identity, shards))
+        kept = tuple(shard for shard in self.shards if not held or identity(shard) not in held)
         return dataclasses.replace(self, shards=kept, avoided=self.avoided | gists)

@@ -10,10 +10,11 @@ import numpy as np
 from s2sjax.data.config import SPLITS, DataConfig
 from s2sjax.data.corpus import Pair
 from s2sjax.data.filters import gist
+from s2sjax.data.formats.shards import Shard
 from s2sjax.data.locator import Locator
 from s2sjax.data.prepared import key_of
 from s2sjax.data.text_config import TextConfig
-from s2sjax.data.text_corpus import TextCorpus
+from s2sjax.data.text_corpus import LANES, TextCorpus
 from s2sjax.errors import UserError
 from s2sjax.parallel import hosts
 from s2sjax.waiting import waiting
@@ -58,12 +59,14 @@ def read_texts(
         }
         held_out = {split: [*map(_first_rows, found[split])] for split in ("valid", "test")}
         kept_out = found["avoid"] + (found["valid"] + found["test"]) * bool(config.drop_overlap)
-        whole = (text for corpus in found["avoid"] for stripe in corpus.stripes() for text in stripe)
-        gists = _gists(itertools.chain(*avoided, whole))
+        gists = _gists(itertools.chain(*avoided, *map(_whole, found["avoid"])))
         if config.drop_overlap:
             documents = (each.documents for sets in held_out.values() for each in sets)
             gists |= _gists(itertools.chain(*scored, *documents))
         shards = [shard for corpus in kept_out for shard in corpus.shards]
+        for pairs in config.corpora("avoid", *("valid", "test") * bool(config.drop_overlap)):
+            for each in () if pairs.tfds else pairs.by_reference():
+                shards += [Shard(path, 0, "text") for path in locator.located(each).files.values()]
         train = [corpus.without(shards, gists) for corpus in found["train"]]
         count = sum(len(old.shards) - len(new.shards) for old, new in zip(found["train"], train, strict=True))
         warnings = [f"Training files left out, since a held-out set names them too: {count:,}"] * bool(count)
@@ -76,9 +79,26 @@ def read_texts(
             if not any(text.strip() for stripe in corpus.stripes() for text in stripe):
                 but = " but what is held out" * bool(corpus.avoided)
                 raise UserError(f"data.train: {corpus.config.name} holds no text{but}")
+            for shard in corpus.crowded()[:1]:
+                warnings.append(
+                    f"{shard.path} is compressed, so each of up to {LANES} lanes that share it reads it from "
+                    "its start, also to resume; it streams far faster if it is split or decompressed"
+                )
             if hosts.is_first():
                 corpus.check()
     return Texts(train, {split: sets for split, sets in held_out.items() if sets}, warnings)
+
+
+def held_documents(config: DataConfig, locator: Locator) -> list[str]:
+    """Lists the held-out raw text, which a training pair may not have on either side."""
+    scored = config.texts("valid", "test") if config.drop_overlap == "texts" else ()
+    sets = [_first_rows(TextCorpus.find(text, locator)).documents for text in scored]
+    sets += [_whole(TextCorpus.find(text, locator)) for text in config.texts("avoid")]
+    return [text for documents in sets for text in documents if text.strip()]
+
+
+def _whole(corpus: TextCorpus) -> list[str]:
+    return [text for stripe in corpus.stripes() for text in stripe]
 
 
 def _gists(texts: Iterable[str]) -> frozenset[str]:

@@ -13,7 +13,7 @@ from s2sjax.data.config import DataConfig
 from s2sjax.data.denoising import MODES
 from s2sjax.data.locator import Locator
 from s2sjax.data.pairs import Pairs
-from s2sjax.data.prepared import key_of
+from s2sjax.data.prepared import NOT_PREPARED, key_of
 from s2sjax.data.splits import untagged
 from s2sjax.data.text_corpus import TextCorpus
 from s2sjax.data.tokenizers.base import Tokenizer, sentinel_names
@@ -47,22 +47,21 @@ def is_on_hub(file: str, beside: Path | None = None) -> bool:
 
 
 def given_tokenizer(config: RunConfig, locator: Locator) -> SubwordTokenizer:
-    """Opens `tokenizer.file`, or the copy of it that a prepared folder has."""
+    """Opens `tokenizer.file`, or for a model on the Hub, the copy that a prepared folder has."""
     section, name = config.tokenizer, str(config.tokenizer.file)
 
+    on_hub = is_on_hub(name, locator.beside)
+
     def read() -> bytes:
-        path = (
-            find_folder(name, weights=False)
-            if is_on_hub(name, locator.beside)
-            else locate(name, locator.beside)
-        )
+        path = find_folder(name, weights=False) if on_hub else locate(name, locator.beside)
         if Path(path).is_dir():
             path = Path(path, "spiece.model")
         check_file(str(path))
         return read_bytes(path)
 
     try:
-        saved = locator.prepared.get(
+        # A file is never copied, since the copy would outlive a change to it.
+        saved = (locator.prepared if on_hub else NOT_PREPARED).get(
             f"tokenizers/{key_of(name)}-spiece.model",
             f"a copy of {name}",
             make=read,

@@ -231,6 +231,35 @@ def test_training_text_lacks_the_files_and_the_texts_of_every_held_out_set(tmp_p
         read_splits(DataConfig.parse({"train": data["valid"], "valid": data["valid"]}))
 
 
+def test_held_out_pairs_do_not_come_back_as_text_nor_held_out_text_as_pairs(tmp_path):
+    (tmp_path / "all").mkdir()
+    (tmp_path / "all/valid.jsonl").write_text('{"source": "one two", "target": "eins zwei"}')
+    write_shard(tmp_path / "all/licenses.txt", ["kept", "7\tOne two.\tEins zwei."])
+    pairs = write_pairs(
+        tmp_path / "train.tsv", [("a b", DOCUMENTS[0]), ("c d", "e f"), (DOCUMENTS[1], "g h")]
+    )
+    data = {
+        "train": [{"text": tmp_path / "all"}, pairs],
+        "valid": [
+            {"path": tmp_path / "all/valid.jsonl"},
+            {"text": write_shard(tmp_path / "a.txt", DOCUMENTS[:1])},
+        ],
+        "avoid": {"text": write_shard(tmp_path / "b.txt", DOCUMENTS[1:2])},
+    }
+    splits = read_splits(DataConfig.parse(data))
+    assert documents(splits.texts.train[0]) == ["kept"] and [*splits.train] == [("c d", "e f")]
+
+
+def test_a_large_compressed_file_that_many_lanes_share_gets_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr("s2sjax.data.text_corpus._LARGE_SHARD", 1000)
+    for name, expected in (("a.txt.gz", 1), ("a.txt", 0)):
+        data = {"train": {"text": write_shard(tmp_path / name, DOCUMENTS), "length": 16}}
+        assert (
+            sum("split or decompressed" in each for each in read_splits(DataConfig.parse(data)).warnings)
+            == expected
+        )
+
+
 def test_a_hold_out_takes_documents_from_all_over_the_text(folder):
     data = {"train": {"text": folder, "length": 16}, "hold_out": {"valid": 50, "test": 20}}
     texts = read_splits(DataConfig.parse(data)).texts

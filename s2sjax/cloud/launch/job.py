@@ -58,8 +58,8 @@ class Work(NamedTuple):
 
     @property
     def tokenizer_files(self) -> list[str]:
-        """The tokenizers' files that the workers will read. A prepared folder has a copy of each."""
-        return [name for name in self.tokenizers if not (self.prepared or is_on_hub(name, self.beside))]
+        """The tokenizers' files that the workers will read. A prepared folder has only the Hub's."""
+        return [name for name in self.tokenizers if not is_on_hub(name, self.beside)]
 
     @property
     def hub_models(self) -> list[str]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from s2sjax.data.formats import tfrecord
 from s2sjax.errors import UserError
-from s2sjax.files import format_suffix, is_compressed, open_bytes
+from s2sjax.files import format_suffix, is_compressed, is_remote, open_bytes
 
 Stripes = Iterator[list[str]]
 
@@ -209,6 +209,8 @@ def _array_record(reading: Reading, shard: Shard, wanted: range) -> Stripes:
             yield _examples(reader.read(rows.start, rows.stop) if rows else [], reading, shard)
         reader.close()
     except RuntimeError as error:
+        if is_remote(shard.path):  # its own client tells an outage or a refusal from damage only in words
+            raise UserError(f"{shard.path} cannot be read: {' '.join(str(error).split())}") from error
         raise _damaged(shard, "ArrayRecord", error) from None
 
 
