@@ -164,7 +164,7 @@ class OpenBatch(ClosedBatch):
         if backlog:
             finished = self._group() - len(self._entering)
         else:  # a pause costs a dispatch, so a crowd is answered a few at a time, within a few steps
-            finished = self._count // 8 if shared else len(self._rows)
+            finished = self._count // 4 if shared else len(self._rows)
         return self._advance(finished, self._steps(backlog))
 
     def _encoded_at_once(self) -> int:
@@ -192,7 +192,7 @@ class OpenBatch(ClosedBatch):
         if engine.platform != "cpu":
             return _STEPS_ON_A_CHIP
         steps = max(1, _WORK_BETWEEN_LOOKS // (engine.size * max(hypotheses, _LEAST_ROWS_OF_WORK)))
-        return min(steps * 4 if backlog else max(steps, 2), _MOST_STEPS)
+        return min(steps * 4 if backlog else max(steps, 2, self._count // 2), _MOST_STEPS)
 
     def _reshape(self, *, may_shrink: bool) -> None:
         """Moves the search into the shape that its jobs need, if they do not fit or a smaller one pays."""
