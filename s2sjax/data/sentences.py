@@ -45,8 +45,9 @@ class Paragraph(NamedTuple):
     def joined(self, outputs: Sequence[str]) -> str:
         """Joins the outputs by the same white space, with a space only where their own script has one."""
         text = self.gaps[0]
+        is_copy = list(outputs) == self.sentences
         for output, gap, following in itertools.zip_longest(outputs, self.gaps[1:], outputs[1:]):
-            if output and following and not gap.strip(" "):
+            if output and following and not gap.strip(" ") and not is_copy:
                 gap = "" if _UNSPACED_END.search(output) else gap or " "
             text += output + gap
         return text

@@ -58,6 +58,10 @@ class Restoration:
                 scores[:, place] = 2 * scores[:, place - 1]
         tags = placed_tags(sentence.tree, scores, 0, len(words))
         self.text = self._written(words, tags)
+        # What the model leaves as it is, such as a name, keeps even the tags that stand inside a word.
+        is_copy = "".join(word.before + word.text for word in output).strip() == sentence.read
+        if is_copy and not any(word.term for word in self.words):
+            self.text, self.faults = sentence.text, {}
 
     def _respelt(self, output: Sequence[Word], all_shouted: bool) -> list[Word]:
         """Gives words their capitals back, and replaces an <unk>, which would be taken for a tag."""

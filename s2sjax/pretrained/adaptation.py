@@ -203,7 +203,7 @@ def _with_new_rows(
     weights: Weights, first: int, count: int, rows: int, alike: Mapping[int, list[int]]
 ) -> Weights:
     """Adds rows, spread as the known ones are. Rows near their mean would be too alike to tell apart."""
-    grown, random = dict(weights), np.random.default_rng(0)
+    grown, random = dict[str, Any](weights), np.random.default_rng(0)
     for name in sorted(weights.keys() & VOCABULARY_WEIGHTS):
         old = on_host(weights[name])
         table = np.concatenate([old, np.zeros((rows - len(old), *old.shape[1:]), old.dtype)])

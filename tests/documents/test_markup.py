@@ -106,6 +106,7 @@ def test_the_model_reads_plain_text(line, read):
     ("line", "output", "links", "expected", "faults"),
     [
         ("a <b>red</b> <i>car</i>", "une voiture rouge", [0, 2, 1], "une <i>voiture</i> <b>rouge</b>", ""),
+        ("i<b>Phone </b>{a}", "iPhone X", [0, 2], "i<b>Phone </b>{a}", ""),
         ("the <b>man</b>.", "l'homme.", [0, 0, 1, 2], "l'<b>homme</b>.", ""),
         ("see [it](a.md) <img> now", "vois le donc", [0, 1, 2], "vois [le](a.md) <img> donc", ""),
         ("it</i> is <b>mine", "es ist meins", [0, 1, 2], "es</i> ist <b>meins", ""),
