@@ -11,7 +11,7 @@ QUICK := tests/test_docs.py tests/models/test_equations.py tests/search/test_fun
 # Without cached bytecode, every process that a test starts spends seconds importing JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: check demo docs lint test rehearsal
+.PHONY: check demo docs lint pytest test rehearsal
 
 demo: $(VENV)/installed
 	$(BIN)/s2sjax demo
@@ -31,8 +31,12 @@ lint: $(VENV)/installed-dev
 check: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile $(QUICK)
 
+# Side by side, since mypy uses one core.
+test: $(VENV)/installed-dev
+	$(MAKE) -j 2 -k lint pytest
+
 # Three workers for two cores, since many tests wait for other processes.
-test: lint $(if $(filter Linux,$(shell uname)),$(VENV)/installed-gpu-compiler)
+pytest: $(if $(filter Linux,$(shell uname)),$(VENV)/installed-gpu-compiler,$(VENV)/installed-dev)
 	$(BIN)/pytest -q -n 3 --dist loadfile
 
 # Slow: a launch from start to end, with real installs. See docs/hardware.md.

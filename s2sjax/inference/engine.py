@@ -83,7 +83,7 @@ class Engine:
         limit = (jax.local_devices()[0].memory_stats() or {"bytes_limit": share})["bytes_limit"]
         limit = min(hosts.gather(limit)) if self.spans_hosts else limit
         cached = number_bytes(precision, has_kernels=self.has_kernels) / self.shards
-        self.capacity = Capacity.of(model, self.platform, limit, cached)
+        self.capacity = Capacity.of(model, self.platform, limit, cached, has_kernels=self.has_kernels)
 
     def with_specials(self, specials: Specials) -> "Engine":
         """Copies the engine, for a multilingual model that starts each language with its own token."""

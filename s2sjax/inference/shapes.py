@@ -32,19 +32,23 @@ class Capacity(NamedTuple):
     token_bytes: float  # of the keys and values of one token, in all layers
     logit_bytes: int  # of one hypothesis's scores, and their copies
     hypotheses: int  # that keep it busy
+    score_bytes: int = 0  # of a beam's attention to one slot. The plain path scores all slots, of every beam.
 
     @staticmethod
-    def of(model: Seq2Seq, platform: str, memory: float, number_bytes: float = 4) -> "Capacity":
+    def of(
+        model: Seq2Seq, platform: str, memory: float, number_bytes: float = 4, *, has_kernels: bool = False
+    ) -> "Capacity":
         attentions = [layer.self_attention for layer in nodes_of(model, DecoderLayer).values()]
         numbers = sum(each.key_value_heads * (each.key_size + each.value_size) for each in attentions)
         hypotheses = _CORE_HYPOTHESES if platform == "cpu" else _CHIP_HYPOTHESES
-        return Capacity(
-            memory, numbers * number_bytes or _UNKNOWN_TOKEN_BYTES, 12 * model.vocab_size, hypotheses
-        )
+        scores = 0 if has_kernels else 8 * max((each.heads for each in attentions), default=0)
+        token_bytes = numbers * number_bytes or _UNKNOWN_TOKEN_BYTES
+        return Capacity(memory, token_bytes, 12 * model.vocab_size, hypotheses, scores)
 
     def rows(self, batch_size: int | None, beams: int, length: int, room: int) -> int:
         """The user's `batch_size`, or the usual one, unless that many would not fit."""
-        row_bytes = (length + beams * room) * self.token_bytes + beams * self.logit_bytes
+        slot_bytes = self.token_bytes + beams * self.score_bytes
+        row_bytes = (length + beams * room) * slot_bytes + beams * self.logit_bytes
         fitting = self.memory * (_LARGEST_SHARE if batch_size else _USUAL_SHARE) / row_bytes
         wanted = batch_size or _power_of_two(self.hypotheses / beams)
         return wanted if wanted <= fitting else _power_of_two(fitting)
