@@ -101,8 +101,8 @@ def config_job(values: dict[str, Any], work: Work, options: Sequence[str]) -> Jo
                 corpus[key] = carried(corpus[key], f"{stem}-{key}")
             for place, name in enumerate(corpus.get("references", ()) if corpus.get("target") else ()):
                 corpus["references"][place] = carried(name, f"{stem}-target-{place + 2}")
-    for place in _carry_tokenizers(files, work).values():
-        values = with_value(values, ["tokenizer", "file"], place)
+    for there in _carry_tokenizers(files, work).values():
+        values = with_value(values, ["tokenizer", "file"], there)
     for name in work.models:
         values = with_value(values, ["model", "pretrained"], _carry_model(files, name, "files/model"))
     return Job(["-m", "s2sjax", "train", "config.yaml", *options], {"config.yaml": dump_yaml(values)}, files)
@@ -223,7 +223,7 @@ def _carry_texts(files: dict[str, Path], work: Work) -> dict[str, str]:
 
 
 def _carry_tokenizers(files: dict[str, Path], work: Work) -> dict[str, str]:
-    places = {}
+    places: dict[str, str] = {}
     for number, name in enumerate(itertools.filterfalse(is_remote, work.tokenizer_files)):
         path = Path(locate(name, work.beside))
         check_file(str(path := path / "spiece.model" if path.is_dir() else path))
