@@ -135,6 +135,6 @@ small:
         decode: null
   rows:
     pretrained:
-      recipe: {continues: captions, model: {dropout: 0.1}, train: {steps: 600, learning_rate: 0.01}}
+      recipe: {continues: captions, model: {dropout: 0.2}, train: {steps: 1400, learning_rate: 0.02}}
     scratch:
       recipe: {model: {dropout: 0.2}, train: {steps: 1400, learning_rate: 0.02}}
