@@ -100,7 +100,13 @@ rows:
 
 small:
   notes:
-    - To be written.
+    - >-
+      A T5 of 2 + 2 layers and width 64 learns English to German from the first 3,000 pairs of Multi30k. Both rows make 1,400 updates
+      at the same settings. The validation set picks each checkpoint, and BLEU is sacreBLEU's on test2016.
+    - >-
+      Pre-training is 2,400 updates of span corruption on Multi30k's 58,000 training captions, each language apart. It hides half of the
+      tokens, in spans of 5. The two captions that the validation or test set also has are left out.
+    - Each model has 2,000 tokens, learnt from the text or the pairs that it is first trained on.
   recipe:
     data: null
     parallel: null
