@@ -1,5 +1,6 @@
 """Lays a table's results out as plain rows and paragraphs, which each format then marks up."""
 
+import hashlib
 import re
 import statistics
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from s2sjax.tables.table_file import Row, Table
 SMALL_SCALE = "Small scale: not the paper's data or size, and not comparable with its figures."
 UNCHECKED = "unchecked"
 _APART = "†"
+_NO_PAIRS = hashlib.sha256().hexdigest()  # which a run on raw text alone has
 
 
 class Grid(NamedTuple):
@@ -204,13 +206,14 @@ def provenance(figure: Figure, results: Results) -> dict[str, str]:
     trials = [results.trials[key] for key in figure.trials]
     runs = [results.runs[key] for trial in trials for key in trial["config"].get("runs", ())]
     seconds = [*(run["train_seconds"] for run in runs), *(trial.get("seconds", 0) for trial in trials)]
+    trained_on = (run["data"].get(key, "") for run in runs for key in ("train text", "train"))
     return {
         "Parameters": _listed(f"{trial['parameters']:,}" for trial in trials if "parameters" in trial),
         "Config": _listed(figure.trials),
         "Commit": _listed(
             [*(each for run in runs for each in run["commits"]), *(t["commit"] for t in trials)]
         ),
-        "Training data": _listed(run["data"]["train"][:12] for run in runs),
+        "Training data": _listed(digest[:12] for digest in trained_on if digest not in ("", _NO_PAIRS)),
         "Weights": _listed(trial["weights"][:12] for trial in trials if "weights" in trial),
         "Test data": trials[0]["test"][:12],
         "Minutes": f"{sum(seconds) / 60:.1f}",
