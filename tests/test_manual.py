@@ -116,6 +116,8 @@ def test_a_block_of_commands_runs(block, home):
         else:
             if words[0] == "train":
                 shutil.rmtree(words[words.index("--out") + 1], ignore_errors=True)
+            if "experiments/raffel2020/table1.yaml" in words:  # it takes only this file from the model
+                Path("google-t5/t5-small/spiece.model").touch()
             with mock.patch.dict(os.environ):
                 own = words.index("--") if "--" in words else len(words)  # the rest is a carried command
                 given = [*words[:own], *additions(words), *words[own:]]
