@@ -141,6 +141,6 @@ small:
         decode: null
   rows:
     pretrained:
-      recipe: {continues: captions, model: {dropout: 0.3}, train: {steps: 1000, learning_rate: 0.01}}
+      recipe: {continues: captions, model: {dropout: 0.2}, train: {steps: 1000, learning_rate: 0.02}}
     scratch:
-      recipe: {model: {dropout: 0.3}, train: {steps: 1000, learning_rate: 0.01}}
+      recipe: {model: {dropout: 0.2}, train: {steps: 1000, learning_rate: 0.02}}
