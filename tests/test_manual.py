@@ -25,6 +25,7 @@ PAIRS = make_pairs(120, seed=3)
 QUICK = {"train.steps": 2, "model.width": 8, "model.encoder.layers": 1, "model.decoder.layers": 1}
 # These need a cluster, a download or minutes, so they are only parsed, as is work on a bucket.
 TOO_MUCH = {"--distributed", "--coordinator", "bench", "prepare", "distill", "--fetch"}
+TOO_MUCH |= {"experiments/raffel2020/table1.yaml"}  # which fetches T5's vocabulary
 
 
 def blocks(language):

@@ -19,7 +19,7 @@ _RENEWED = re.compile(
     r"tokenizer\.model|vocabulary\.json|seen\.npz|metrics\.jsonl|tensorboard/events\.out\.tfevents\.\d+\.\d{6}"
     r"|(valid|test)/(source|reference(-\d+)?|output)\.txt"
     r"|pretrained/((generation_|tokenizer_)?config|tokenizer|vocab|added_tokens|special_tokens_map|origin)\.json"
-    r"|pretrained/(merges\.txt|(spiece|sentencepiece\.bpe)\.model|(source|target)\.spm)"
+    r"|pretrained/(merges\.txt|chat_template\.jinja|(spiece|sentencepiece\.bpe)\.model|(source|target)\.spm)"
 )
 _KEPT = re.compile(r"config\.yaml|data\.json|(report|comparison)\.html|checkpoints/(unreadable-)?\d.*")
 _TRANSLATIONS = re.compile(r"distilled/(teacher\.json|\d+-\d{9}\.jsonl)")

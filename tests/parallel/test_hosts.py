@@ -146,7 +146,7 @@ def test_a_copy_that_spans_two_hosts_gives_the_outputs_of_one_device(config, cal
 
 
 def test_what_two_hosts_saved_trains_on_one_device(calm, tmp_path, monkeypatch):
-    monkeypatch.setattr(job, "validate", lambda *_: {"loss": 1.0, "bleu": 1.0})
+    monkeypatch.setattr(job, "validate", lambda *_, **__: {"loss": 1.0, "bleu": 1.0})
     monkeypatch.setattr(job, "evaluate", lambda *_: {})
     moved = rewound(calm, tmp_path)
     train(RunFolder(moved).read_config() | {"parallel": {}}, moved)

@@ -55,7 +55,7 @@ def test_spaces_before_punctuation_are_kept_or_dropped_as_by_transformers(tmp_pa
     theirs = marian_tokenizer(tmp_path, **settings) if kind == "marian" else json_tokenizer(kind, **settings)
     theirs.save_pretrained(tmp_path / "model")
     ours = read_tokenizer(tmp_path / "model", {"model_type": kind, "pad_token_id": 0, "eos_token_id": 1})
-    encoded = ours.encode_targets(TEXTS)
+    encoded = [source.ids for source in ours.encode_sources(TEXTS)]
     expected = theirs.batch_decode(encoded, skip_special_tokens=True)
     assert [ours.decode(ids) for ids in encoded] == expected
     assert (expected != TEXTS) == (asked and kind != "bpe")

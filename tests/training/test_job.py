@@ -38,7 +38,7 @@ def test_a_moved_run_generates_without_its_data(trained, tmp_path):
 
 def test_training_stops_when_patience_runs_out_and_the_best_checkpoint_stays(tmp_path, monkeypatch):
     scores = iter([1.0, 5.0, 4.0, 3.0, 2.0])
-    monkeypatch.setattr(job, "validate", lambda *_: {"loss": 1.0, "bleu": next(scores)})
+    monkeypatch.setattr(job, "validate", lambda *_, **__: {"loss": 1.0, "bleu": next(scores)})
     monkeypatch.setattr(job, "evaluate", lambda *_: {})
     config = small_config(tmp_path, train={"validate_every": 2, "patience": 3, "keep_checkpoints": 2})
     results, checkpoints = train(config, tmp_path / "run"), Checkpoints(tmp_path / "run")
