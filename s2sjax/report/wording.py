@@ -78,7 +78,7 @@ def describe_ranking(config: DecodeConfig) -> str:
 def describe_decoding(config: DecodeConfig) -> str:
     """Names the search, its ranking and each option that changes its outputs."""
     parts = [describe_search(config)]
-    if config.beams > 1:
+    if config.beams > 1 and not (config.mbr and config.strategy == "sample"):
         parts.append(f"ranked by {describe_ranking(config)}")
     given = config.model_dump(include=set(_OPTIONS), exclude_defaults=True)
     parts += [_option(key, given[key]) for key in _OPTIONS if key in given]
