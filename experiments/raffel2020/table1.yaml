@@ -101,11 +101,11 @@ rows:
 small:
   notes:
     - >-
-      A T5 of 2 + 2 layers and width 128 learns English to German from the first 3,000 pairs of Multi30k. Both rows make 1,000 updates
+      A T5 of 2 + 2 layers and width 64 learns English to German from the first 3,000 pairs of Multi30k. Both rows make 1,400 updates
       at the same settings. The validation set picks each checkpoint, and BLEU is sacreBLEU's on test2016.
     - >-
-      Pre-training is 2,400 updates of span corruption on Multi30k's 58,000 training captions, each language apart. It hides 35% of the
-      tokens, in spans of 3. The two captions that the validation or test set also has are left out.
+      Pre-training is 5,400 updates of span corruption on Multi30k's 58,000 training captions, each language apart. It hides half of the
+      tokens, in spans of 5. The two captions that the validation or test set also has are left out.
     - Each model has 2,000 tokens, learnt from the text or the pairs that it is first trained on.
   recipe:
     data: null
@@ -114,19 +114,19 @@ small:
     tokenizer: {kind: bpe, vocab_size: 2000}
     model:
       preset: t5-small
-      width: 128
-      encoder: &tiny {layers: 2, heads: 4, key_size: 32, feedforward: 256}
+      width: 64
+      encoder: &tiny {layers: 2, heads: 4, key_size: 16, feedforward: 128}
       decoder: *tiny
       tie: all
-    train: {optimizer: muon, warmup_steps: 50, weight_decay: 0.1, validate_every: 250}
+    train: {optimizer: muon, warmup_steps: 50, weight_decay: 0.1, validate_every: 200}
     decode: {strategy: greedy}
   stages:
     c4: null
     captions:
       data:
-        train: {text: [multi30k/raw/train.en.gz, multi30k/raw/train.de.gz], length: 40, noise_density: 0.35}
+        train: {text: [multi30k/raw/train.en.gz, multi30k/raw/train.de.gz], length: 40, noise_density: 0.5, mean_span: 5}
       model: {dropout: 0.0}
-      train: {steps: 2400, batch_tokens: 1536, learning_rate: 0.01, label_smoothing: 0.0, checkpoint_every: 400}
+      train: {steps: 5400, batch_tokens: 1536, learning_rate: 0.01, weight_decay: 0.05, label_smoothing: 0.0, checkpoint_every: 400}
   columns:
     cnndm: null
     en-fr: null
@@ -141,6 +141,6 @@ small:
         decode: null
   rows:
     pretrained:
-      recipe: {continues: captions, model: {dropout: 0.2}, train: {steps: 1000, learning_rate: 0.02}}
+      recipe: {continues: captions, model: {dropout: 0.2}, train: {steps: 1400, learning_rate: 0.02}}
     scratch:
-      recipe: {model: {dropout: 0.2}, train: {steps: 1000, learning_rate: 0.02}}
+      recipe: {model: {dropout: 0.2}, train: {steps: 1400, learning_rate: 0.02}}
