@@ -104,7 +104,7 @@ small:
       A T5 of 2 + 2 layers and width 64 learns English to German from the first 3,000 pairs of Multi30k. Both rows make 1,400 updates
       at the same settings. The validation set picks each checkpoint, and BLEU is sacreBLEU's on test2016.
     - >-
-      Pre-training is 5,400 updates of span corruption on Multi30k's 58,000 training captions, each language apart. It hides half of the
+      Pre-training is 2,400 updates of span corruption on Multi30k's 58,000 training captions, each language apart. It hides half of the
       tokens, in spans of 5. The two captions that the validation or test set also has are left out.
     - Each model has 2,000 tokens, learnt from the text or the pairs that it is first trained on.
   recipe:
@@ -126,7 +126,7 @@ small:
       data:
         train: {text: [multi30k/raw/train.en.gz, multi30k/raw/train.de.gz], length: 40, noise_density: 0.5, mean_span: 5}
       model: {dropout: 0.0}
-      train: {steps: 5400, batch_tokens: 1536, learning_rate: 0.01, weight_decay: 0.05, label_smoothing: 0.0, checkpoint_every: 400}
+      train: {steps: 2400, batch_tokens: 1536, learning_rate: 0.01, weight_decay: 0.05, label_smoothing: 0.0, checkpoint_every: 400}
   columns:
     cnndm: null
     en-fr: null
