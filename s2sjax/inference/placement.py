@@ -23,12 +23,17 @@ _WEIGHT_BYTES = {"float32": 4, "bfloat16": 2, "auto": 2, "int8": 1}
 _SHARE_FOR_WEIGHTS = 1 / 2  # of a device's free memory. The rest is for the searches.
 
 
+def head_counts(model: Seq2Seq) -> set[int]:
+    """Gives the numbers of heads that a mesh must divide: those of each attention's keys and values."""
+    return {attention.key_value_heads for attention in nodes_of(model, MultiHeadAttention).values()}
+
+
 def possible_shards(model: Seq2Seq, devices: int, per_host: int) -> list[int]:
     """The numbers of devices that can share a copy, the fewest first. Each takes whole heads.
 
     A copy lies within one host, or takes whole hosts.
     """
-    heads = {attention.key_value_heads for attention in nodes_of(model, MultiHeadAttention).values()}
+    heads = head_counts(model)
     counts = (count for count in range(1, devices + 1) if not min(count % per_host, per_host % count))
     return [count for count in counts if not any(size % count for size in (devices, *heads))]
 

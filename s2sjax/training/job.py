@@ -17,8 +17,8 @@ from s2sjax.documents.model import TextModel
 from s2sjax.errors import UserError
 from s2sjax.inference.generator import Generator
 from s2sjax.inference.loading import for_decoding
+from s2sjax.inference.placement import head_counts
 from s2sjax.interface import Seq2Seq
-from s2sjax.layers.multihead import MultiHeadAttention
 from s2sjax.models.config import PretrainedConfig
 from s2sjax.models.contract import Builder
 from s2sjax.models.modes import has_layer_stacks
@@ -27,7 +27,6 @@ from s2sjax.models.weights import (
     frozen_weights,
     hidden_matrices,
     named_weights,
-    nodes_of,
     with_weights,
     without_weights,
 )
@@ -249,8 +248,7 @@ def _warn_of_unused_keys(config: RunConfig, model: Seq2Seq, devices: Strategy) -
     if train.optimizer == "muon" and "model" in config.custom and "optimizer" not in config.custom:
         others = ", ".join(sorted(matrices.keys() - hidden_matrices(model)))
         _log.warning(f"Left to Adam, since Muon takes only matrices between layers: the vectors, {others}")
-    heads = {attention.key_value_heads for attention in nodes_of(model, MultiHeadAttention).values()}
-    for count in sorted(count for count in heads if count % config.parallel.tensor):
+    for count in sorted(count for count in head_counts(model) if count % config.parallel.tensor):
         _log.warning(
             f"parallel.tensor {config.parallel.tensor} does not divide the model's {count} heads, so devices "
             "must exchange activations in every attention; choose one that does"

@@ -18,13 +18,17 @@ from s2sjax.training.preparation import denoising_for
 _ROWS_AT_ONCE = 256  # whose attention comes back to the host
 
 
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Adds its place to each held-out set's name that another has too."""
+    return [name + f" ({place})" * (names.count(name) > 1) for place, name in enumerate(names)]
+
+
 class HeldOutText:
     """The text of a validation or test set, as rows whose noise is the same for every seed and step."""
 
     def __init__(self, split: str, sets: Sequence[HeldText], bundle: Bundle) -> None:
         self.split = split
-        names = [os.path.basename(each.config.name.rstrip("/")) for each in sets]
-        names = [name + f" ({place})" * (names.count(name) > 1) for place, name in enumerate(names)]
+        names = distinct_names([os.path.basename(each.config.name.rstrip("/")) for each in sets])
         self.rows = {name: _rows(each, bundle) for name, each in zip(names, sets, strict=True)}
         self._signatures = {
             name: f"objective:{config.objective}|length:{config.length}|rows:{len(self.rows[name])}"

@@ -25,7 +25,7 @@ from s2sjax.parallel import hosts
 from s2sjax.runs.folder import RunFolder
 from s2sjax.training.config import TrainConfig
 from s2sjax.training.run_config import RunConfig
-from s2sjax.training.text_validation import HeldOutText
+from s2sjax.training.text_validation import HeldOutText, distinct_names
 
 Scores = dict[str, dict[str, Any]]
 
@@ -109,9 +109,8 @@ class HeldOut:
 def _sets(parts: Sequence[Part]) -> dict[str, slice]:
     """Names each part's rows by its tag and its file, and where those are not enough, by its place."""
     names = [direction.tagged(os.path.basename(direction.name), "").source for direction, *_ in parts]
-    names = [name + f" ({place})" * (names.count(name) > 1) for place, name in enumerate(names)]
     edges = itertools.pairwise(itertools.accumulate((part.size for part in parts), initial=0))
-    return dict(zip(names, itertools.starmap(slice, edges), strict=True))
+    return dict(zip(distinct_names(names), itertools.starmap(slice, edges), strict=True))
 
 
 def reference_name(number: int) -> str:
