@@ -44,3 +44,4 @@ small:
     test_pairs: 500
   rows:
     beam: {sweep: {decode.beam_size: [2, 4, 10, 20]}}
+    exact: {recipe: {decode: {strategy: exact, budget: 20000}}}
