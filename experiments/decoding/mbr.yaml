@@ -21,7 +21,7 @@ rows:
   beam:
     title: Beam 4
     recipe: {decode: {beam_size: 4, length_penalty: power}}
-    sweep: {decode.alpha: [0.6, 1.0, 1.4]}
+    sweep: {decode.alpha: [0.6, 1.0, 1.4, 1.8, 2.2]}
     choose: chrf
   mbr:
     title: MBR

@@ -39,6 +39,8 @@ class TrainConfig(Settings):
     """The decay after the warm-up."""
     warmup_steps: NonNegativeInt = 200
     """The steps over which the rate rises to its peak."""
+    decay_from: NonNegativeInt = 0
+    """The step until which the rate stays at its peak, before a `linear` or `cosine` decay."""
     halve_after: NonNegativeInt = 1000
     """Steps before the `halving` schedule first halves the rate."""
     halve_every: PositiveInt = 200
@@ -60,6 +62,8 @@ class TrainConfig(Settings):
     """The weight of a penalty on the square of the softmax's log-normaliser. T5 has 0.0001."""
     rdrop: NonNegativeFloat = 0.0
     """Above 0, the weight of [R-Drop](training.md#r-drop), which makes two passes with dropout agree."""
+    rdrop_from: NonNegativeInt = 0
+    """The step at which R-Drop starts. The steps before it make one pass."""
     coverage_loss: NonNegativeFloat = 1.0
     """The weight of the coverage loss, for a model with coverage."""
     coverage_from: NonNegativeInt = 0
@@ -86,4 +90,8 @@ class TrainConfig(Settings):
             raise ValueError(
                 "rdrop compares two passes over the same inputs, which scheduled_sampling changes"
             )
+        if self.rdrop_from and not self.rdrop:
+            raise ValueError("rdrop_from needs rdrop, its weight, to be above 0")
+        if self.decay_from and self.schedule not in ("linear", "cosine"):
+            raise ValueError(f"decay_from applies to the linear and cosine schedules, not to {self.schedule}")
         return self

@@ -49,11 +49,11 @@ from s2sjax.training.validation import HeldOut, evaluate, validate
 # The keys of `train` that each of the caller's own parts stands in for.
 _REPLACED = {
     "optimizer": (
-        *("optimizer", "learning_rate", "schedule", "warmup_steps", "halve_after", "halve_every"),
-        *("betas", "epsilon", "weight_decay", "clip_norm"),
+        *("optimizer", "learning_rate", "schedule", "warmup_steps", "decay_from"),
+        *("halve_after", "halve_every", "betas", "epsilon", "weight_decay", "clip_norm"),
     ),
     "loss": ("label_smoothing",),
-    "objective": ("label_smoothing", "z_loss", "rdrop", "scheduled_sampling", "coverage_loss"),
+    "objective": ("label_smoothing", "z_loss", "rdrop", "rdrop_from", "scheduled_sampling", "coverage_loss"),
 }
 
 _log = logging.getLogger(__name__)

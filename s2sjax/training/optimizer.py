@@ -20,7 +20,8 @@ _ADAM_RMS = 0.2
 def learning_rate(config: TrainConfig, done: Array | int) -> Array:
     """The rate after `done` updates: a linear rise to the peak, then the schedule's decay."""
     warmup = max(config.warmup_steps, 1)
-    decayed = jnp.clip((done + 1 - warmup) / max(config.steps + 1 - warmup, 1), 0, 1)
+    peak = max(warmup, config.decay_from)  # the last update at the full rate
+    decayed = jnp.clip((done + 1 - peak) / max(config.steps + 1 - peak, 1), 0, 1)
     decay = {
         "linear": 1 - decayed,
         "cosine": (1 + jnp.cos(jnp.pi * decayed)) / 2,

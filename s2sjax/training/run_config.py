@@ -92,8 +92,9 @@ class RunConfig(Settings):
             raise ValueError("train.patience needs a validation set: data.valid or data.hold_out.valid")
         if train.coverage_from and not (new and new.coverage and "model" not in self.custom):
             raise ValueError("train.coverage_from needs model.coverage: true")
-        if train.coverage_from >= train.steps:
-            raise ValueError(f"train.coverage_from {train.coverage_from} is not before the last step")
+        for key in ("decay_from", "rdrop_from", "coverage_from"):
+            if (step := getattr(train, key)) >= train.steps:
+                raise ValueError(f"train.{key} {step} is not before the last step, {train.steps}")
         if train.pack and not self.may_pack:
             raise ValueError(
                 "train.pack needs a Transformer encoder and decoder, with no coverage or scheduled sampling"

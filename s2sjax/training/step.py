@@ -82,9 +82,8 @@ class Learner:
             raise UserError("objective= is the whole loss, so loss= would not be used; give one of them")
         self.config = config if isinstance(config, TrainConfig) else TrainConfig.parse(config or {})
         self._model, self._start = model, start
-        self._objective = build_objective(self.config, loss and partial(_checked_loss, loss))
-        if objective is not None:
-            self._objective = partial(_checked_objective, objective)
+        self._loss = loss and partial(_checked_loss, loss)
+        self._objective = objective and partial(_checked_objective, objective)
         self._coverage, self._frozen = coverage_weights(model), frozen_weights(model)
         self.learning_rate = partial(learning_rate, self.config) if optimizer is None else None
         if optimizer is None:
@@ -118,7 +117,8 @@ class Learner:
         # Left unsaid, float32 is multiplied as TF32 on a GPU and as bfloat16 on a TPU.
         exact = "highest" if self.config.precision == "float32" else None
         with jax.default_matmul_precision(jax.config.jax_default_matmul_precision or exact):  # type: ignore[attr-defined]
-            sums = (*self._summed_gradients(state, _seeded(batch)), batch.target.mask.sum())
+            summed = self._in_stage(state.step, self._summed_gradients, state, _seeded(batch))
+        sums = (*summed, batch.target.mask.sum())
         loss, grads, tokens = sums if axis_name is None else jax.lax.psum(sums, axis_name)
         loss, grads = jax.tree.map(lambda summed: summed / tokens, (loss, grads))
         # Until its step comes, coverage stays at zero.
@@ -140,7 +140,22 @@ class Learner:
 
     def summed_loss(self, weights: Weights, batch: Batch, step: Int[Array, ""]) -> Scalar:
         """The objective's value for the model with these weights, set up for training."""
-        config, noise = self.config, Noise(batch.seeds)
+        return self._in_stage(step, self._summed_loss, weights, batch, step)
+
+    def _in_stage(self, step: Int[Array, ""], compute: Callable[..., Any], *operands: Any) -> Any:
+        """Returns `compute(config, *operands)`, with R-Drop off in the config until its step comes."""
+        config = self.config
+        if not config.rdrop_from:
+            return compute(config, *operands)
+        before = config.model_copy(update={"rdrop": 0.0})
+        return jax.lax.cond(
+            step < config.rdrop_from, partial(compute, before), partial(compute, config), *operands
+        )
+
+    def _summed_loss(
+        self, config: TrainConfig, weights: Weights, batch: Batch, step: Int[Array, ""]
+    ) -> Scalar:
+        noise = Noise(batch.seeds)
         model = for_training(
             self._model,
             weights,
@@ -151,17 +166,20 @@ class Learner:
             fused_attention=config.fused_attention,
         )
         inputs = batch.target.shifted(self._start)
-        return self._objective(model, ObjectiveBatch(batch.source, inputs, batch.target, step), noise)
+        objective = self._objective or build_objective(config, self._loss)
+        return objective(model, ObjectiveBatch(batch.source, inputs, batch.target, step), noise)
 
-    def _summed_gradients(self, state: TrainState, batch: Batch) -> tuple[Scalar, Weights]:
+    def _summed_gradients(
+        self, config: TrainConfig, state: TrainState, batch: Batch
+    ) -> tuple[Scalar, Weights]:
         """Returns the loss and its gradients, summed over the micro-batches."""
 
         def loss(trained: Weights, rows: Batch) -> Scalar:
-            return self.summed_loss(state.weights | trained, rows, state.step)
+            return self._summed_loss(config, state.weights | trained, rows, state.step)
 
         trained = self._trained(state.weights)
         of = partial(jax.value_and_grad(loss), trained)
-        parts = self.config.accumulate
+        parts = config.accumulate
         if parts == 1:
             return of(batch)
         if len(batch.seeds) % parts:

@@ -36,6 +36,13 @@ EXPERIMENTS = [path for path in YAML_FILES if "rows" not in read_config_file(str
         (["decode.n_best=5"], "n_best 5 is above beam_size 4"),
         (["decode.strategy=greedy", "decode.top_k=5"], "top_k applies to sampling"),
         (["train.rdrop=5", "train.scheduled_sampling=0.1"], "the same inputs"),
+        (["train.rdrop_from=5"], "rdrop_from needs rdrop"),
+        (
+            ["train.steps=5", "train.rdrop=1", "train.rdrop_from=5"],
+            "rdrop_from 5 is not before the last step",
+        ),
+        (["train.steps=5", "train.decay_from=5"], "decay_from 5 is not before the last step"),
+        (["train.decay_from=5", "train.schedule=constant"], "linear and cosine schedules, not to constant"),
         (["train.patience=2"], "needs a validation set"),
         (["train.coverage_from=2"], "needs model.coverage"),
         (["model.pretrained=a/b", "tokenizer.kind=word"], "brings its own tokenizer"),

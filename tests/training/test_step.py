@@ -163,6 +163,20 @@ def test_rdrop_is_the_mean_of_two_passes_and_their_divergence_in_value_and_gradi
     assert theirs(weights, 5.0)[0] > 1.01 * theirs(weights, 0.0)[0]  # so the two passes do differ
 
 
+def test_rdrop_stays_off_until_its_step():
+    keys = {"optimizer": "sgd", "learning_rate": 0.5, "warmup_steps": 0}
+    plain, always, late = (
+        jax.jit(Learner(build("sutskever"), keys | more, start=2).step)
+        for more in ({}, {"rdrop": 5}, {"rdrop": 5, "rdrop_from": 2})
+    )
+    state = Learner(build("sutskever"), keys, start=2).init()
+    for same, other in [(plain, always), (plain, always), (always, plain)]:
+        after, report = late(state, BATCH)
+        assert_close((after, report), same(state, BATCH))
+        assert not np.isclose(report.gradient_norm, other(state, BATCH)[1].gradient_norm, rtol=1e-3)
+        state = after
+
+
 def test_a_token_that_a_model_rules_out_adds_nothing_to_the_divergence():
     first, second = np.array([[[1.0, 2.0, -np.inf]]]), np.array([[[0.5, 0.0, -np.inf]]])
     assert_close(symmetric_divergence(first, second), symmetric_divergence(first[..., :2], second[..., :2]))
@@ -200,6 +214,16 @@ def test_a_schedule_warms_up_and_then_decays(schedule, at_step_55):
     assert [learning_rate(config, step - 1) / 2 for step in (1, 10, 55)] == pytest.approx(
         [0.1, 1, at_step_55]
     )
+
+
+@pytest.mark.parametrize(
+    ("schedule", "decay"),
+    [("linear", optax.linear_schedule(2, 0, 40)), ("cosine", optax.cosine_decay_schedule(2, 40))],
+)
+def test_the_rate_can_stay_at_its_peak_before_it_decays(schedule, decay):
+    config = TrainConfig(steps=99, warmup_steps=10, decay_from=60, learning_rate=2, schedule=schedule)
+    whole = optax.join_schedules([optax.linear_schedule(0, 2, 10), decay], [60])
+    assert_close(learning_rate(config, np.arange(99)), whole(np.arange(1, 100)))
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "muon", "sgd", "adagrad", "adadelta", "adafactor"])
