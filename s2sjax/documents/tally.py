@@ -16,7 +16,7 @@ _KEEPING = dict.fromkeys(
 )
 _WORDING = {
     "truncated": "Lines cut to the model's limit: {}; without --truncate they are refused",
-    "blank": "Lines left blank, as no output meets the constraints: {}; loosen those",
+    "blank": "Lines left blank, as the search found no output that meets the constraints: {}; loosen those",
     "unproved": "Lines whose search ran out of budget, so a better output may exist: {}; --budget raises it",
     "cut": "Outputs that reached the length limit before their end: {}; --max-length raises it",
     "copied": "Lines with a sentence of which the model can read no word, and which was copied: {}",

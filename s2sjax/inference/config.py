@@ -152,6 +152,13 @@ class DecodeConfig(SearchConfig):
         layer = _with_strategy(cls.as_meant(layer), cls._merged(earlier))
         if "diversity_penalty" in layer and cls.layered(*earlier, layer).beam_groups == 1:
             raise UserError("diversity_penalty sets groups apart, so it needs beam_groups of 2 or more")
+        if layer.get("utility") and not layer["mbr"]:
+            raise UserError("utility is what mbr chooses by, but mbr is off")
+        if layer.get("strategy") == "stochastic-beam" and layer.get("beam_size") not in (
+            None,
+            layer.get("samples"),
+        ):
+            raise UserError("for stochastic beams, beam_size means samples; give one of them")
         if not layer.keys() & {*cls.keys_for(For.RANKING), "beam_rule"}:
             return layer
         if cls.layered(*earlier, layer | {"n_best": 1}).strategy == "greedy":
@@ -174,6 +181,9 @@ class DecodeConfig(SearchConfig):
             reasons["beam_rule"] = "is always textbook with beam_groups"
         if self.beam_rule != "transformers":
             reasons["transformers_stop"] = f"needs beam_rule transformers, not {self.beam_rule}"
+        if self.strategy == "exact":
+            stopping = ("beam_rule", "transformers_stop", "early_stop")
+            reasons |= dict.fromkeys(stopping, "applies to beam search, but the strategy is exact")
         return {key: reasons[key] for key in ranking if key in reasons}
 
     @classmethod

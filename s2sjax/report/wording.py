@@ -7,6 +7,7 @@ from typing import Any
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.machine import in_words
 from s2sjax.report.history import History
+from s2sjax.search.config import For
 
 _KINDS = {"transformer": "Transformer", "gru": "GRU", "lstm": "LSTM"}
 _NAMES = {
@@ -78,7 +79,7 @@ def describe_ranking(config: DecodeConfig) -> str:
 def describe_decoding(config: DecodeConfig) -> str:
     """Names the search, its ranking and each option that changes its outputs."""
     parts = [describe_search(config)]
-    if config.beams > 1 and not (config.mbr and config.strategy == "sample"):
+    if config.beams > 1 and config.purpose is not For.SAMPLING:
         parts.append(f"ranked by {describe_ranking(config)}")
     given = config.model_dump(include=set(_OPTIONS), exclude_defaults=True)
     parts += [_option(key, given[key]) for key in _OPTIONS if key in given]

@@ -28,11 +28,29 @@ class Sentence(NamedTuple):
     mask: Bool[Array, " source"]
 
 
-@dataclass(frozen=True)
-class BatchProcess:
-    """Shows a constraint all rows of a closed batch at once."""
+@dataclass(frozen=True, eq=False)
+class _Wrapper:
+    """Is the same as another, and so shares its compiled search, only if it wraps the very same function.
 
-    function: Process
+    A caller's object may have no hash, and may hold arrays, which cannot be compared.
+    """
+
+    function: Callable[..., Array]
+
+    @property
+    def _identity(self) -> tuple[Any, ...]:
+        own = self.function  # a method is a new object whenever it is looked up
+        return type(self), *map(id, (own.__self__, own.__func__) if inspect.ismethod(own) else (own,))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Wrapper) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+
+class BatchProcess(_Wrapper):
+    """Shows a constraint all rows of a closed batch at once."""
 
     def __call__(self, log_probs: Scores, history: History, step: Step, request: Request) -> Scores:
         rows = log_probs.reshape(-1, log_probs.shape[-1])
@@ -42,11 +60,10 @@ class BatchProcess:
         )
 
 
-@dataclass(frozen=True)
-class SentenceProcess:
+@dataclass(frozen=True, eq=False)
+class SentenceProcess(_Wrapper):
     """Shows a constraint one sentence's beams, since each sentence of an open batch is at its own step."""
 
-    function: Callable[..., Array]
     takes_sentence: bool
 
     @staticmethod
@@ -59,9 +76,6 @@ class SentenceProcess:
                 continue
             return SentenceProcess(function, count == 4)
         raise UserError("process should be a function of (log_probs, tokens, position), or of a sentence too")
-
-    def __hash__(self) -> int:
-        return self.takes_sentence  # a caller's object may have no hash
 
     def __call__(self, log_probs: Scores, history: History, step: Step, request: Request) -> Scores:
         sentences = Sentence(request.indices, request.source.ids, request.source.mask)  # type: ignore[arg-type]

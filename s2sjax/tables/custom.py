@@ -111,6 +111,9 @@ def _with_columns(table: Table, metric: str) -> Table:
             raise UserError(f"the table has a column {key}, which lacks metric: {metric}")
         title = f"{metric}, beside {other.title}" if len(distinct) > 1 else metric
         columns[key] = Column(title=title, metric=metric, best="highest", recipe=other.recipe)
+        alike = {name for name in recipes if recipes[name] == recipes[beside]}
         for name, row in rows.items():
-            rows[name] = row.model_copy(update={"cells": row.cells | {key: row.cells.get(beside, {})}})
+            skip = (*row.skip, key) if alike <= set(row.skip) else row.skip
+            cells = row.cells | {key: row.cells.get(beside, {})}
+            rows[name] = row.model_copy(update={"cells": cells, "skip": skip})
     return table.model_copy(update={"columns": columns, "rows": rows})

@@ -43,11 +43,12 @@ def search_errors(store: Store, key: str, exact_key: str) -> Measurement | None:
     Only the sentences whose best output is proved count. If there are none, there is no figure.
     """
     ours, best = store.model_scores(key), store.model_scores(exact_key)
-    if not best.proved.any():
+    counted = best.proved & ~np.isnan(best.log_probs)  # a blank source has no output
+    if not counted.any():
         return None
     errors = ~(ours.log_probs >= best.log_probs - _ROUNDING)  # so it is one to have no output at all
-    signature = f"percent|log P|of:{best.proved.sum()} proved"
-    return _mean(np.where(best.proved, 100.0 * errors, np.nan), signature)
+    signature = f"percent|log P|of:{counted.sum()} proved"
+    return _mean(np.where(counted, 100.0 * errors, np.nan), signature)
 
 
 def _length_ratio(outputs: list[str], references: list[list[str]], options: ScoreOptions) -> Measurement:

@@ -124,8 +124,8 @@ class _Planner:
                 row, recipe_of(self._table, row, column, point), self._stages | self._rows[column]
             )
             stage.recipe.check_set(split)
-            if split == "valid":
-                _check_choice(stage.recipe)
+            if split == "valid" and stage.recipe.outputs:
+                raise UserError("a file of outputs has none for the validation set, so its row cannot choose")
             _check_metric(self._table.columns[column], stage.recipe)
         return Cell(row, column, self._table.columns[column].metric, stage, split)
 
@@ -161,13 +161,6 @@ def _check_hold_out(recipe: Recipe, earlier: Stage) -> None:
         )
 
 
-def _check_choice(recipe: Recipe) -> None:
-    if recipe.outputs:
-        raise UserError("a file of outputs has none for the validation set, so its row cannot choose")
-    if recipe.corpus("valid") and recipe.corpus("valid") == recipe.corpus("test"):
-        raise UserError("data.valid is the test set, and a choice on that would flatter the row")
-
-
 def _check_metric(column: Column, recipe: Recipe) -> None:
     metric, skip = column.metric, "; list the column under the row's skip"
     if (order := bleu_order(column.title)) not in (None, recipe.score.max_order):
@@ -192,21 +185,21 @@ def _with_exact(cell: Cell, cells: Sequence[Cell]) -> Cell:
     with _located(f"row {cell.row}, column {cell.column}"):
         problem = cell.trial(0).problem
         for other in cells:
-            fits = other.column == cell.column and not other.candidates and _finds_the_mode(other.recipe)
+            fits = other.column == cell.column and not other.candidates and _finds_the_mode(other.trial(0))
             if fits and other.trial(0).problem == problem:
                 return cell._replace(exact=other)
         raise UserError(
-            "search errors need a row with the same model, precision and test set whose search is exact, "
-            "with no length penalty or constraint"
+            "search errors need a row with the same model, precision, test set and max_length whose search "
+            "is exact and raw, with no length penalty or constraint"
         )
 
 
-def _finds_the_mode(recipe: Recipe) -> bool:
+def _finds_the_mode(trial: Trial) -> bool:
     """Tells whether its search finds the likeliest of all outputs."""
-    search = DecodeConfig.layered(ANY_MODEL, recipe.decode)
+    search = DecodeConfig.layered(ANY_MODEL, trial.decode)
     by_log_prob = search.length_penalty == "none" or not search.alpha
     constraints = search.model_dump(include=_CONSTRAINTS, exclude_defaults=True)
-    return _is_exact(recipe) and by_log_prob and not constraints
+    return _is_exact(trial.recipe) and trial.options["raw"] and by_log_prob and not constraints
 
 
 def chosen(

@@ -111,20 +111,21 @@ class InputHashes:
 def _model_hashes(name: str) -> Hashes:
     """Hashes a folder's `weights` and its other `model_files`. A Hub id has neither."""
     run = RunFolder(name)
-    folder, glossary = run.path, None
+    folder, glossary, allowed = run.path, None, None
     with explain_read_faults(folder):
         if run.holds_run():
             config = run.read_config()
             weights, others = _files_under(folder / "checkpoints"), _files_under(run.pretrained)
             settings = [config["model"], config["decode"], run.fingerprint()["files"]]
-            glossary = _file_hash(config["decode"].get("glossary"))
+            glossary, allowed = (_file_hash(config["decode"].get(key)) for key in DECODE_FILES)
         elif (folder / "config.json").is_file():
             weights, settings = weight_files(folder, SAFETENSORS) or weight_files(folder, PICKLE), []
             others = [path for each in DESCRIPTION_FILES if (path := folder / each).is_file()]
         else:
             return {}
         described = {path.name: _hash([path]) for path in others}
-        return {"weights": _hash(weights), "model_files": fingerprint([settings, described, glossary])}
+        files = [settings, described, glossary, *[allowed] * bool(allowed)]  # as stored hashes have them
+        return {"weights": _hash(weights), "model_files": fingerprint(files)}
 
 
 def _file_hash(option: Any) -> str | None:

@@ -27,6 +27,11 @@ _OF_NO_EFFECT: Any = {"parallel": True, "train": {"log_every"}}  # on a run's we
 
 # The only decoding options that a run needs. The others are left out, so that rows can share the run.
 _READING_OPTIONS = ("prefix", "truncate")
+# Those that decide which outputs there are, and how likely each is.
+_OF_THE_PROBLEM = (
+    *(*_READING_OPTIONS, "source_language", "target_language", "max_length"),
+    *("renormalize", "end_tokens", "forced_first_token", "forced_last_token"),
+)
 
 
 def fingerprint(values: Any) -> str:
@@ -233,10 +238,8 @@ class Trial(NamedTuple):
 
     @property
     def problem(self) -> dict[str, Any]:
-        """The model, its precision and its inputs, which searches must share to compare their scores."""
+        """The model, its precision, its inputs and its outputs' limits, which searches must share."""
         searching = ("system", "arguments", "timed_passes", "decode")
-        read = {
-            key: self.decode.get(key) for key in (*_READING_OPTIONS, "source_language", "target_language")
-        }
+        read = {key: self.decode.get(key) for key in _OF_THE_PROBLEM}
         read["precision"] = DecodeConfig.layered(self.decode).precision
         return {key: value for key, value in self.config.items() if key not in searching} | read

@@ -1,6 +1,7 @@
 """Scores the finished trials, and gathers a table's figures from them."""
 
 import itertools
+import logging
 import statistics
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
@@ -8,6 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AfterValidator, Field
 
+from s2sjax.errors import UserError
 from s2sjax.metrics.ngrams import count_words
 from s2sjax.metrics.scoring import COMPOSED, Measurement, seeds_of
 from s2sjax.metrics.significance import interval, p_value
@@ -18,11 +20,13 @@ from s2sjax.tables.custom import Custom
 from s2sjax.tables.measures import measure, search_errors
 from s2sjax.tables.plan import Cell
 from s2sjax.tables.provenance import without_folders
-from s2sjax.tables.recipe import fingerprint, scoring_config
+from s2sjax.tables.recipe import Trial, fingerprint, scoring_config
 from s2sjax.tables.store import Store
 from s2sjax.tables.table_file import Scale, Table
 
 _FEWEST_IN_BAND = 5  # sentences; the score of fewer is noise
+
+_log = logging.getLogger(__name__)
 
 Rounded = Annotated[float, AfterValidator(lambda value: round(value, 4))]
 
@@ -84,6 +88,12 @@ class Gatherer:
         self._table, self._store, self._custom = table, store, custom or Custom()
         self._cells = {(cell.row, cell.column): cell for cell in cells}
         self._measured: dict[Any, dict[str, Measurement]] = {}
+        self.faults: dict[tuple[str, str], str] = {}  # of the caller's metrics, by trial and metric
+        self._withdrawn: set[str] = set()  # trials
+
+    def withdraw(self, trial: Trial) -> None:
+        """Drops the earlier figures of a trial that has failed, since they came from other code."""
+        self._withdrawn.add(trial.key)
 
     def gather(self, earlier: Results | None) -> Results:
         """Builds the results. A figure in `earlier` outlives its outputs while its recipe and model last."""
@@ -133,6 +143,8 @@ class Gatherer:
         if figure.recipe != _recipe_hash(cell):
             return False
         for key in (*figure.trials, *figure.other_trials):
+            if key in self._withdrawn or (key, cell.metric) in self.faults:
+                return False
             now = self._store.record(key) or {}
             if any(now[name] != earlier.trials[key].get(name) for name in now.keys() - {"config", "runs"}):
                 return False  # it has been run again
@@ -169,9 +181,13 @@ class Gatherer:
         known = self._measured.setdefault((key, str(records), cell.recipe.score), {})
         if metric in known:
             return known[metric]
-        if metric in self._custom.metrics:
+        if metric in self._custom.metrics and (key, metric) not in self.faults:
             texts = store.lines(key, "output"), store.references(key), store.lines(key, "source")
-            known[metric] = self._custom.measure(metric, *texts)
+            try:
+                known[metric] = self._custom.measure(metric, *texts)
+            except UserError as error:
+                self.faults[key, metric] = f"row {cell.row}, column {cell.column}: {error}"
+                _log.warning(f"Not scored: {self.faults[key, metric]}")
         elif cell.exact:
             if records[0]["test"] == records[1]["test"] and (
                 errors := search_errors(store, key, trials[0].key)

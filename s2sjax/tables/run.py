@@ -139,8 +139,12 @@ def reproduce(table: Table, path: Path, out: str, options: TableOptions) -> Outc
             failures.append(f"{label}: {error}")
             transient |= is_transient(error)
             _log.warning(f"Not run: {error}")
+            for part in cell.parts:
+                if part.recipe.is_callers:
+                    gatherer.withdraw(part.trial(repeat))
         if hosts.is_first() and (latest := gatherer.gather(results)) != results:
             files.write(results := latest)
+    failures += gatherer.faults.values()
     results = Results.model_validate_json(hosts.on_first(results.model_dump_json))
     return Outcome(formats.as_text(table, results) if hosts.is_first() else "", results, failures, transient)
 

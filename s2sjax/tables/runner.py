@@ -137,6 +137,8 @@ class Runner:
             return
         whole, folder = self._lines(trial), self._store.trial(trial.key, trial.row)
         test = pairs_hash(pairs := whole[: trial.recipe.test_pairs])
+        if trial.split == "valid" and trial.recipe.corpus("valid") and trial.recipe.corpus("test"):
+            _check_apart(pairs, self._lines(trial._replace(split="test"))[: trial.recipe.test_pairs])
         if test not in self._surveyed:
             survey = Survey(list(zip(*pairs, strict=True))[1:], trial.recipe.score)
             survey.warn(
@@ -215,6 +217,15 @@ class Runner:
             return read_outputs(trial.recipe, lines, self._locator)
         pairs = lines[: trial.recipe.test_pairs]
         return self._systems.answer(trial, models, pairs, progress, scored=self._is_scored(trial))
+
+
+def _check_apart(valid: Sequence[Line], test: Sequence[Line]) -> None:
+    """Refuses to choose on the test set, under whatever name. Two honest sets may share a few pairs."""
+    ours, theirs = ({line[:2] for line in lines} for lines in (valid, test))
+    if (shared := len(ours & theirs)) > min(len(ours), len(theirs)) / 2:
+        raise UserError(
+            f"data.valid shares {shared:,} pairs with the test set, and a choice on it would flatter the row"
+        )
 
 
 def _save(folder: RunFolder, answers: Answers, record: dict[str, Any]) -> None:

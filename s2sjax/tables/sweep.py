@@ -4,8 +4,10 @@ import functools
 import itertools
 import json
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 _MOST_POINTS = 256
@@ -17,7 +19,7 @@ Point = dict[str, Any]  # one value for each key
 def check_sweep(sweep: Sweep) -> None:
     for key, values in sweep.items():
         if not values or len(set(map(spelt, values))) < len(values):
-            raise ValueError(f"{key} needs a list of different values")
+            raise ValueError(f"{key} needs a list of different values, and full paths of different names")
     if (count := math.prod(map(len, sweep.values()))) > _MOST_POINTS:
         raise ValueError(f"it has {count:,} combinations, and the limit is {_MOST_POINTS}")
 
@@ -40,7 +42,10 @@ def value_at(recipe: Any, key: str) -> Any:
 
 
 def spelt(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    """Writes a value for the results, which name no folder of a full path."""
+    if not isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    return PurePath(value).name if os.path.isabs(os.path.expanduser(value)) else value
 
 
 def in_words(point: Point) -> str:
@@ -50,8 +55,11 @@ def in_words(point: Point) -> str:
     return ", ".join(f"{name} {spelt(value)}" for name, value in zip(names, point.values(), strict=True))
 
 
-def row_name(row: str, point: Point) -> str:
-    """Names the row of one point, as `beam-4`. The name goes into those of folders."""
-    return "-".join(
-        [row, *(re.sub(r"[^\w.+-]+", "_", spelt(value)).strip("_")[:30] for value in point.values())]
-    )
+def row_names(row: str, sweep: Sweep) -> list[str]:
+    """Names the row of each point, as `beam-4`. Values that would be named alike are numbered."""
+
+    def named(values: Sequence[Any]) -> list[str]:
+        names = [re.sub(r"[^\w.+-]+", "_", spelt(value)).strip("_")[:30] for value in values]
+        return names if len(set(names)) == len(names) else [str(place + 1) for place in range(len(names))]
+
+    return ["-".join([row, *parts]) for parts in itertools.product(*map(named, sweep.values()))]

@@ -15,7 +15,7 @@ from s2sjax.inference.config import DecodeConfig
 from s2sjax.search.config import For
 from s2sjax.settings import Settings
 from s2sjax.tables.column_metric import Best, best_of, column_metric
-from s2sjax.tables.sweep import Point, as_changes, check_sweep, in_words, points, row_name, value_at
+from s2sjax.tables.sweep import Point, as_changes, check_sweep, in_words, points, row_names, value_at
 from s2sjax.training.config_file import read_config_file
 
 _PAPERS_OWN = ("published", "unchecked", "parameters")
@@ -166,9 +166,9 @@ def _rows_of(name: str, row: Row) -> Iterator[tuple[str, Row]]:
     if row.choose or not row.sweep:
         yield name, row
         return
-    for point in points(row.sweep):
+    for key, point in zip(row_names(name, row.sweep), points(row.sweep), strict=True):
         own = {"title": f"{row.title}, {in_words(point)}", "series": row.series or row.title, "sweep": {}}
-        yield row_name(name, point), SweptRow(**dict(row) | own, swept_by=name, point=point)
+        yield key, SweptRow(**dict(row) | own, swept_by=name, point=point)
 
 
 def _check_row(table: Table, where: str, row: Row, earlier: Mapping[str, Row]) -> None:
@@ -217,16 +217,27 @@ def ancestors(path: Path) -> list[Path]:
 
 
 def recipe_of(table: Table, row: str, column: str, point: Point | None = None) -> dict[str, Any]:
-    """Returns a cell's recipe. For a row that chooses, `point` is the one of its sweep to lay over that."""
+    """Returns a cell's recipe. For a row that chooses, `point` is the one of its sweep to take."""
     lineage = [table.rows[row]]
     while lineage[0].like:
         lineage.insert(0, table.rows[lineage[0].like])
     layers = [table.recipe, table.columns[column].recipe]
     for each in lineage:
-        swept = each.point if isinstance(each, SweptRow) else {}
-        layers += [each.recipe, each.cells.get(column, {}), *itertools.starmap(as_changes, swept.items())]
-    layers += itertools.starmap(as_changes, (point or {}).items())
+        own = each.point if isinstance(each, SweptRow) else point if each is lineage[-1] else None
+        layers += _with_point(each.recipe, each.cells.get(column, {}), own or {})
     return functools.reduce(overlaid, _for_one_model(layers))
+
+
+def _with_point(recipe: dict[str, Any], cell: dict[str, Any], point: Point) -> list[dict[str, Any]]:
+    """Writes a point into its row's recipe, and into its cell where that has the same key.
+
+    As a layer of its own, a swept `beam_size` would turn the row's exact search into beam search.
+    """
+    for key, value in point.items():
+        recipe = overlaid(recipe, as_changes(key, value), as_written=True)
+        if value_at(cell, key) is not None:
+            cell = overlaid(cell, as_changes(key, value), as_written=True)
+    return [recipe, cell]
 
 
 def stage_recipe(table: Table, name: str) -> dict[str, Any]:
@@ -265,14 +276,20 @@ def trains(table: Table) -> bool:
     return any(isinstance(recipe.get("data"), Mapping) and "train" in recipe["data"] for recipe in recipes)
 
 
-def overlaid(base: Any, top: Any, key: str = "") -> Any:
-    """Lays `top` over `base` key by key, except that a corpus is replaced whole."""
+def overlaid(base: Any, top: Any, key: str = "", *, as_written: bool = False) -> Any:
+    """Lays `top` over `base` key by key, except that a corpus is replaced whole.
+
+    Decoding options set aside those of another strategy, unless they are to stay `as_written`.
+    """
     corpus = key in ("data.train", "data.valid", "data.test", "data.avoid")
     if corpus or not (isinstance(base, Mapping) and isinstance(top, Mapping)):
         return top
-    if key == "decode":
+    if key == "decode" and not as_written:
         return _decode_options(base, top)
-    inner = {name: overlaid(base.get(name), top[name], f"{key}.{name}".lstrip(".")) for name in top}
+    inner = {
+        name: overlaid(base.get(name), top[name], f"{key}.{name}".lstrip("."), as_written=as_written)
+        for name in top
+    }
     return {**base, **inner}
 
 

@@ -57,7 +57,7 @@ def test_an_output_cut_at_the_limit_is_reported(model, caplog):
 
 def test_a_line_that_no_output_can_satisfy_is_reported(model, caplog):
     assert model.generate(SOURCES[:1], no_repeat_ngram=1, min_length=500) == [""]
-    assert "no output meets the constraints: 1" in caplog.text
+    assert "no output that meets the constraints: 1" in caplog.text
 
 
 def test_a_target_prefix_and_banned_words_are_given_as_text(model):
@@ -103,6 +103,10 @@ def test_an_ensemble_needs_one_vocabulary(model, trained, tmp_path, monkeypatch)
         (["a"], {"beam_size": 1, "mbr": True}, "beam_size must be 2 or more"),
         (["a"], {"strategy": "beam", "budget": 5}, "budget applies to exact search"),
         (["a"], {"beam_groups": 3}, "4 cannot be divided into 3"),
+        (["a"], {"strategy": "exact", "early_stop": False}, "early_stop applies to beam search"),
+        (["a"], {"strategy": "exact", "beam_rule": "textbook"}, "beam_rule applies to beam search"),
+        (["a"], {"strategy": "stochastic-beam", "beam_size": 8, "samples": 2}, "give one of them"),
+        (["a"], {"mbr": False, "utility": "bleu"}, "but mbr is off"),
         (["a"], {"diversity_penalty": 1}, "needs beam_groups"),
         (["a"], {"process": lambda log_probs: log_probs}, "process should be a function of"),
         (["a"], {"allowed": ["Le chat", "", "Le Zork"]}, "allowed output 3, 'Le Zork', cannot be spelt"),

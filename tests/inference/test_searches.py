@@ -1,5 +1,7 @@
 """The searches of docs/searches.md, on text."""
 
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -93,14 +95,17 @@ def test_a_constraint_knows_its_sentence_while_rows_come_and_go(model):
 
 
 def test_the_constraint_of_a_bare_search_works_on_text_and_is_not_taken_for_another(model):
-    def banning(word):
-        token = model.score(["a"], [word])[0]["token_ids"][0]
-        return lambda log_probs, tokens, position: log_probs.at[:, token].set(-jnp.inf)
+    @dataclasses.dataclass
+    class Banning:
+        tokens: np.ndarray
+
+        def __call__(self, log_probs, tokens, position):
+            return log_probs.at[:, self.tokens].set(-jnp.inf)
 
     for word in "Le", "La":
-        assert model.generate(SOURCES[:4], process=banning(word)) == model.generate(
-            SOURCES[:4], banned_words=[word]
-        )
+        banning = Banning(np.repeat(model.score(["a"], [word])[0]["token_ids"][0], 2))
+        expected = model.generate(SOURCES[:4], banned_words=[word])
+        assert model.generate(SOURCES[:4], process=banning) == expected
     with pytest.raises(UserError, match="process should return float32"):
         model.generate(SOURCES[:4], process=lambda log_probs, tokens, position: log_probs[0])
 

@@ -6,6 +6,7 @@ import statistics
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import sacrebleu
 
@@ -14,8 +15,10 @@ from s2sjax.demo.grammar import make_pairs
 from s2sjax.errors import UserError
 from s2sjax.inference.config import DecodeConfig
 from s2sjax.tables import plots
+from s2sjax.tables.measures import search_errors
 from s2sjax.tables.plan import plan
 from s2sjax.tables.results import Results
+from s2sjax.tables.store import ModelScores
 from s2sjax.tables.table_file import read_table
 from tests.jobs import write_pairs
 from tests.reproduce.tables import run, saved, tiny_table
@@ -113,6 +116,26 @@ def test_a_callers_function_that_gives_the_wrong_thing_is_named(own, message, tm
         s2sjax.reproduce(table(tmp_path, {"copy": {"recipe": {"system": "lead"}}}), tmp_path / "out", **own)
 
 
+def test_code_that_fails_loses_its_earlier_figures_and_stops_no_other_cell(tmp_path):
+    rows = {"own": {"recipe": {"system": "mine"}}, "copy": {"recipe": {"system": "lead"}}}
+    path, out = table(tmp_path, rows), tmp_path / "out"
+    s2sjax.reproduce(path, out, systems={"mine": first_words}, metrics={"one": lambda *_: 1})
+    with pytest.raises(UserError, match="the metric one should"):
+        s2sjax.reproduce(path, out, systems={"mine": lambda *_: SOURCES}, metrics={"one": lambda *_: [1, 2]})
+    assert scores(stored(out)) == {"own": bleu(SOURCES), "copy": bleu(SOURCES)}
+    assert not scores(stored(out), "one")
+    with pytest.raises(UserError, match="the system mine should"):
+        s2sjax.reproduce(path, out, systems={"mine": lambda *_: ["one"]})
+    assert scores(stored(out)) == {"copy": bleu(SOURCES)}
+
+
+def test_an_added_metric_skips_the_sets_that_a_row_skips(tmp_path):
+    other = {"title": "BLEU", "recipe": {"data": {"test": write_pairs(tmp_path / "other.tsv", VALID)}}}
+    path = table(tmp_path, {"a": {"recipe": {"system": "lead"}, "skip": ["other"]}}, BLEU | {"other": other})
+    results = s2sjax.reproduce(path, tmp_path / "out", metrics={"one": lambda *_: 1})
+    assert list(results["figures"]["a"]) == ["bleu", "one-bleu"]
+
+
 def test_a_file_of_outputs_is_scored_as_saved_and_again_once_it_changes(tmp_path):
     columns = BLEU | {"ratio": {"title": "Length ratio"}, "empty": {"title": "Empty (%)"}}
     path = table(tmp_path, {"theirs": {"recipe": {"outputs": "theirs.txt"}}}, columns)
@@ -158,6 +181,44 @@ def test_a_row_chooses_on_the_validation_set_and_only_that_choice_meets_the_test
     (out / "work").rename(out / "gone")
     again = run(path, out, rows=["copy"]).results.model_dump(mode="json", exclude_defaults=True)
     assert (again["figures"], again["choices"]) == (results["figures"], results["choices"])
+
+
+def test_a_row_cannot_choose_on_a_copy_of_its_test_set(tmp_path):
+    rows = {"a": {"recipe": {"system": "mine"}, "sweep": {"arguments.words": [2, 4]}, "choose": "bleu"}}
+    path = table(tmp_path, rows)
+    write_pairs(tmp_path / "valid.tsv", [*VALID, *PAIRS[:0:-1]])
+    with pytest.raises(UserError, match="shares 11 pairs with the test set"):
+        s2sjax.reproduce(path, tmp_path / "out", systems={"mine": first_words})
+    assert stored(tmp_path / "out")["figures"] == {}
+
+
+@pytest.mark.parametrize(
+    ("decode", "point"),
+    [
+        ({"strategy": "exact"}, {"beam_size": 10}),
+        ({"strategy": "stochastic-beam", "mbr": True}, {"beam_size": 16}),
+        ({"mbr": True}, {"beam_size": 16}),
+        ({"beam_size": 8}, {"utility": "bleu"}),
+        ({}, {"strategy": "exact", "beam_size": 8}),
+        ({"beam_groups": 8}, {"beam_size": 16}),
+    ],
+)
+def test_a_point_of_a_sweep_is_the_row_that_one_would_write_out(decode, point, tmp_path):
+    sweep = {f"decode.{key}": [value] for key, value in point.items()}
+    swept = {"recipe": {"decode": decode}, "sweep": sweep}
+    rows = {"written": {"recipe": {"decode": decode | point}}, "a": swept, "b": swept | {"choose": "bleu"}}
+    path = table(tmp_path, rows, recipe={"model": {"pretrained": "a/b"}, "decode": {"max_length": 9}})
+    written, *others = (cell.trial(0).options for cell in plan(read_table(path, "full")))
+    assert others == [written, written] and (decode | point).items() <= (written | point).items()
+
+
+def test_swept_files_get_rows_of_their_own_and_the_results_name_no_folder(tmp_path):
+    files = [tmp_path / f"{'the outputs of a system ' * 2}{name}.txt" for name in "ab"]
+    for path, lines in zip(files, (SOURCES, TARGETS), strict=True):
+        path.write_text("\n".join(lines))
+    path = table(tmp_path, {"a": {"sweep": {"outputs": [*map(str, files)]}}})
+    assert scores(s2sjax.reproduce(path, tmp_path / "out")) == {"a-1": bleu(SOURCES), "a-2": 100}
+    assert not any(tmp_path.name in each.read_text() for each in tmp_path.glob("out/toy.[mjtc]*"))
 
 
 def test_a_sweep_of_training_keys_trains_each_point_and_shares_that_with_the_test(tmp_path):
@@ -218,6 +279,21 @@ def test_search_errors_are_the_outputs_that_the_model_finds_less_likely_than_its
     assert figure.score == 0 and f"of:{12 - wrong} proved" in figure.signature
 
 
+def test_a_blank_source_is_no_search_error():
+    scores = ModelScores(np.array([-1.0, np.nan, -2.0]), np.array([True, True, True]))
+    worse = scores._replace(log_probs=np.array([-1.0, np.nan, -3.0]))
+    figure = search_errors(mock.Mock(model_scores={"best": scores, "ours": worse}.get), "ours", "best")
+    assert figure.score == 50 and "of:2 proved" in figure.signature
+
+
+@pytest.mark.parametrize("own", [{"max_length": 3}, {"forced_first_token": 5}, {"split_sentences": True}])
+def test_search_errors_are_counted_against_no_exact_search_of_another_problem(own, tmp_path):
+    exact = {"strategy": "exact"}
+    rows = {"beam": {}, "other": {"recipe": {"decode": exact | own}}, "exact": {"recipe": {"decode": exact}}}
+    path = table(tmp_path, rows, {"errors": {"title": "Search errors"}}, {"model": {"pretrained": "a/b"}})
+    assert plan(read_table(path, "full"))[0].exact.row == "exact"
+
+
 def test_the_manuals_example_scores_a_search_of_the_callers(trained, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     table(tmp_path, {"copy": {"recipe": {"system": "lead"}}}, recipe={"model": {"pretrained": str(trained)}})
@@ -242,13 +318,9 @@ SWEEP = {"sweep": {"decode.beam_size": [2, 3]}}
         (SWEEP | {"published": {"bleu": 1}}, {}, "a row of its own"),
         (SWEEP, {"baseline": "a"}, "name one of a-2, a-3"),
         (SWEEP | {"choose": "bleu", "recipe": {"data": {"valid": None}}}, {}, "no validation set"),
-        (
-            SWEEP | {"choose": "bleu", "recipe": {"data": {"valid": {"path": "a"}, "test": {"path": "a"}}}},
-            {},
-            "data.valid is the test set",
-        ),
+        ({"sweep": {"outputs": ["/a/out.txt", "/b/out.txt"]}}, {}, "full paths of different names"),
         ({}, {"plots": {"a": {"y": "bleu", "x": "decode.alpha"}}}, "no row's recipe has such a key"),
-        ({}, {"columns": {"a": {"title": "Search errors"}}}, "whose search is exact"),
+        ({}, {"columns": {"a": {"title": "Search errors"}}}, "search is exact"),
         ({"recipe": {"outputs": "a.txt"}}, {"columns": {"a": {"title": "Model score"}}}, "the row's skip"),
         (
             {"recipe": {"decode": {"strategy": "exact", "min_length": 2}}},
