@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter
+from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from s2sjax.tables import layout
 from s2sjax.tables.results import Results
@@ -119,6 +119,8 @@ def _against_key(panel: Axes, table: Table, results: Results, plot: Plot) -> Non
         panel.set_xscale("log")
         panel.set_xticks(values, [f"{value:g}" for value in values])
         panel.minorticks_off()
+    elif all(isinstance(value, int) for value in values):
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     panel.set_xlabel(plot.x)
 
 
