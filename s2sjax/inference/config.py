@@ -154,10 +154,8 @@ class DecodeConfig(SearchConfig):
             raise UserError("diversity_penalty sets groups apart, so it needs beam_groups of 2 or more")
         if layer.get("utility") and not layer["mbr"]:
             raise UserError("utility is what mbr chooses by, but mbr is off")
-        if layer.get("strategy") == "stochastic-beam" and layer.get("beam_size") not in (
-            None,
-            layer.get("samples"),
-        ):
+        counts = {str(layer[key]) for key in ("beam_size", "samples") if key in layer}
+        if layer.get("strategy") == "stochastic-beam" and len(counts) > 1:
             raise UserError("for stochastic beams, beam_size means samples; give one of them")
         if not layer.keys() & {*cls.keys_for(For.RANKING), "beam_rule"}:
             return layer
