@@ -1,4 +1,4 @@
-# A student for `s2sjax distill`. It begins as one run of en-de-fast.yaml, and learns to write by greedy search what an
+# A student for `s2sjax distill`. It begins as one run of en-de-teacher.yaml, and learns to write by greedy search what an
 # ensemble of three such runs finds with a beam.
 data:
   train: {source: multi30k/tok/train.lc.norm.tok.en, target: multi30k/tok/train.lc.norm.tok.de}
