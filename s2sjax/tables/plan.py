@@ -185,8 +185,8 @@ def _with_exact(cell: Cell, cells: Sequence[Cell]) -> Cell:
     with _located(f"row {cell.row}, column {cell.column}"):
         problem = cell.trial(0).problem
         for other in cells:
-            fits = other.column == cell.column and not other.candidates and _finds_the_mode(other.trial(0))
-            if fits and other.trial(0).problem == problem:
+            is_beside = other.column == cell.column and not other.candidates
+            if is_beside and _finds_the_mode(trial := other.trial(0)) and trial.problem == problem:
                 return cell._replace(exact=other)
         raise UserError(
             "search errors need a row with the same model, precision, test set and max_length whose search "

@@ -7,7 +7,7 @@ import json
 import os
 import subprocess
 from collections.abc import Iterable
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 from s2sjax.data.catalog import locate
@@ -16,6 +16,7 @@ from s2sjax.files import explain_read_faults, read_bytes
 from s2sjax.pretrained.hub import DESCRIPTION_FILES, PICKLE, SAFETENSORS, weight_files
 from s2sjax.runs.folder import RunFolder
 from s2sjax.tables.recipe import Training, Trial, fingerprint
+from s2sjax.tables.sweep import without_folder
 
 COMMIT = "S2SJAX_COMMIT"  # set by `launch`, since its workers have no checkout
 
@@ -51,13 +52,12 @@ def pairs_hash(pairs: Iterable[tuple[str, ...]]) -> str:
 
 
 def without_folders(config: Any, key: str = "") -> Any:
-    """Strips the folders from a config's absolute paths, which may be private and help no reader."""
+    """Strips the folders from a config's absolute paths."""
     if isinstance(config, dict):
         return {name: without_folders(value, name) for name, value in config.items()}
     if isinstance(config, list):
         return [without_folders(item, key) for item in config]
-    is_path = key in _PATH_KEYS and isinstance(config, str)
-    return PurePath(config).name if is_path and os.path.isabs(os.path.expanduser(config)) else config
+    return without_folder(config) if key in _PATH_KEYS and isinstance(config, str) else config
 
 
 class InputHashes:

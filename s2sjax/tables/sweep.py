@@ -41,11 +41,14 @@ def value_at(recipe: Any, key: str) -> Any:
     return recipe
 
 
+def without_folder(path: str) -> str:
+    """Strips the folder from a full path, since it may be private and helps no reader."""
+    return PurePath(path).name if os.path.isabs(os.path.expanduser(path)) else path
+
+
 def spelt(value: Any) -> str:
     """Writes a value for the results, which name no folder of a full path."""
-    if not isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False)
-    return PurePath(value).name if os.path.isabs(os.path.expanduser(value)) else value
+    return without_folder(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def in_words(point: Point) -> str:

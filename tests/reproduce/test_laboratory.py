@@ -320,7 +320,7 @@ SWEEP = {"sweep": {"decode.beam_size": [2, 3]}}
         (SWEEP | {"choose": "bleu", "recipe": {"data": {"valid": None}}}, {}, "no validation set"),
         ({"sweep": {"outputs": ["/a/out.txt", "/b/out.txt"]}}, {}, "full paths of different names"),
         ({}, {"plots": {"a": {"y": "bleu", "x": "decode.alpha"}}}, "no row's recipe has such a key"),
-        ({}, {"columns": {"a": {"title": "Search errors"}}}, "search is exact"),
+        ({}, {"columns": {"a": {"title": "Search errors"}}}, "whose search is exact"),
         ({"recipe": {"outputs": "a.txt"}}, {"columns": {"a": {"title": "Model score"}}}, "the row's skip"),
         (
             {"recipe": {"decode": {"strategy": "exact", "min_length": 2}}},
