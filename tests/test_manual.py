@@ -22,7 +22,8 @@ from tests import jobs
 from tests.test_docs import PAGES, ROOT
 
 PAIRS = make_pairs(120, seed=3)
-QUICK = {"train.steps": 2, "model.width": 8, "model.encoder.layers": 1, "model.decoder.layers": 1}
+SHORT = {"train.steps": 2, "train.decay_from": 0, "train.rdrop_from": 0}
+QUICK = SHORT | {"model.width": 8, "model.encoder.layers": 1, "model.decoder.layers": 1}
 # These need a cluster, a download or minutes, so they are only parsed, as is work on a bucket.
 TOO_MUCH = {"--distributed", "--coordinator", "bench", "prepare", "distill", "--fetch"}
 TOO_MUCH |= {"experiments/raffel2020/table1.yaml"}  # which fetches T5's vocabulary
@@ -87,7 +88,7 @@ def additions(words):
     """The options that make an example small, or keep it on this machine."""
     if words[0] == "train":
         adapts = re.search(r"finetune\.yaml|en-de-best\.yaml|model\.pretrained", " ".join(words))
-        changes = {"train.steps": 2} if adapts else QUICK
+        changes = SHORT if adapts else QUICK
         corpus = ["--data=pairs.csv", "--set=data.valid=null", "--set=data.test=null"]
         small = [f"--set={key}={value}" for key, value in changes.items()]
         return small + corpus * words[1].startswith("experiments/")
