@@ -4,6 +4,7 @@ PYTHON ?= $(shell for p in $(CANDIDATES); do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 VENV ?= .venv
 BIN := $(VENV)/bin
+UV_INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python
 QUICK := tests/test_docs.py tests/models/test_equations.py tests/search/test_functions.py tests/search/test_beam.py \
 	tests/training/test_step.py tests/training/test_library.py tests/training/test_config.py \
 	tests/data/test_corpus.py tests/data/test_batches.py tests/metrics/test_scoring.py
@@ -51,14 +52,16 @@ $(VENV)/installed: setup.cfg | $(BIN)/pip
 	$(BIN)/pip install -q --no-compile -e .
 	touch $@
 
+# uv takes a third of pip's time. PyTorch comes by pip, which is often set to find a build without CUDA's gigabytes.
 $(VENV)/installed-dev: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install -q --no-compile -e '.[dev]'
+	$(BIN)/pip install -q --no-compile --no-deps uv $$(grep -o 'torch==.*' setup.cfg)
+	$(UV_INSTALL) -e '.[dev]'
 	touch $@
 
 # Beside the environment and not in it, where JAX would complain of a missing GPU at every start.
 $(VENV)/installed-gpu-compiler: $(VENV)/installed-dev
 	rm -rf $(VENV)/gpu-compiler
-	$(BIN)/pip install -q --no-compile --target $(VENV)/gpu-compiler \
+	$(UV_INSTALL) --target $(VENV)/gpu-compiler \
 		jax-cuda13-plugin==$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)') \
 		nvidia-cuda-nvcc nvidia-cuda-runtime nvidia-nvjitlink nvidia-nvvm
 	touch $@
