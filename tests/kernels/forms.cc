@@ -113,6 +113,25 @@ void check_dense(Size rows, Size inputs, Size outputs) {
       if (!banned[o] && o != barred[row]) expect("scan", tokens[row * count + i++], o, 0);
 }
 
+// With few inputs that are not zero, `dense` passes over the others, and must give what tiles do.
+void check_sparse(Size rows, Size inputs, Size outputs) {
+  const Size tall = round_up(outputs, kPadding);
+  auto w = numbers(tall * round_up(inputs, kPadding), 0.37f), x = numbers(rows * inputs, 0.37f),
+       bias = numbers(tall);
+  for (Size i = 0; i < rows * inputs; ++i)
+    if (i % 11 != 10 || i / inputs == 2) x[i] = 0;
+  const Layer layer{reinterpret_cast<Word*>(w.data()), bias.data(), bias.data(), nullptr, inputs, outputs};
+  const auto live = flags(rows);
+  const auto places = live_rows(live.get(), rows);
+  expect("is sparse", SparseProduct::of(layer, x.data(), places).has_value(), true, 0);
+  std::vector<float> y(rows * outputs, NAN), tiled(rows * outputs);
+  dense<Float32>(layer, x.data(), live.get(), rows, y.data());
+  Product<Float32>(layer, x.data(), places).multiply(0, outputs, [&](Size row) {
+    return &tiled[places[row] * outputs];
+  });
+  for (Size i = 0; i < rows * outputs; ++i) expect("sparse", y[i], tiled[i], 0);
+}
+
 void check_softmax(Size vocab) {
   auto logits = numbers(vocab, 0.03f);
   const std::unique_ptr<bool[]> banned(new bool[vocab]());
@@ -223,6 +242,7 @@ void check_format() {
 int main() {
   Helpers::get().set_idle_cores(2);
   check_format<Float32>();
+  check_sparse(1, 3, 1), check_sparse(7, 45, 37), check_sparse(29, 250, 601);
   check_format<Bfloat16>();
   check_format<Int8>();
   for (Size vocab : {3, 1031}) check_softmax(vocab);

@@ -5,18 +5,11 @@
 #include <memory>
 #include <vector>
 
+#include "sparse.h"
 #include "threads.h"
 #include "tiles.h"
 
 namespace s2sjax {
-
-struct Layer {
-  const Word* weights;
-  const float* bias;
-  const float* scales;   // int8 alone: of each output
-  const float* columns;  // int8 alone: what each input is multiplied by before it is rounded
-  Size inputs, outputs;
-};
 
 inline std::vector<Size> live_rows(const bool* live, Size rows) {
   std::vector<Size> places;
@@ -87,8 +80,6 @@ class Product {
       for (Size row = first; row < last; ++row) convert(x + rows[row] * layer.inputs, row, scratch.data());
     });
   }
-
-  Size bytes_of_weights() const { return layer_.outputs * words_ * 4; }
 
   // Writes outputs `first` to `last` of each row from `to(row)` on. `first` is a multiple of kPadding.
   template <class To>
@@ -204,13 +195,17 @@ class Product {
 template <class Format>
 void dense(const Layer& layer, const float* x, const bool* live, Size rows, float* y) {
   const std::vector<Size> places = live_rows(live, rows);
-  const Product<Format> product(layer, x, places);
   const Size outputs = layer.outputs, groups = round_up(outputs, kPadding) / kPadding;
   Helpers& helpers = Helpers::get();
-  helpers.share(groups, helpers.parts_for(product.bytes_of_weights()), [&](int, Size first, Size last) {
-    auto to = [=, rows = places.data()](Size row) { return y + rows[row] * outputs + first * kPadding; };
-    product.multiply(first * kPadding, std::min(last * kPadding, outputs), to);
-  });
+  const int parts = helpers.parts_for(outputs * round_up(layer.inputs, kPadding) * 4 / Format::kPerWord);
+  auto write = [&](const auto& product) {
+    helpers.share(groups, parts, [&](int, Size first, Size last) {
+      auto to = [=, rows = places.data()](Size row) { return y + rows[row] * outputs + first * kPadding; };
+      product.multiply(first * kPadding, std::min(last * kPadding, outputs), to);
+    });
+  };
+  const auto sparse = std::is_same_v<Format, Float32> ? SparseProduct::of(layer, x, places) : std::nullopt;
+  sparse ? write(*sparse) : write(Product<Format>(layer, x, places));
   for (Size row = 0; row < rows; ++row)
     if (!live[row]) std::fill_n(y + row * outputs, outputs, 0.f);
 }

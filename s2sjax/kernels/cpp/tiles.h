@@ -24,6 +24,14 @@ constexpr int kTileVectors = kTileWidth / kLanes;
 constexpr int kMostTileRows = 16;
 constexpr int kPadding = 64;  // the inputs and the outputs are padded with zeros to a multiple of this
 
+struct Layer {
+  const Word* weights;
+  const float* bias;
+  const float* scales;   // int8 alone: of each output
+  const float* columns;  // int8 alone: what each input is multiplied by before it is rounded
+  Size inputs, outputs;
+};
+
 // Each format's `add` multiplies the words w and x, lane by lane, and adds the products to `sum`.
 struct Float32 {
   using Sum = Floats;
