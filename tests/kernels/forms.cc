@@ -119,7 +119,7 @@ void check_sparse(Size rows, Size inputs, Size outputs) {
   auto w = numbers(tall * round_up(inputs, kPadding), 0.37f), x = numbers(rows * inputs, 0.37f),
        bias = numbers(tall);
   for (Size i = 0; i < rows * inputs; ++i)
-    if (i % 11 != 10 || i / inputs == 2) x[i] = 0;
+    if (i % 11 != 10 || i / inputs == 2) x[i] *= 0;  // of both signs
   const Layer layer{reinterpret_cast<Word*>(w.data()), bias.data(), bias.data(), nullptr, inputs, outputs};
   const auto live = flags(rows);
   const auto places = live_rows(live.get(), rows);
@@ -242,7 +242,7 @@ void check_format() {
 int main() {
   Helpers::get().set_idle_cores(2);
   check_format<Float32>();
-  check_sparse(1, 3, 1), check_sparse(7, 45, 37), check_sparse(29, 250, 601);
+  check_sparse(1, 11, 1), check_sparse(7, 45, 37), check_sparse(29, 250, 601);
   check_format<Bfloat16>();
   check_format<Int8>();
   for (Size vocab : {3, 1031}) check_softmax(vocab);

@@ -71,6 +71,18 @@ def test_dense_equals_its_twin_on_live_rows_whatever_the_others_hold(precision, 
     assert not np.asarray(call(packed_linear(weight, bias, precision, live & False), spoilt)).any()
 
 
+def test_rows_that_are_mostly_zero_get_the_same_bits_alone_as_among_full_ones():
+    x, weight, bias = normal(0, (12, 1, 200), (1301, 200), 1301)
+    x[:6] *= x[:6] > 1.7
+    sparse = np.arange(12)[:, None] < 6
+    alone, among = (
+        np.asarray(call(packed_linear(weight, bias, "float32", live), x))[:6]
+        for live in (sparse, sparse | True)
+    )
+    np.testing.assert_array_equal(alone, among)
+    np.testing.assert_allclose(alone, x[:6] @ weight.T + bias, atol=1e-5)
+
+
 def test_no_sum_in_int8_overflows_when_an_input_lines_up_with_a_row_of_weights():
     weight = np.sign(normal(0, (64, 256))[0]) @ rotated(np.eye(256, dtype=np.float32))
     layer = packed_linear(weight, None, "int8", np.ones(64, bool))

@@ -19,7 +19,8 @@ class SparseProduct {
     for (Size done = 0; done < Size(rows.size()); ++done) {
       const float* row = x + rows[done] * layer.inputs;
       const Size count = find_nonzeros(row, places);
-      if ((product.starts_.back() + count) * kInputsForATerm > (done + 1) * layer.inputs) return std::nullopt;
+      const Size allowed = std::min<Size>(done + 2, rows.size()) * layer.inputs;  // with a row of grace
+      if ((product.starts_.back() + count) * kInputsForATerm > allowed) return std::nullopt;
       for (Size i = 0; i < count; ++i)
         product.terms_.push_back({places[i], row[places[i]], 0}), is_used[places[i]] = true;
       product.starts_.push_back(product.terms_.size());
@@ -62,12 +63,13 @@ class SparseProduct {
 
   explicit SparseProduct(const Layer& layer) : layer_(layer), words_(round_up(layer.inputs, kPadding)) {}
 
-  // Writes the places of those words that are not zero, and counts them.
+  // Writes the places of those words that are not zero, and counts them. A gate leaves zeros of both signs.
   template <class Number>
   static Size find_nonzeros(const Number* words, std::vector<int32_t>& places) {
     Size count = 0;
     int32_t* to = places.data();
-    for (Size i = 0, size = places.size(); i < size; ++i) to[count] = i, count += load<Word>(words + i) != 0;
+    for (Size i = 0, size = places.size(); i < size; ++i)
+      to[count] = i, count += (load<Word>(words + i) & INT32_MAX) != 0;
     return count;
   }
 
