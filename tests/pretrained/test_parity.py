@@ -16,6 +16,12 @@ from tests.jobs import records, train, write_pairs
 from tests.pretrained.checkpoints import FAMILIES, PAIRS, SOURCES, languages, their_logits, their_outputs
 
 
+def assert_within_rounding(ours, theirs):
+    """A random T5's attention is so sharp that either's float32 strays 1e-4 from float64, in a few logits."""
+    np.testing.assert_allclose(ours, theirs, atol=5e-4, rtol=0)
+    assert np.abs(ours - theirs).mean() < 2e-5
+
+
 def assert_same_logits(folder, model, tokenizer, source_language=None, target_language=None):
     pairs, ours = PAIRS[:5], open_models([str(folder)]).in_languages(source_language, target_language)
     logits, batch = their_logits(model, tokenizer, pairs)
@@ -29,7 +35,7 @@ def assert_same_logits(folder, model, tokenizer, source_language=None, target_la
     np.testing.assert_array_equal(source.ids, batch.input_ids)
     np.testing.assert_array_equal(target.ids[target.mask], batch.labels[target.mask])
     predicted = jax.jit(lambda m: m.teacher_force(m.encode(source), target.shifted(start)))(ours.model)
-    np.testing.assert_allclose(predicted.logits[target.mask], logits[target.mask], atol=1e-4, rtol=0)
+    assert_within_rounding(predicted.logits[target.mask], logits[target.mask])
 
 
 def assert_same_outputs(generator, theirs, tokenizer, **options):

@@ -20,7 +20,7 @@ from s2sjax.noise import NO_NOISE
 from s2sjax.pretrained.description import Description
 from tests.jobs import records, train, write_pairs
 from tests.pretrained.checkpoints import PAIRS, SOURCES, their_outputs
-from tests.pretrained.test_parity import assert_same_outputs, in_transformers
+from tests.pretrained.test_parity import assert_same_outputs, assert_within_rounding, in_transformers
 
 both = pytest.mark.parametrize("family", ["umt5", "t5gemma"])
 
@@ -54,7 +54,7 @@ def in_kernels(model, precision="float32"):
 @both
 @pytest.mark.parametrize("form", [looped, in_kernels])
 def test_logits_match_transformers(checkpoint, family, form):
-    np.testing.assert_allclose(*logits_of(*checkpoint(family), form), atol=1e-4, rtol=0)
+    assert_within_rounding(*logits_of(*checkpoint(family), form))
 
 
 @pytest.mark.parametrize("narrowed", [at_precision, in_kernels])
