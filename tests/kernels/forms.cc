@@ -201,10 +201,10 @@ void check_attention(Size length, Size key_size, Size value_size, double toleran
   }
 }
 
-// The sentences have filled 18 slots and 6, of a ring of 24 whose next step writes from slot 9 on.
+// The sentences have filled 18 slots and 6, of a ring of 36 whose next step writes from slot 9 on.
 template <class Stored>
-void check_cache(double tolerance) {
-  const Size beams = 3, slots = 24, slot = 9, size = 4 * kLanes + 5, rows = kBatch * beams;
+void check_cache(Size beams, double tolerance) {
+  const Size slots = 36, slot = 9, size = 4 * kLanes + 5, rows = kBatch * beams;
   const int32_t filled[] = {18, 6}, start[] = {0, 0};
   auto q = numbers(rows * kHeads * size, 0.002f), bias = numbers(kHeads * slots, 0.01f);
   auto k = numbers(kBatch * slots * kKeyHeads * size, 0.01f), v = numbers(k.size(), 0.01f);
@@ -250,7 +250,7 @@ int main() {
   check_attention<Float32>(77, 64, 85, 1e-5);
   check_attention<Float32>(40, 8, 5, 1e-5, 17, 1.5f);
   check_attention<Int16>(77, 21, 85, 2e-3);
-  check_cache<float>(1e-5);
-  check_cache<Half>(1e-2);
+  check_cache<float>(3, 1e-5), check_cache<float>(11, 1e-5);
+  check_cache<Half>(3, 1e-2);
   std::printf("%d lanes, %d checks\n", kLanes, checks);
 }

@@ -109,7 +109,14 @@ inline void mix(const float* weights, const Stored* values, const int* places, S
   for (int v = 0; v < kVectors; ++v) store(mixed + v * kLanes, sums[v] * scale, left);
 }
 
-// The cache of a whole batch is far larger than the CPU's, so each head fetches the rows of the next.
+// The cache of a whole batch is far larger than the CPU's, so each beam fetches the rows of a later one.
+constexpr Size kBeamsAhead = 4;
+
+struct Ahead {
+  const Seen& seen;
+  bool in_next_head;
+};
+
 template <class Stored>
 inline void prefetch(const Stored* table, Size first, const int* places, Size count, Size size) {
   for (Size t = 0; t < count; ++t)
@@ -123,7 +130,8 @@ inline void prefetch(const Stored* table, Size first, const int* places, Size co
 
 // One head of one beam. `scores` has room for whole vectors.
 template <class Stored>
-void attend_one(const CacheAttention<Stored>& a, Size row, Size head, const Seen& seen, float* scores) {
+void attend_one(const CacheAttention<Stored>& a, Size row, Size head, const Seen& seen, Ahead next,
+                float* scores) {
   const Size own = row * a.heads + head, slots = a.keys.slots, size = a.values.size, count = seen.count;
   const Size first = (row / a.beams * a.keys.heads + head / (a.heads / a.keys.heads)) * slots;
   const int* places = seen.places.data();
@@ -131,8 +139,8 @@ void attend_one(const CacheAttention<Stored>& a, Size row, Size head, const Seen
   const Stored *keys = a.keys.table + first * a.keys.size, *values = a.values.table + first * size;
   for (Size t = 0; t < count; t += kLanes)
     store(scores + t, soft_capped(dots<kLanes>(query, keys, places + t, a.keys.size), a.cap));
-  const Size ahead = count <= 128 ? count : 0;
-  prefetch(a.keys.table, first + slots, places, ahead, a.keys.size);
+  const Size ahead = count <= 128 ? next.seen.count : 0, next_first = first + next.in_next_head * slots;
+  prefetch(a.keys.table, next_first, next.seen.places.data(), ahead, a.keys.size);
   for (Size t = 0; a.bias && t < count; ++t) scores[t] += a.bias[head * slots + seen.in_ring[t]];
   store(scores + count, splat(kImpossible));
 
@@ -144,7 +152,7 @@ void attend_one(const CacheAttention<Stored>& a, Size row, Size head, const Seen
     total += weights;
   }
 
-  prefetch(a.values.table, first + slots, places, ahead, size);
+  prefetch(a.values.table, next_first, next.seen.places.data(), ahead, size);
   const float scale = 1 / sum_of(total);
   float* mixed = a.mixed + own * size;
   Size i = 0;
@@ -163,16 +171,24 @@ void attend_to_cache(const CacheAttention<Stored>& a) {
   helpers.share(batch * a.heads, parts, [&](int, Size first, Size last) {
     std::vector<Seen> seen(a.beams);
     std::vector<float> scores(a.keys.slots + kLanes);
-    for (Size job = first; job < last; ++job)
+    std::vector<Size> live;
+    for (Size job = first; job < last; ++job) {
+      const Size row = job / a.heads * a.beams, head = job % a.heads;
+      live.clear();
       for (Size beam = 0; beam < a.beams; ++beam) {
-        const Size row = job / a.heads * a.beams + beam, head = job % a.heads;
-        if (job == first || head == 0) seen[beam].find(a, row);
+        if (job == first || head == 0) seen[beam].find(a, row + beam);
         if (seen[beam].count) {
-          attend_one(a, row, head, seen[beam], scores.data());
+          live.push_back(beam);
         } else {
-          std::fill_n(a.mixed + (row * a.heads + head) * size, size, 0.f);
+          std::fill_n(a.mixed + ((row + beam) * a.heads + head) * size, size, 0.f);
         }
       }
+      for (Size i = 0, count = live.size(); i < count; ++i) {
+        const Size next = i + std::min(count, kBeamsAhead);
+        attend_one(a, row + live[i], head, seen[live[i]], {seen[live[next % count]], next >= count},
+                   scores.data());
+      }
+    }
   });
 }
 

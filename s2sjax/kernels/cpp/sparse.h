@@ -15,14 +15,15 @@ class SparseProduct {
   // Gives nothing if the rows are so full that tiles are faster.
   static std::optional<SparseProduct> of(const Layer& layer, const float* x, const std::vector<Size>& rows) {
     SparseProduct product(layer);
-    std::vector<int32_t> places(layer.inputs), is_used(layer.inputs);
+    std::vector<int32_t> places(layer.inputs);
+    std::vector<float> is_used(layer.inputs);
     for (Size done = 0; done < Size(rows.size()); ++done) {
       const float* row = x + rows[done] * layer.inputs;
       const Size count = find_nonzeros(row, places);
       const Size allowed = std::min<Size>(done + 2, rows.size()) * layer.inputs;  // with a row of grace
       if ((product.starts_.back() + count) * kInputsForATerm > allowed) return std::nullopt;
       for (Size i = 0; i < count; ++i)
-        product.terms_.push_back({places[i], row[places[i]], 0}), is_used[places[i]] = true;
+        product.terms_.push_back({places[i], row[places[i]], 0}), is_used[places[i]] = 1;
       product.starts_.push_back(product.terms_.size());
     }
     const Size used = find_nonzeros(is_used.data(), places), terms = product.terms_.size();
@@ -63,13 +64,15 @@ class SparseProduct {
 
   explicit SparseProduct(const Layer& layer) : layer_(layer), words_(round_up(layer.inputs, kPadding)) {}
 
-  // Writes the places of those words that are not zero, and counts them. A gate leaves zeros of both signs.
-  template <class Number>
-  static Size find_nonzeros(const Number* words, std::vector<int32_t>& places) {
+  // Writes the places of those numbers that are not zero, and counts them.
+  static Size find_nonzeros(const float* x, std::vector<int32_t>& places) {
     Size count = 0;
-    int32_t* to = places.data();
-    for (Size i = 0, size = places.size(); i < size; ++i)
-      to[count] = i, count += (load<Word>(words + i) & INT32_MAX) != 0;
+    for (Size first = 0, size = places.size(); first < size; first += 64) {
+      uint64_t bits = 0;
+      by_vectors(std::min<Size>(64, size - first),
+                 [&](Size i, Size left) { bits |= nonzero_lanes(load(x + first + i, left)) << i; });
+      for (; bits; bits &= bits - 1) places[count++] = first + __builtin_ctzll(bits);
+    }
     return count;
   }
 

@@ -139,6 +139,17 @@ inline bool any_above(Floats x, float bound) {
 #endif
 }
 
+// A bit for each lane that is not a zero of either sign.
+inline uint64_t nonzero_lanes(Floats x) {
+#if LANES == 16
+  return _mm512_cmp_ps_mask(x, Floats{}, _CMP_NEQ_UQ);
+#elif LANES == 8
+  return _mm256_movemask_ps(Floats(x != 0));
+#else
+  return (x[0] != 0) | (x[1] != 0) << 1 | (x[2] != 0) << 2 | (x[3] != 0) << 3;
+#endif
+}
+
 // Adding this leaves a float no bits for its fraction, and its nearest integer in the low bits.
 constexpr float kRounder = 0x1.8p23f;
 

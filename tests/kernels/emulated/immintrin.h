@@ -7,17 +7,18 @@
 using __m512 = float __attribute__((vector_size(64)));
 using __m512i = int32_t __attribute__((vector_size(64)));
 using __m256i = int16_t __attribute__((vector_size(32)));
-constexpr int _CMP_GT_OQ = 0;
+constexpr int _CMP_GT_OQ = 0, _CMP_NEQ_UQ = 1;
 
 inline __m512 _mm512_fmadd_ps(__m512 a, __m512 b, __m512 sum) {
   for (int lane = 0; lane < 16; ++lane) sum[lane] = std::fma(a[lane], b[lane], sum[lane]);
   return sum;
 }
 
-inline bool _mm512_cmp_ps_mask(__m512 a, __m512 b, int) {
-  bool any = false;
-  for (int lane = 0; lane < 16; ++lane) any |= a[lane] > b[lane];
-  return any;
+inline uint16_t _mm512_cmp_ps_mask(__m512 a, __m512 b, int comparison) {
+  uint16_t bits = 0;
+  for (int lane = 0; lane < 16; ++lane)
+    bits |= (comparison == _CMP_GT_OQ ? a[lane] > b[lane] : a[lane] != b[lane]) << lane;
+  return bits;
 }
 
 inline __m512i _mm512_cvtepi16_epi32(__m256i x) { return __builtin_convertvector(x, __m512i); }
