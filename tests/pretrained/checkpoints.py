@@ -161,6 +161,8 @@ def make_checkpoint(family, folder):
             if not (family == "marian" and "embed_positions" in name):
                 is_gain = "norm" in name and "weight" in name and family != "t5gemma"
                 weight.normal_(float(is_gain), 0.4)
+            if name.endswith(".q.weight"):  # T5 scales these and not its scores, which would magnify rounding
+                weight *= config.d_kv**-0.5
         if family == "t5gemma":  # gains of either sign, or its tied tables would only repeat a token
             model.model.decoder.norm.weight.normal_(-1, 1)
         # So that outputs end at many different lengths.

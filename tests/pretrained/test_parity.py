@@ -17,8 +17,7 @@ from tests.pretrained.checkpoints import FAMILIES, PAIRS, SOURCES, languages, th
 
 
 def assert_within_rounding(ours, theirs):
-    """A random T5's attention is so sharp that either's float32 strays 1e-4 from float64, in a few logits."""
-    np.testing.assert_allclose(ours, theirs, atol=5e-4, rtol=0)
+    np.testing.assert_allclose(ours, theirs, atol=1e-4, rtol=0)
     assert np.abs(ours - theirs).mean() < 2e-5
 
 
